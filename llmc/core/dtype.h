@@ -1,0 +1,28 @@
+// Element types, and BF16 conversion on the host.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace llmc {
+
+enum class DType { f32, bf16, i32 };
+
+constexpr int64_t size_of(DType dtype) { return dtype == DType::bf16 ? 2 : 4; }
+
+constexpr const char* name_of(DType dtype) {
+    return dtype == DType::f32 ? "FP32" : dtype == DType::bf16 ? "BF16" : "INT32";
+}
+
+// BF16 is the upper half of a float.
+inline float bf16_to_float(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+// Rounds to nearest, ties to even, as the GPU does.
+inline uint16_t float_to_bf16(float value) {
+    if (std::isnan(value)) return 0x7fff;
+    const auto bits = std::bit_cast<uint32_t>(value);
+    return static_cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+}
+
+}  // namespace llmc

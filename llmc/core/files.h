@@ -1,0 +1,138 @@
+// Reading a file through memory, and writing one so that it is either whole or absent.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "llmc/core/error.h"
+
+namespace llmc {
+
+namespace fs = std::filesystem;
+
+inline std::string last_os_error() { return std::generic_category().message(errno); }
+
+// Owns a file descriptor.
+class Descriptor {
+public:
+    explicit Descriptor(int number = -1) : number_(number) {}
+    Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+    Descriptor& operator=(Descriptor&& other) noexcept {
+        std::swap(number_, other.number_);
+        return *this;
+    }
+    ~Descriptor() {
+        if (number_ >= 0) ::close(number_);
+    }
+    explicit operator bool() const { return number_ >= 0; }
+    int get() const { return number_; }
+
+private:
+    int number_;
+};
+
+// A whole file, read-only. Copies share the mapping.
+class MappedFile {
+public:
+    explicit MappedFile(fs::path path) : path_(std::move(path)) {
+        // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+        const Descriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+        struct stat status {};
+        if (!file || ::fstat(file.get(), &status) != 0) {
+            refuse("cannot read ", path_, ": ", last_os_error(), ". Check the path.");
+        }
+        if (!S_ISREG(status.st_mode)) refuse(path_, " is not a regular file. Name a file.");
+        size_ = static_cast<size_t>(status.st_size);
+        if (size_ == 0) return;
+        void* address = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
+        if (address == MAP_FAILED) fail("cannot map ", path_, " into memory: ", last_os_error());
+        data_ = {static_cast<char*>(address), [size = size_](char* start) { ::munmap(start, size); }};
+    }
+
+    const fs::path& path() const { return path_; }
+    std::string_view bytes() const { return {data_.get(), size_}; }
+
+private:
+    fs::path path_;
+    std::shared_ptr<char> data_;
+    size_t size_ = 0;
+};
+
+inline std::string read_file(const fs::path& path) { return std::string(MappedFile(path).bytes()); }
+
+// Makes the folder's list of names survive a power loss. Some file systems cannot, which is no error.
+inline void sync_folder(const fs::path& folder) {
+    const Descriptor handle(
+        ::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (handle) ::fsync(handle.get());
+}
+
+// Writes under a temporary name. `commit` syncs and renames; without it nothing is left behind.
+class AtomicFile {
+public:
+    explicit AtomicFile(fs::path path)
+        : path_(std::move(path)),
+          temporary_(concat(path_.string(), ".", ::getpid(), ".tmp")),
+          file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+        if (!file_) refuse("cannot create ", path_, ": ", last_os_error(), ". Choose a writable folder.");
+    }
+    AtomicFile(const AtomicFile&) = delete;
+    AtomicFile& operator=(const AtomicFile&) = delete;
+    ~AtomicFile() {
+        if (file_) ::unlink(temporary_.c_str());
+    }
+
+    void write(const void* data, size_t count) {
+        write_at(end_, data, count);
+        end_ += static_cast<int64_t>(count);
+    }
+    void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
+
+    // Does not move the position at which `write` appends.
+    void write_at(int64_t offset, const void* data, size_t count) {
+        const auto* next = static_cast<const char*>(data);
+        while (count > 0) {
+            const ssize_t written = ::pwrite(file_.get(), next, count, offset);
+            if (written < 0 && errno == EINTR) continue;
+            if (written < 0) report_failure();
+            next += written;
+            offset += written;
+            count -= static_cast<size_t>(written);
+        }
+    }
+
+    void commit() {
+        if (::fsync(file_.get()) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0) report_failure();
+        file_ = Descriptor();
+        sync_folder(path_.parent_path());
+    }
+
+private:
+    [[noreturn]] void report_failure() const {
+        fail("cannot write ", path_, ": ", last_os_error(), ". Check the folder and its free space.");
+    }
+
+    fs::path path_;
+    fs::path temporary_;
+    Descriptor file_;
+    int64_t end_ = 0;
+};
+
+inline void write_file(const fs::path& path, std::string_view bytes) {
+    AtomicFile file(path);
+    file.write(bytes);
+    file.commit();
+}
+
+}  // namespace llmc

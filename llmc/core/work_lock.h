@@ -1,0 +1,48 @@
+// Lets one process at a time produce a file, while the others wait for its result.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "llmc/core/environment.h"
+#include "llmc/core/files.h"
+#include "llmc/core/notice.h"
+
+namespace llmc {
+
+// The system releases it if the process dies. Also makes the folder of `result`.
+class WorkLock {
+public:
+    WorkLock(const fs::path& result, const Notice& notice)
+        : path_(result.parent_path() / concat(".", result.filename().string(), ".lock")) {
+        const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+        // A holder removes the file as it leaves, so a waiter may have locked one that no longer has a name.
+        for (struct stat status{}; status.st_nlink == 0;) {
+            file_ = Descriptor(make_writable_folder(folder)
+                                   ? ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)
+                                   : -1);
+            if (!file_)
+                refuse("cannot write in ", folder, ": ", last_os_error(), ". Choose a writable folder.");
+            if (::flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+                notice("waiting for another process that is writing " + result.string());
+            }
+            // On a file system that has no locks, go on without.
+            while (::flock(file_.get(), LOCK_EX) != 0 && errno == EINTR) {
+            }
+            ::fstat(file_.get(), &status);
+        }
+    }
+    WorkLock(const WorkLock&) = delete;
+    WorkLock& operator=(const WorkLock&) = delete;
+    ~WorkLock() { ::unlink(path_.c_str()); }
+
+private:
+    fs::path path_;
+    Descriptor file_;
+};
+
+}  // namespace llmc
