@@ -1,0 +1,138 @@
+// Multiple-choice questions such as HellaSwag's: a context, and several endings of which one is right.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "llmc/data/json_lines.h"
+#include "llmc/data/line_reader.h"
+#include "llmc/data/llmc_header.h"
+#include "llmc/data/tokenizer.h"
+
+namespace llmc {
+
+// Neither the context nor any ending is empty.
+struct ChoiceExample {
+    std::vector<int32_t> context;
+    std::vector<std::vector<int32_t>> endings;
+    int label = 0;  // the right ending
+};
+
+// What makes an example impossible to score; empty if nothing does.
+inline std::string fault_of(const ChoiceExample& example, int32_t vocab_size) {
+    if (example.label < 0 || example.label >= std::ssize(example.endings)) {
+        return concat("the label is ", example.label, ", but there are ", example.endings.size(), " endings");
+    }
+    for (size_t part = 0; part <= example.endings.size(); ++part) {
+        const std::vector<int32_t>& ids = part == 0 ? example.context : example.endings[part - 1];
+        if (ids.empty()) return "the context or an ending is empty";
+        if (const int32_t id = std::ranges::max(ids); id >= vocab_size) {
+            return concat("it has the id ", id, ", but the model's vocabulary has only ", vocab_size,
+                          " tokens");
+        }
+    }
+    return {};
+}
+
+inline std::vector<ChoiceExample> read_llmc_choices(const MappedFile& file, int32_t vocab_size) {
+    constexpr int32_t kExampleStart = 65535;
+    const DataHeader header = read_data_header(file);
+    if (header.version != 1 || header.count <= 0) {
+        refuse(file.path(), " claims version ", header.version, " and ", header.count,
+               " examples. Write it again.");
+    }
+    std::vector<ChoiceExample> examples;
+    size_t at = sizeof header;
+    const auto require = [&](bool holds) {
+        if (holds) return;
+        refuse(file.path(), " is cut short or damaged at example ", examples.size(), " of ", header.count,
+               ". Download or write it again.");
+    };
+    const auto next = [&]() -> int32_t {
+        require(at + 2 <= file.bytes().size());
+        return value_at<uint16_t>(file.bytes(), std::exchange(at, at + 2));
+    };
+    const auto next_ids = [&] {
+        std::vector<int32_t> ids;
+        for (int32_t left = next(); left > 0; --left) ids.push_back(next());
+        return ids;
+    };
+    while (std::ssize(examples) < header.count) {
+        const size_t start = at;
+        require(next() == kExampleStart);
+        const size_t end = start + next();
+        next();  // the example's index
+        ChoiceExample example{.label = next()};
+        const int32_t endings = next();
+        example.context = next_ids();
+        while (std::ssize(example.endings) < endings) example.endings.push_back(next_ids());
+        require(at == end);
+        if (const std::string fault = fault_of(example, vocab_size); !fault.empty()) {
+            refuse(file.path(), ", example ", examples.size(), ": ", fault,
+                   ". Use questions made for this model.");
+        }
+        examples.push_back(std::move(example));
+    }
+    return examples;
+}
+
+// Reads one of HellaSwag's objects into `example`. Returns what is wrong with it; empty if nothing is.
+inline std::string parse_choice(const nlohmann::json& object, const Tokenizer& tokenizer,
+                                ChoiceExample& example) {
+    if (std::string fault = check_text_field(object, "ctx"); !fault.empty()) return fault;
+    example.context = tokenizer.encode(object["ctx"].get_ref<const std::string&>());
+    const auto endings = object.find("endings");
+    if (endings == object.end() || !endings->is_array()) return "no list \"endings\"";
+    for (const nlohmann::json& ending : *endings) {
+        if (!ending.is_string()) return "an ending is not a string";
+        example.endings.push_back(tokenizer.encode(" " + ending.get<std::string>()));
+    }
+    const auto label = object.find("label");
+    if (label == object.end() || !label->is_primitive())
+        return "no \"label\" (HellaSwag's test split has none)";
+    // The copy on the Hub has its labels as strings.
+    const std::string digits = label->is_string() ? label->get<std::string>() : label->dump();
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), example.label);
+    return error == std::errc() && end == digits.data() + digits.size() ? ""
+                                                                        : "the label is not a whole number";
+}
+
+inline std::vector<ChoiceExample> read_json_choices(const fs::path& path, std::unique_ptr<ByteStream> stream,
+                                                    const Tokenizer& tokenizer, int32_t vocab_size) {
+    std::vector<ChoiceExample> examples;
+    for (LineReader lines(std::move(stream), false, kLongestJsonLine); !lines.at_end();) {
+        const LineBlock block = lines.next();
+        for_each_json_line(
+            block.text, block.first_line, [&](int64_t line, const nlohmann::json& object, std::string fault) {
+                if (fault.empty()) fault = parse_choice(object, tokenizer, examples.emplace_back());
+                if (fault.empty()) fault = fault_of(examples.back(), vocab_size);
+                if (!fault.empty())
+                    refuse(path, ", line ", line, ": ", fault, ". Correct or remove that line.");
+            });
+    }
+    return examples;
+}
+
+// Reads llm.c's choices file, or HellaSwag's JSON Lines. Only the latter asks for the tokenizer.
+inline std::vector<ChoiceExample> read_choices(const fs::path& path, int32_t vocab_size,
+                                               const std::function<Tokenizer()>& tokenizer = {}) {
+    const MappedFile file(path);
+    if (magic_of(file.bytes()) == kChoicesMagic) return read_llmc_choices(file, vocab_size);
+    int64_t bytes_read = 0;
+    std::unique_ptr<ByteStream> stream = open_text_stream(path, bytes_read);
+    const std::string_view start = trimmed(stream->peek(kSniffBytes));
+    if (!tokenizer || !(start.starts_with('{') || start.starts_with('['))) {
+        refuse(path, " is ", describe_content(file.bytes()), ". Name a file of multiple-choice questions.");
+    }
+    return read_json_choices(path, std::move(stream), tokenizer(), vocab_size);
+}
+
+}  // namespace llmc

@@ -1,0 +1,218 @@
+// Tokenizes a stream of text on all cores. The ids come out in order, and are the same for any thread count.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "llmc/core/byte_progress.h"
+#include "llmc/data/text_reader.h"
+#include "llmc/data/token_sink.h"
+#include "llmc/data/tokenizer.h"
+
+namespace llmc {
+
+struct TextTotals {
+    int64_t bytes = 0;  // of text, after decompression
+    int64_t documents = 0;
+    int64_t tokens = 0;
+    int64_t skipped_lines = 0;
+};
+
+// Each thread reads a batch of chunks, encodes it, waits for its turn and writes it. So memory holds one
+// batch for each thread, and the first error in the input is the one reported.
+class TextEncoder {
+public:
+    TextEncoder(const std::vector<ListedFile>& files, const TextOptions& options, Tokenizer tokenizer,
+                TokenSink& sink, const Notice& notice)
+        : reader_(files, options, notice),
+          options_(options),
+          tokenizer_(std::move(tokenizer)),
+          sink_(sink),
+          progress_("tokenizing", stored_bytes(files)) {}
+
+    // `threads` is 0 for one on each core.
+    TextTotals run(int threads) {
+        constexpr unsigned kUsefulThreads = 24;  // reading and writing in order cannot feed more
+        if (threads == 0)
+            threads = static_cast<int>(std::min(std::thread::hardware_concurrency(), kUsefulThreads));
+        {
+            std::vector<std::jthread> helpers;
+            for (int i = 1; i < threads; ++i) helpers.emplace_back([this] { work(); });
+            work();
+        }
+        if (error_) std::rethrow_exception(error_);
+        return totals_;
+    }
+
+private:
+    struct Batch {
+        int64_t turn = 0;
+        int64_t bytes_read = 0;
+        std::vector<TextChunk> chunks;
+        std::vector<int32_t> ids;
+        std::vector<size_t> document_ends;  // places in `ids`
+        std::exception_ptr error;
+    };
+
+    // 0 if a pipe is among the files.
+    static int64_t stored_bytes(const std::vector<ListedFile>& files) {
+        uintmax_t total = 0;
+        std::error_code error;
+        for (size_t i = 0; i < files.size() && !error; ++i) total += fs::file_size(files[i].path, error);
+        return error ? 0 : static_cast<int64_t>(total);
+    }
+
+    template <class Action>
+    static void keep_error(std::exception_ptr& error, const Action& action) {
+        try {
+            action();
+        } catch (...) {
+            error = std::current_exception();
+        }
+    }
+
+    void work() {
+        WordCache cache;
+        for (Batch batch; read(batch);) {
+            keep_error(batch.error, [&] { encode(batch, cache); });
+            std::unique_lock lock(write_mutex_);
+            turn_changed_.wait(lock, [&] { return written_ == batch.turn; });
+            if (!error_) error_ = batch.error;
+            if (!error_) keep_error(error_, [&] { write(batch); });
+            if (error_) done_ = true;
+            ++written_;
+            turn_changed_.notify_all();
+        }
+    }
+
+    bool read(Batch& batch) {
+        const std::lock_guard lock(read_mutex_);
+        if (done_) return false;
+        batch.turn = started_++;
+        batch.chunks.clear();
+        keep_error(batch.error, [&] {
+            // Small files are taken together, so that all batches take about as long.
+            for (size_t bytes = 0; bytes < LineReader::kBlockBytes * 3 / 4;) {
+                std::optional<TextChunk> chunk = reader_.next();
+                if (!chunk) {
+                    done_ = true;
+                    break;
+                }
+                bytes += sizeof(TextChunk) + batch.chunks.emplace_back(std::move(*chunk)).text.size();
+            }
+        });
+        if (batch.error) done_ = true;
+        batch.bytes_read = reader_.bytes_read();
+        return true;
+    }
+
+    void encode(Batch& batch, WordCache& cache) const {
+        batch.ids.clear();
+        batch.document_ends.clear();
+        for (TextChunk& chunk : batch.chunks) {
+            for_each_document(chunk, options_, [&](std::string_view text, bool ends_document) {
+                try {
+                    tokenizer_.encode(text, batch.ids, cache);
+                } catch (const Error& error) {
+                    refuse(chunk.path, ": ", error.what());
+                }
+                if (ends_document) batch.document_ends.push_back(batch.ids.size());
+            });
+        }
+    }
+
+    void write(const Batch& batch) {
+        const std::span ids(batch.ids);
+        size_t start = 0;
+        for (const size_t end : batch.document_ends) {
+            continue_document(ids.subspan(start, end - start));
+            end_document();
+            start = end;
+        }
+        continue_document(ids.subspan(start));
+        for (const TextChunk& chunk : batch.chunks) {
+            totals_.bytes += std::ssize(chunk.text);
+            totals_.skipped_lines += chunk.skipped_lines;
+        }
+        progress_.show(batch.bytes_read);
+    }
+
+    void continue_document(std::span<const int32_t> ids) {
+        if (ids.empty()) return;
+        if (last_id_ == kNoToken && tokenizer_.has_end_token() && !options_.append_eod) emit_end_token();
+        emit(ids);
+    }
+
+    // An empty document leaves no trace. Where the newline stands in for the end token, one is enough.
+    void end_document() {
+        if (last_id_ == kNoToken) return;
+        if (tokenizer_.has_end_token() ? options_.append_eod : last_id_ != tokenizer_.end_token())
+            emit_end_token();
+        sink_.end_document();
+        ++totals_.documents;
+        last_id_ = kNoToken;
+    }
+
+    void emit_end_token() {
+        const int32_t id = tokenizer_.end_token();
+        emit({&id, 1});
+    }
+
+    void emit(std::span<const int32_t> ids) {
+        sink_.write(ids);
+        totals_.tokens += std::ssize(ids);
+        last_id_ = ids.back();
+    }
+
+    std::mutex read_mutex_;
+    TextReader reader_;
+    int64_t started_ = 0;
+    std::atomic<bool> done_ = false;
+
+    TextOptions options_;
+    Tokenizer tokenizer_;
+
+    std::mutex write_mutex_;
+    std::condition_variable turn_changed_;
+    TokenSink& sink_;
+    ByteProgress progress_;
+    int64_t written_ = 0;
+    int32_t last_id_ = kNoToken;  // of the open document
+    TextTotals totals_;
+    std::exception_ptr error_;
+};
+
+// The char tokenizer of all the characters in `files`.
+inline Tokenizer char_tokenizer(const std::vector<ListedFile>& files, const TextOptions& options = {}) {
+    std::vector<bool> seen(0x110000);
+    std::set<char32_t> characters;
+    for (const ListedFile& file : files) {
+        if (std::error_code ignored; fs::is_regular_file(file.path, ignored)) continue;
+        refuse(
+            "--tokenizer char reads the text twice, which a pipe does not allow. Save it to a file first.");
+    }
+    TextReader reader(files, options, ignore_notice);
+    while (std::optional<TextChunk> chunk = reader.next()) {
+        for_each_document(*chunk, options, [&](std::string_view text, bool /*ends_document*/) {
+            while (!text.empty()) {
+                const Utf8Character character = first_character(text);
+                if (!seen[character.code]) characters.insert(character.code);
+                seen[character.code] = true;
+                text.remove_prefix(character.bytes);
+            }
+        });
+    }
+    return char_tokenizer(std::move(characters));
+}
+
+}  // namespace llmc

@@ -1,0 +1,74 @@
+// Text that is trained on directly is tokenized once, into the cache.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llmc/core/environment.h"
+#include "llmc/data/dataset_writer.h"
+
+namespace llmc {
+
+// SOURCE/VERSION. The first names the input and how it is tokenized, the second the state of its files.
+inline fs::path cached_dataset_folder(const std::string& pattern, const std::vector<ListedFile>& files,
+                                      const Tokenizer& tokenizer, const DatasetOptions& options) {
+    constexpr int kReaderVersion = 1;  // raise it when the same text would give other tokens
+    const TextOptions& text = options.text;
+    const std::string source = concat(
+        kReaderVersion, fs::absolute(pattern).lexically_normal(), tokenizer.id().fingerprint,
+        static_cast<int>(text.input_format), static_cast<int>(text.split), text.append_eod, text.keep_cr,
+        text.skip_invalid, options.holdout.fraction, " ", options.holdout.limit, " ", text.field);
+    Sha256 version;
+    for (const ListedFile& file : files) {
+        struct stat status {};
+        if (::stat(file.path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
+            refuse(file.path, " is not a regular file. To read a pipe, pass it through `tokenize -` first.");
+        }
+        // Tools can set the time of modification back, but not the time of change.
+        version.update(concat(file.path.filename(), status.st_size, " ", status.st_mtim.tv_sec, " ",
+                              status.st_mtim.tv_nsec, " ", status.st_ctim.tv_sec, " ",
+                              status.st_ctim.tv_nsec));
+    }
+    return cache_folder() / "tokens" / sha256_hex(source).substr(0, 16) / version.hex().substr(0, 16);
+}
+
+// Nothing if it is absent or damaged: either way it is made again.
+inline std::optional<DataSplit> find_cached_dataset(const std::string& name, const fs::path& folder) {
+    try {
+        std::vector<fs::path> train;
+        std::vector<fs::path> validation;
+        for (const ListedFile& file : list_files(folder)) {
+            if (file.path.extension() != ".bin") continue;
+            (file.path.filename().string().starts_with("text_val") ? validation : train).push_back(file.path);
+        }
+        DataSplit data{{name, train}, {name, validation}};
+        if (read_file(folder / "tokens") == std::to_string(data.train.size() + data.validation.size()))
+            return data;
+        return std::nullopt;
+    } catch (const Error&) {
+        return std::nullopt;
+    }
+}
+
+// Of several processes, one tokenizes and the others wait. The validation part is empty without a hold-out.
+inline DataSplit open_cached_dataset(const std::string& pattern, const Tokenizer& tokenizer,
+                                     const DatasetOptions& options) {
+    const std::vector<ListedFile> files = list_text_files(pattern);
+    const fs::path folder = cached_dataset_folder(pattern, files, tokenizer, options);
+    if (std::optional<DataSplit> data = find_cached_dataset(pattern, folder)) return *data;
+    const WorkLock lock(folder.parent_path(), options.notice);
+    if (std::optional<DataSplit> data = find_cached_dataset(pattern, folder)) return *data;
+    options.notice(concat("tokenizing ", pattern, " with the ", tokenizer.id().name, " tokenizer into ",
+                          folder.string()));
+    fs::remove_all(folder.parent_path());  // older versions of the same input
+    const TextTotals totals = write_dataset(files, tokenizer, folder / "text", options).totals;
+    if (totals.skipped_lines > 0)
+        options.notice(concat("skipped ", totals.skipped_lines, " invalid line(s)"));
+    write_file(folder / "tokens", std::to_string(totals.tokens));  // last, to say that the shards are whole
+    return find_cached_dataset(pattern, folder).value();
+}
+
+}  // namespace llmc

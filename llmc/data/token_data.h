@@ -1,0 +1,109 @@
+// Shards joined end to end into one stream of ids, so that no token is lost where a shard ends.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "llmc/data/shard_record.h"
+#include "llmc/data/token_shard.h"
+
+namespace llmc {
+
+// A range of that stream. Copies are cheap, and any number of threads may read.
+class TokenData {
+public:
+    // `name` is what the user called the data, for messages.
+    TokenData(std::string name, const std::vector<fs::path>& paths) : name_(std::move(name)) {
+        auto stream = std::make_shared<Stream>();
+        for (const fs::path& path : paths) {
+            const TokenShard& shard = stream->shards.emplace_back(path);
+            stream->starts.push_back(size_);
+            size_ += shard.size();
+            const std::optional<ShardRecord> record = read_shard_record(path, shard.size());
+            if (!record) continue;
+            if (stream->record && stream->record->tokenizer != record->tokenizer) {
+                refuse(path, " was made by the tokenizer ", record->tokenizer.describe(),
+                       ", but other files of ", name_, " by ", stream->record->tokenizer.describe(),
+                       ". Use one tokenizer for all.");
+            }
+            stream->record = record;
+        }
+        stream_ = std::move(stream);
+    }
+
+    const std::string& name() const { return name_; }
+    int64_t size() const { return size_; }  // in tokens
+    const std::vector<TokenShard>& shards() const { return stream_->shards; }
+
+    TokenData slice(int64_t first, int64_t count) const {
+        assert(first >= 0 && count >= 0 && first + count <= size_);
+        TokenData part = *this;
+        part.first_ += first;
+        part.size_ = count;
+        return part;
+    }
+
+    // Refuses an id at or above `vocab_size`, naming its file and position.
+    void read(int64_t position, std::span<int32_t> ids, int32_t vocab_size) const {
+        assert(position >= 0 && position + std::ssize(ids) <= size_);
+        position += first_;
+        size_t index = std::ranges::upper_bound(stream_->starts, position) - stream_->starts.begin() - 1;
+        for (; !ids.empty(); ++index) {
+            const int64_t offset = position - stream_->starts[index];
+            const int64_t count = std::min<int64_t>(std::ssize(ids), shards()[index].size() - offset);
+            shards()[index].read(offset, ids.first(count), vocab_size);
+            ids = ids.subspan(count);
+            position += count;
+        }
+    }
+
+    // Finds data of a larger vocabulary before any long work. Later ids are checked as they are read.
+    void check_first_ids(int32_t vocab_size) const {
+        std::vector<int32_t> ids(std::min<int64_t>(size_, 1 << 20));
+        read(0, ids, vocab_size);
+    }
+
+    // Which tokenizer made the data, if that is recorded. Files from llm.c or Megatron-LM do not say.
+    std::optional<TokenizerId> tokenizer_id() const {
+        return stream_->record ? std::optional(stream_->record->tokenizer) : std::nullopt;
+    }
+
+    // That tokenizer itself, if its file is still beside the data.
+    std::optional<Tokenizer> recorded_tokenizer() const {
+        const std::optional<ShardRecord>& record = stream_->record;
+        std::error_code ignored;
+        if (!record || !fs::is_regular_file(record->tokenizer_file, ignored)) return std::nullopt;
+        Tokenizer tokenizer = load_tokenizer(record->tokenizer_file);
+        return tokenizer.id() == record->tokenizer ? std::optional(tokenizer) : std::nullopt;
+    }
+
+    // Refuses data that another tokenizer is known to have made.
+    void require_tokenizer(const TokenizerId& expected) const {
+        const std::optional<TokenizerId> found = tokenizer_id();
+        if (!found || *found == expected) return;
+        refuse(name_, " was made by the tokenizer ", found->describe(), ", but this run uses ",
+               expected.describe(),
+               ". Tokenize the text again with that --tokenizer, or choose a model that fits the data.");
+    }
+
+private:
+    struct Stream {
+        std::vector<TokenShard> shards;
+        std::vector<int64_t> starts;  // the position of each shard's first token
+        std::optional<ShardRecord> record;
+    };
+
+    std::string name_;
+    std::shared_ptr<const Stream> stream_;
+    int64_t first_ = 0;
+    int64_t size_ = 0;
+};
+
+}  // namespace llmc

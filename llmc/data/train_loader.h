@@ -1,0 +1,145 @@
+// Training batches, read ahead on a thread of their own.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "llmc/core/numbers.h"
+#include "llmc/core/token_batch.h"
+#include "llmc/data/token_data.h"
+#include "llmc/data/training_order.h"
+
+namespace llmc {
+
+struct TrainLoaderOptions {
+    int sequences = 1;  // in a micro-batch
+    int seq_len = 1;
+    int32_t vocab_size = INT32_MAX;
+    uint64_t seed = 0;
+    int64_t first_sequence = 0;  // to resume: the sequences that all ranks together have trained on
+    int rank = 0;                // among the data-parallel ranks
+    int ranks = 1;
+    int64_t step_sequences = 0;  // needed only where the ranks' micro-batches reach past the end of a step
+    float dropout = 0;
+};
+
+// Micro-batches are dealt to the ranks in turn, so a step covers the same sequences for any rank count and
+// micro-batch size.
+class TrainLoader {
+public:
+    TrainLoader(TokenData data, const TrainLoaderOptions& options)
+        : data_(std::move(data)), options_(options), order_(checked_size(), options.seq_len, options.seed) {
+        data_.check_first_ids(options.vocab_size);
+        slots_.fill(TokenBatch(options.sequences, options.seq_len));
+        reader_ = std::thread([this] { read_ahead(); });
+    }
+    TrainLoader(const TrainLoader&) = delete;
+    TrainLoader& operator=(const TrainLoader&) = delete;
+    ~TrainLoader() {
+        update([&] { stopping_ = true; });
+        reader_.join();
+    }
+
+    // Valid until the next call. An error in the data is thrown when its batch is due.
+    const TokenBatch& next() {
+        std::unique_lock lock(mutex_);
+        changed_.wait(lock, [&] { return filled_ > taken_ || error_; });
+        if (filled_ == taken_) std::rethrow_exception(error_);
+        changed_.notify_all();
+        return slots_[taken_++ % kSlots];
+    }
+
+    // The index k of the first sequence in the batch that `next` returned last.
+    int64_t current_sequence() const { return first_sequence_of(taken_ - 1); }
+    int64_t sequences_per_epoch() const { return order_.sequences_per_epoch(); }
+
+private:
+    static constexpr int64_t kSlots = 8;
+
+    int64_t checked_size() const {
+        if (data_.size() < std::max(options_.seq_len, 2)) {
+            refuse(data_.name(), " has ", data_.size(), " tokens to train on, too few for one sequence of ",
+                   options_.seq_len, ". Give more data, or lower -t.");
+        }
+        return data_.size();
+    }
+
+    int64_t first_sequence_of(int64_t batch) const {
+        const int64_t round = int64_t{options_.ranks} * options_.sequences;
+        const int64_t step = options_.step_sequences > 0 ? options_.step_sequences : round;
+        const int64_t turns = ceil_div(step, round);
+        return options_.first_sequence + batch / turns * step + batch % turns * round +
+               options_.rank * options_.sequences;
+    }
+
+    template <class Change>
+    void update(const Change& change) {
+        const std::lock_guard lock(mutex_);
+        change();
+        changed_.notify_all();
+    }
+
+    void read_ahead() {
+        try {
+            std::vector<int32_t> window(options_.seq_len + size_t{1});
+            for (int64_t batch = 0; wait_for_slot(); ++batch) {
+                TokenBatch& slot = slots_[batch % kSlots];
+                for (int64_t row = 0; row < slot.sequences; ++row) {
+                    read_around_ring(order_.start_of(first_sequence_of(batch) + row), window);
+                    std::copy(window.begin(), window.end() - 1, slot.inputs.begin() + row * slot.seq_len);
+                    std::copy(window.begin() + 1, window.end(), slot.targets.begin() + row * slot.seq_len);
+                }
+                if (options_.dropout > 0) set_dropout(slot, first_sequence_of(batch));
+                update([&] { ++filled_; });
+            }
+        } catch (...) {
+            update([&] { error_ = std::current_exception(); });
+        }
+    }
+
+    // Like its tokens, a sequence's masks follow from the seed and its number.
+    void set_dropout(TokenBatch& batch, int64_t first_sequence) const {
+        batch.dropout = options_.dropout;
+        batch.dropout_keys.resize(batch.sequences);
+        for (int row = 0; row < batch.sequences; ++row) {
+            batch.dropout_keys[row] =
+                static_cast<int32_t>(random_key(options_.seed, RandomSite::dropout, first_sequence + row));
+        }
+    }
+
+    bool wait_for_slot() {
+        std::unique_lock lock(mutex_);
+        changed_.wait(lock,
+                      [&] { return stopping_ || filled_ - taken_ < kSlots - 1; });  // the caller holds one
+        return !stopping_;
+    }
+
+    void read_around_ring(int64_t start, std::span<int32_t> ids) const {
+        const int64_t before_end = std::min<int64_t>(std::ssize(ids), data_.size() - start);
+        data_.read(start, ids.first(before_end), options_.vocab_size);
+        data_.read(0, ids.subspan(before_end), options_.vocab_size);
+    }
+
+    TokenData data_;
+    TrainLoaderOptions options_;
+    TrainingOrder order_;
+    std::array<TokenBatch, kSlots> slots_;
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    int64_t filled_ = 0;
+    int64_t taken_ = 0;
+    bool stopping_ = false;
+    std::exception_ptr error_;
+    std::thread reader_;
+};
+
+}  // namespace llmc
