@@ -1,0 +1,157 @@
+// The processes of one run, as the host sees them: they agree on small things, and they fail as one.
+// Every rank makes the same calls in the same order. A job of one process does none of this.
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llmc/comm/transport.h"
+#include "llmc/comm/watchdog.h"
+#include "llmc/core/console.h"
+
+namespace llmc {
+
+// Thrown on all ranks, once rank 0 has printed why.
+// It is no std::exception, so nothing catches it on the way.
+struct JobFailure {
+    int exit_status;
+};
+
+class Job {
+public:
+    Job() = default;
+    // A rank that makes no progress for `timeout_seconds` exits.
+    Job(std::unique_ptr<Transport> transport, double timeout_seconds)
+        : transport_(std::move(transport)), timeout_seconds_(timeout_seconds) {
+        watchdog_.emplace();
+    }
+    Job(const Job&) = delete;
+    Job& operator=(const Job&) = delete;
+    ~Job() = default;
+
+    int rank() const { return transport_ ? transport_->rank() : 0; }
+    int ranks() const { return transport_ ? transport_->ranks() : 1; }
+    bool is_leader() const { return rank() == 0; }
+
+    // Each rank's text. `subject` names this point of the run, should a rank never reach it.
+    std::vector<std::string> gather(const std::string& subject, const std::string& text) {
+        if (!transport_) return {text};
+        report(subject);
+        return exchange(text.empty() ? "" : kFine + text);
+    }
+    void barrier(const std::string& subject) { gather(subject, ""); }
+    std::string from_leader(const std::string& subject, const std::string& text) {
+        return gather(subject, is_leader() ? text : "").front();
+    }
+    std::vector<double> gather_numbers(const std::string& subject, double number) {
+        std::vector<double> numbers;
+        for (const std::string& text : gather(subject, format("%a", number))) {
+            numbers.push_back(std::strtod(text.c_str(), nullptr));
+        }
+        return numbers;
+    }
+    bool all(const std::string& subject, bool holds) {
+        return std::ranges::all_of(gather(subject, holds ? "" : "no"), &std::string::empty);
+    }
+
+    // For work that may download or tokenize, and take any time: the others find rank 0's result in place.
+    void leader_first(const std::function<void()>& work) {
+        if (!transport_) return work();
+        watchdog_->disarm();
+        if (!is_leader()) exchange("");
+        work();
+        if (is_leader()) exchange("");
+    }
+
+    // Lifts the time limit until the ranks next meet.
+    void take_time() {
+        if (watchdog_) watchdog_->disarm();
+    }
+
+    // Starts the time limit anew.
+    void report(const std::string& activity) {
+        if (!watchdog_) return;
+        watchdog_->arm(timeout_seconds_, kExitFailure, [this, activity] {
+            int awaited = transport_->awaited_rank();
+            if (awaited == Transport::kNobody && tensors_) awaited = tensors_->awaited_rank();
+            return concat("rank ", rank(), " has waited ", timeout_seconds_, " s",
+                          awaited == Transport::kNobody ? "" : concat(" for rank ", awaited), " at ",
+                          activity, ". A rank has died or stalled. If it is only slow, raise --timeout.");
+        });
+    }
+
+    // If `work` throws on any rank, all ranks throw a JobFailure.
+    void together(const std::function<void()>& work) {
+        if (!transport_) return work();
+        try {
+            work();
+            barrier("the end of the run");
+        } catch (const Error& error) {
+            share_failure(error.what(), error.exit_status());
+        } catch (const std::bad_alloc&) {
+            share_failure("this machine's memory has run out. Choose a smaller model or batch.",
+                          kExitFailure);
+        } catch (const std::exception& error) {
+            share_failure(error.what(), kExitFailure);
+        }
+    }
+
+    // For a rank that knows that another is about to throw.
+    [[noreturn]] void await_failure() {
+        barrier("another rank's failure");
+        fail("another rank has failed.");
+    }
+
+    // For a communicator of tensors in host memory.
+    Transport& tensor_transport() {
+        if (!tensors_) {
+            barrier("the connection of all ranks");
+            tensors_ = transport_->connect_all();
+        }
+        return *tensors_;
+    }
+
+private:
+    // A rank's word starts with its exit status. So one that has failed can say so in whichever exchange the
+    // others come to next.
+    static constexpr char kFine = '0';
+    static constexpr double kFailureSeconds = 30;
+
+    std::vector<std::string> exchange(const std::string& word) {
+        std::vector<std::string> words = transport_->all_gather(word);
+        const auto failed =
+            std::ranges::find_if(words, [](const std::string& w) { return !w.empty() && w[0] != kFine; });
+        if (failed != words.end()) {
+            const std::string origin =
+                failed == words.begin() ? "" : concat("rank ", failed - words.begin(), ": ");
+            if (is_leader()) print_to(stderr, concat("error: ", origin, failed->substr(1), "\n"));
+            report("the end of the run");
+            throw JobFailure{failed->front() - kFine};
+        }
+        for (std::string& text : words) text.erase(0, 1);
+        return words;
+    }
+
+    // The others may be in the middle of a step, and never come. Then this rank speaks for itself.
+    void share_failure(const std::string& message, int exit_status) {
+        const auto own = [this, message] { return concat("rank ", rank(), ": ", message); };
+        watchdog_->arm(std::min(timeout_seconds_ / 2, kFailureSeconds), exit_status, own);
+        try {
+            exchange(static_cast<char>(kFine + exit_status) + message);
+        } catch (const Error&) {
+            watchdog_->exit_with(own(), exit_status);
+        }
+    }
+
+    std::unique_ptr<Transport> transport_;
+    std::unique_ptr<Transport> tensors_;
+    double timeout_seconds_ = 0;
+    std::optional<Watchdog> watchdog_;
+};
+
+}  // namespace llmc

@@ -1,0 +1,73 @@
+// How a job's ranks are laid out: a grid of pipeline stages, data-parallel replicas and tensor slices.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+namespace llmc {
+
+struct Range {
+    int64_t first = 0;
+    int64_t count = 0;
+
+    int64_t end() const { return first + count; }
+    Range overlap(const Range& other) const {
+        const int64_t start = std::max(first, other.first);
+        return {start, std::max<int64_t>(std::min(end(), other.end()) - start, 0)};
+    }
+};
+
+// One of `parts` consecutive ranges that make up `total`. The first ones take what is left over.
+inline Range even_share(int64_t total, int64_t parts, int64_t index) {
+    const int64_t least = total / parts, extra = total % parts;
+    return {index * least + std::min(index, extra), least + (index < extra ? 1 : 0)};
+}
+
+// The ranks that differ from this one along one axis. `ends` is a pipeline's first and last stage.
+enum class Group { tensor, data, pipeline, ends, all };
+inline constexpr std::array kGroups = {Group::tensor, Group::data, Group::pipeline, Group::ends, Group::all};
+
+inline const char* name_of(Group group) {
+    constexpr std::array kNames = {"tensor-parallel ranks", "data-parallel ranks", "pipeline's stages",
+                                   "first and last stage", "ranks"};
+    return kNames.at(static_cast<size_t>(group));
+}
+
+// Tensor-parallel ranks talk the most, so they are neighbours, and share a machine.
+struct Mesh {
+    int slices = 1;
+    int replicas = 1;
+    int stages = 1;
+    int rank = 0;
+
+    int ranks() const { return slices * replicas * stages; }
+    int slice() const { return rank % slices; }
+    int replica() const { return rank / slices % replicas; }
+    int stage() const { return rank / (slices * replicas); }
+    bool is_first_stage() const { return stage() == 0; }
+    bool is_last_stage() const { return stage() == stages - 1; }
+    bool splits_model() const { return slices * stages > 1; }
+
+    // The rank that has this one's slice and replica in another stage.
+    int rank_in_stage(int other) const { return rank + (other - stage()) * slices * replicas; }
+    Mesh seen_from(int other_rank) const { return {slices, replicas, stages, other_rank}; }
+
+    // In rising order, this rank among them.
+    std::vector<int> members(Group group) const {
+        const auto line = [](int first, int count, int stride) {
+            std::vector<int> result(count);
+            for (int i = 0; i < count; ++i) result[i] = first + i * stride;
+            return result;
+        };
+        if (group == Group::tensor) return line(rank - slice(), slices, 1);
+        if (group == Group::data) return line(rank - replica() * slices, replicas, slices);
+        if (group == Group::pipeline) return line(rank_in_stage(0), stages, slices * replicas);
+        if (group == Group::all) return line(0, ranks(), 1);
+        if (is_first_stage() == is_last_stage()) return {rank};
+        return {rank_in_stage(0), rank_in_stage(stages - 1)};
+    }
+};
+
+}  // namespace llmc

@@ -1,0 +1,139 @@
+// What the model needs from a device: memory, and ops that run in the order in which they were given.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "llmc/core/tensor.h"
+#include "llmc/ops/checks.h"
+#include "llmc/ops/costs.h"
+#include "llmc/ops/ops.h"
+
+namespace llmc {
+
+struct BackendOptions {
+    std::optional<DType> precision;  // unset: the fastest that the device has
+    bool tf32 = true;                // let FP32 matrix products round their inputs to TF32
+    bool portable_kernels = false;   // leave out the kernels written for one GPU generation
+    int local_rank = 0;              // which of this machine's processes this is; it picks the GPU
+    int local_ranks = 1;             // how many there are; they share the processor
+};
+
+struct DeviceInfo {
+    std::string name;
+    DType precision = DType::f32;
+    bool is_gpu = false;
+    bool uses_tf32 = false;
+    double peak_flops = 0;      // in a second, at `precision`; 0 if unknown
+    double peak_bandwidth = 0;  // bytes in a second; 0 if unknown
+    int64_t memory_bytes = 0;   // all of a GPU's own memory
+    std::string notice;         // anything that the user should be told, such as a fallback to FP32
+};
+
+// A tensor together with the ownership of its memory.
+struct OwnedTensor : Tensor {
+    std::shared_ptr<void> memory;
+};
+
+class Backend {
+public:
+    Backend() = default;
+    Backend(const Backend&) = delete;
+    Backend& operator=(const Backend&) = delete;
+    virtual ~Backend() = default;
+
+    virtual const DeviceInfo& device() const = 0;
+    virtual int64_t free_bytes() const = 0;
+    // Tells apart the devices of one machine.
+    virtual std::string device_id() const { return {}; }
+
+    // Zeroed, and aligned to 256 bytes.
+    virtual OwnedTensor allocate(DType dtype, int64_t rows, int64_t cols) = 0;
+    // Host memory into which `download` runs at full speed. On a GPU it is page-locked, and slow to get.
+    virtual std::shared_ptr<std::byte[]> allocate_host(int64_t bytes) {
+        return std::shared_ptr<std::byte[]>(new std::byte[bytes]);
+    }
+    // Sets aside working memory for ops (see scratch.h), so that no op allocates. It only ever grows.
+    virtual void reserve_scratch(int64_t bytes) = 0;
+
+    virtual void zero(const Tensor& tensor) = 0;
+    // Queued like an op. `source` may be reused as soon as this returns.
+    virtual void upload(const Tensor& tensor, const void* source) = 0;
+    // These two wait for everything queued so far.
+    virtual void download(void* destination, const Tensor& tensor) = 0;
+    virtual void synchronize() = 0;
+
+    template <class Op>
+    void run(const Op& op) {
+        check(op);
+        if (profile_ == nullptr) return execute(op);
+        profile_->push_back(cost_of(op));
+        mark_time();
+        execute(op);
+        mark_time();
+    }
+
+    // Runs `work`, and returns each op that it ran with the time that the device took for it.
+    std::vector<OpCost> profile(const std::function<void()>& work) {
+        std::vector<OpCost> costs;
+        const auto stop = [](Backend* backend) { backend->profile_ = nullptr; };
+        const std::unique_ptr<Backend, decltype(stop)> stopper(this, stop);
+        profile_ = &costs;
+        work();
+        const std::vector<double> marks = take_time_marks();
+        for (size_t i = 0; i < costs.size(); ++i) costs[i].seconds = marks[2 * i + 1] - marks[2 * i];
+        return costs;
+    }
+
+    // Work that is queued again and again, such as a training pass. A GPU records it once and replays it.
+    class Recording {
+    public:
+        virtual ~Recording() = default;
+    };
+    // `work` must queue the same ops on the same tensors whenever it is given the same `recording`, which
+    // starts as null. It may not upload, download or wait, and it may not be called at all.
+    virtual void repeat(std::unique_ptr<Recording>& /*recording*/, const std::function<void()>& work) {
+        work();
+    }
+
+protected:
+    bool is_profiling() const { return profile_ != nullptr; }
+    // Notes when the device gets to this point of its queue. These defaults suit one that has no queue.
+    virtual void mark_time() {
+        time_marks_.push_back(
+            std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count());
+    }
+    virtual std::vector<double> take_time_marks() { return std::exchange(time_marks_, {}); }
+
+    virtual void execute(const Embed& op) = 0;
+    virtual void execute(const EmbedBackward& op) = 0;
+    virtual void execute(const Norm& op) = 0;
+    virtual void execute(const NormBackward& op) = 0;
+    virtual void execute(const Linear& op) = 0;
+    virtual void execute(const LinearBackward& op) = 0;
+    virtual void execute(const Gelu& op) = 0;
+    virtual void execute(const CachedAttention& op) = 0;
+    virtual void execute(const Dropout& op) = 0;
+    virtual void execute(const Attention& op) = 0;
+    virtual void execute(const AttentionBackward& op) = 0;
+    virtual void execute(const Classifier& op) = 0;
+    virtual void execute(const SliceSummary& op) = 0;
+    virtual void execute(const SliceLoss& op) = 0;
+    virtual void execute(const Add& op) = 0;
+    virtual void execute(const Sum& op) = 0;
+    virtual void execute(const AdamW& op) = 0;
+    virtual void execute(const Copy& op) = 0;
+
+private:
+    std::vector<OpCost>* profile_ = nullptr;
+    std::vector<double> time_marks_;
+};
+
+}  // namespace llmc

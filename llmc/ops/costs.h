@@ -1,0 +1,81 @@
+// The least that each op must do: its arithmetic, and one pass over each of its tensors.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "llmc/ops/ops.h"
+
+namespace llmc {
+
+struct OpCost {
+    const char* name;
+    int64_t flops;  // of matrix products only
+    int64_t bytes;
+    int64_t inputs = 0;  // with `outputs`, tells the linear layers apart
+    int64_t outputs = 0;
+    double seconds = 0;  // as measured
+};
+
+inline int64_t bytes_of(std::initializer_list<Tensor> tensors) {
+    int64_t bytes = 0;
+    for (const Tensor& tensor : tensors) bytes += tensor.bytes();
+    return bytes;
+}
+
+inline int64_t product_flops(const Tensor& x, const Tensor& weight) { return 2 * x.rows * weight.size(); }
+
+// One product over the half of the scores that the mask leaves.
+inline int64_t causal_flops(const Tensor& out, int seq_len) { return out.size() * (seq_len + 1); }
+
+inline OpCost cost_of(const Embed& op) { return {"embed", 0, 2 * op.out.bytes()}; }
+inline OpCost cost_of(const EmbedBackward& op) { return {"embed backward", 0, op.d_out.bytes()}; }
+inline OpCost cost_of(const Norm& op) { return {"norm", 0, bytes_of({op.x, op.out})}; }
+inline OpCost cost_of(const NormBackward& op) {
+    return {"norm backward", 0, bytes_of({op.x, op.d_out, op.d_skip, op.d_x})};
+}
+inline OpCost cost_of(const Linear& op) {
+    return {"linear", product_flops(op.x, op.weight),
+            bytes_of({op.x, op.weight, op.residual, op.pre_gelu, op.out}), op.weight.cols, op.weight.rows};
+}
+inline OpCost cost_of(const LinearBackward& op) {
+    return {"linear backward", 2 * product_flops(op.x, op.weight),
+            bytes_of({op.x, op.weight, op.pre_gelu, op.d_out, op.d_x, op.d_weight}), op.weight.cols,
+            op.weight.rows};
+}
+inline OpCost cost_of(const Gelu& op) { return {"gelu", 0, bytes_of({op.x, op.out})}; }
+inline OpCost cost_of(const Dropout& op) { return {"dropout", 0, bytes_of({op.x, op.residual, op.out})}; }
+inline OpCost cost_of(const Attention& op) {
+    return {"attention", 2 * causal_flops(op.out, op.seq_len), bytes_of({op.qkv, op.out})};
+}
+// How much of the cache it reads is known only on the device.
+inline OpCost cost_of(const CachedAttention& op) {
+    return {"cached attention", 0, bytes_of({op.qkv, op.out})};
+}
+// Four products for the gradients, and one that makes the scores again.
+inline OpCost cost_of(const AttentionBackward& op) {
+    return {"attention backward", 5 * causal_flops(op.out, op.seq_len),
+            bytes_of({op.qkv, op.out, op.d_out, op.d_qkv})};
+}
+inline OpCost cost_of(const Classifier& op) {
+    return {"classifier", (op.d_x ? 3 : 1) * product_flops(op.x, op.weight),
+            bytes_of({op.x, op.weight, op.d_x, op.d_weight})};
+}
+inline OpCost cost_of(const SliceSummary& op) { return {"slice summary", 0, op.logits.bytes()}; }
+inline OpCost cost_of(const SliceLoss& op) {
+    return {"slice loss", 0, op.differentiate ? 2 * op.logits.bytes() : 0};
+}
+inline OpCost cost_of(const Add& op) { return {"add", 0, bytes_of({op.x, op.total, op.total})}; }
+inline OpCost cost_of(const Sum& op) { return {"sum", 0, op.x.bytes()}; }
+inline OpCost cost_of(const AdamW& op) {
+    int64_t bytes = 0;
+    for (const AdamRange& range : op.ranges) {
+        const Tensor& exact = range.master ? range.master : range.weights;
+        bytes += bytes_of(
+            {range.gradients, range.m, range.v, exact, range.m, range.v, range.master, range.weights});
+    }
+    return {"adamw", 0, bytes};
+}
+inline OpCost cost_of(const Copy& op) { return {"copy", 0, bytes_of({op.x, op.out})}; }
+
+}  // namespace llmc

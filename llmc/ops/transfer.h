@@ -1,0 +1,34 @@
+// Moving values between host floats and a tensor of either precision.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <span>
+#include <vector>
+
+#include "llmc/ops/backend.h"
+
+namespace llmc {
+
+inline void upload_floats(Backend& backend, const Tensor& tensor, std::span<const float> values) {
+    assert(std::ssize(values) == tensor.size());
+    if (tensor.dtype == DType::f32) return backend.upload(tensor, values.data());
+    std::vector<uint16_t> narrow(values.size());
+    std::ranges::transform(values, narrow.begin(), float_to_bf16);
+    backend.upload(tensor, narrow.data());
+}
+
+inline std::vector<float> download_floats(Backend& backend, const Tensor& tensor) {
+    std::vector<float> values(tensor.size());
+    if (tensor.dtype == DType::f32) {
+        backend.download(values.data(), tensor);
+        return values;
+    }
+    std::vector<uint16_t> narrow(values.size());
+    backend.download(narrow.data(), tensor);
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i) values[i] = bf16_to_float(narrow[i]);
+    return values;
+}
+
+}  // namespace llmc
