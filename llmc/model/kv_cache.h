@@ -1,0 +1,79 @@
+// The keys and values of one sequence's tokens so far. With them, a new token costs one row's pass.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "llmc/model/transformer.h"
+
+namespace llmc {
+
+class KvCache {
+public:
+    // For a sequence of up to `capacity` tokens. The model's weights must not change while it exists.
+    KvCache(Backend& backend, Transformer& model, int capacity)
+        : backend_(backend),
+          model_(model),
+          capacity_(capacity),
+          entries_(backend.allocate(backend.device().precision, model.config().layers,
+                                    layer_size(model.config(), capacity))),
+          length_(backend.allocate(DType::i32, 1, 1)),
+          position_embeddings_(backend.allocate(entries_.dtype, capacity, model.config().channels)) {
+        assert(capacity <= model.config().context && model.weights().table().mesh().ranks() == 1);
+    }
+
+    static int64_t bytes(const ModelConfig& config, DType precision, int64_t capacity) {
+        return (config.layers * layer_size(config, capacity) + capacity * config.channels) *
+               size_of(precision);
+    }
+
+    int capacity() const { return capacity_; }
+
+    // The logits of the token that follows `ids`.
+    // A start that they share with the last call's is not run again.
+    std::vector<float> logits_after(std::span<const int32_t> ids) {
+        assert(!ids.empty() && std::ssize(ids) <= capacity_);
+        held_.erase(std::ranges::mismatch(held_, ids.first(ids.size() - 1)).in1, held_.end());
+        while (held_.size() < ids.size()) {
+            append(ids.subspan(held_.size(), std::min<size_t>(ids.size() - held_.size(), model_.capacity())));
+        }
+        std::vector<float> logits = download_floats(backend_, model_.last_logits());
+        logits.resize(model_.config().vocab);
+        return logits;
+    }
+
+private:
+    static int64_t layer_size(const ModelConfig& config, int64_t capacity) {
+        return capacity * 2 * config.channels;
+    }
+
+    void append(std::span<const int32_t> ids) {
+        TokenBatch batch(1, static_cast<int>(ids.size()));
+        std::ranges::copy(ids, batch.inputs.begin());
+        model_.load(batch);
+        const auto length = static_cast<int32_t>(held_.size());
+        backend_.upload(length_, &length);
+        backend_.run(Copy{.out = position_embeddings_.row_range(0, batch.rows()),
+                          .x = model_.weights()(Param::position_embedding).row_range(length, batch.rows())});
+        const auto pass = [&] { model_.continue_sequence({entries_, length_, position_embeddings_}); };
+        // All that depends on the position is in backend memory,
+        // so the pass of every single token is the same work.
+        ids.size() == 1 ? backend_.repeat(token_pass_, pass) : pass();
+        held_.insert(held_.end(), ids.begin(), ids.end());
+    }
+
+    Backend& backend_;
+    Transformer& model_;
+    int capacity_;
+    OwnedTensor entries_;
+    OwnedTensor length_;
+    OwnedTensor position_embeddings_;
+    std::vector<int32_t> held_;
+    std::unique_ptr<Backend::Recording> token_pass_;
+};
+
+}  // namespace llmc

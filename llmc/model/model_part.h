@@ -1,0 +1,54 @@
+// Which part of a model a rank holds: a stage has some of the layers, and a slice has some of each layer's
+// heads and hidden units, and some of the vocabulary.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "llmc/comm/mesh.h"
+#include "llmc/core/error.h"
+#include "llmc/model/config.h"
+
+namespace llmc {
+
+// Kernels take the logits of a row in packs of this many.
+constexpr int kVocabGranule = 8;
+
+inline Range layers_of(const ModelConfig& config, const Mesh& mesh) {
+    return even_share(config.layers, mesh.stages, mesh.stage());
+}
+
+// Of the padded vocabulary. Slices are cut at round numbers where that leaves each some, for faster products.
+inline Range tokens_of(const ModelConfig& config, const Mesh& mesh) {
+    const int unit = config.padded_vocab / 128 >= mesh.slices ? 128 : kVocabGranule;
+    const Range units = even_share(config.padded_vocab / unit, mesh.slices, mesh.slice());
+    return {units.first * unit, units.count * unit};
+}
+
+inline void check_split(const ModelConfig& config, const Mesh& mesh) {
+    const auto fits = [&](int slices) {
+        return config.heads % slices == 0 && slices <= config.padded_vocab / kVocabGranule;
+    };
+    if (!fits(mesh.slices)) {
+        std::string counts;
+        for (int slices = 1; slices <= config.heads; ++slices)
+            counts += fits(slices) ? concat(" ", slices) : "";
+        refuse("--tp ", mesh.slices, " does not divide a model of ", config.heads, " heads and ",
+               config.vocab, " tokens. These counts do:", counts, ".");
+    }
+    if (mesh.stages > config.layers) {
+        refuse("--pp ", mesh.stages, " is more than the model's ", config.layers, " layers. Use --pp ",
+               config.layers, " or less.");
+    }
+}
+
+// Where the elements of a rank's tensor lie in the whole tensor: in runs of one length, evenly spaced.
+struct Placement {
+    int64_t first = 0;
+    int64_t run = 1;
+    int64_t stride = 1;
+
+    int64_t whole_index(int64_t index) const { return first + index / run * stride + index % run; }
+};
+
+}  // namespace llmc

@@ -1,0 +1,73 @@
+// One value for each parameter, in one allocation: the weights or their gradients.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <span>
+
+#include "llmc/model/parameter_table.h"
+#include "llmc/ops/backend.h"
+
+namespace llmc {
+
+// Gives a tensor's values in FP32 and our layout. It is asked for each row once, in the table's order.
+using WeightSource = std::function<void(const ParameterRow& row, std::span<float> values)>;
+
+// Of a whole tensor's `values`, moves those that a rank's `row` holds to the front, and returns them.
+inline std::span<float> keep_slice(const ParameterRow& row, std::span<float> values) {
+    if (row.size() == std::ssize(values)) return values;
+    for (int64_t first = 0; first < row.size(); first += row.placement.run) {
+        const int64_t from = row.placement.whole_index(first);
+        if (from != first) std::copy_n(&values[from], row.placement.run, &values[first]);
+    }
+    return values.first(row.size());
+}
+
+class Parameters {
+public:
+    // With `layer_buffers`, the layers take turns in that many places, and so values do not last.
+    Parameters(Backend& backend, const ParameterTable& table, DType dtype, int layer_buffers = 0)
+        : table_(&table),
+          layer_buffers_(layer_buffers),
+          all_(backend.allocate(dtype, 1, size_for(table, layer_buffers))) {}
+
+    static int64_t size_for(const ParameterTable& table, int layer_buffers) {
+        return table.extent() - shift_of(table, layer_buffers, static_cast<int>(table.buckets().size()));
+    }
+
+    const ParameterTable& table() const { return *table_; }
+    const Tensor& all() const { return all_; }
+    bool keeps_layers() const { return layer_buffers_ == 0; }
+
+    Tensor bucket(int index) const {
+        const Range range = table_->buckets()[index];
+        return all_.elements(range.first - shift_of(*table_, layer_buffers_, index), range.count);
+    }
+
+    Tensor operator[](const ParameterRow& row) const {
+        return all_.view(row.offset - shift_of(*table_, layer_buffers_, row.bucket), row.rows, row.cols);
+    }
+
+    // Empty if the model has no such tensor, which is how ops are told to leave out a bias.
+    Tensor operator()(Param param, int layer = kNoLayer) const {
+        const ParameterRow* row = table_->find(param, layer);
+        return row != nullptr ? (*this)[*row] : Tensor{};
+    }
+
+private:
+    // How far before its place in the table a bucket lies.
+    static int64_t shift_of(const ParameterTable& table, int layer_buffers, int bucket) {
+        const int first = table.first_layer_bucket();
+        if (layer_buffers == 0 || bucket < first) return 0;
+        const int64_t layers = layers_of(table.config(), table.mesh()).count, layer = bucket - first;
+        const int64_t skipped =
+            layer < layers ? layer - layer % layer_buffers : std::max<int64_t>(layers - layer_buffers, 0);
+        return skipped * table.buckets()[first].count;
+    }
+
+    const ParameterTable* table_;
+    int layer_buffers_;
+    OwnedTensor all_;
+};
+
+}  // namespace llmc

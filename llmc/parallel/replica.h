@@ -1,0 +1,132 @@
+// A rank's weights and gradients, kept in step with those of the other replicas: data parallelism and ZeRO.
+// A bucket's gradients are reduced while backward goes on, and its weights are gathered while forward does.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "llmc/comm/communicator.h"
+#include "llmc/model/transformer.h"
+#include "llmc/parallel/shard_plan.h"
+
+namespace llmc {
+
+class Replica final : public BucketHooks {
+public:
+    // `ranks` is null for a rank that is alone.
+    Replica(Backend& backend, const ShardPlan& plan, Communicator* ranks)
+        : backend_(backend),
+          plan_(plan),
+          ranks_(ranks),
+          weights_(backend, plan.table(), backend.device().precision),
+          gradients_(backend, plan.table(), DType::f32, plan.layer_buffers()),
+          gathers_(plan.table().buckets().size(), kNothingPending) {
+        if (plan.shards_gradients()) shard_ = backend.allocate(DType::f32, 1, plan.state_size());
+        if (plan.narrow_buffer_size() > 0) {
+            narrow_ =
+                backend.allocate(plan.reduce_precision(), ShardPlan::kBuffers, plan.narrow_buffer_size());
+        }
+    }
+
+    const Parameters& weights() const { return weights_; }
+    // Where backward writes.
+    const Parameters& gradients() const { return gradients_; }
+    // The step's gradient, after `finish_gradients`, of parameters that this rank updates.
+    Tensor gradient_of(const Segment& segment) const {
+        return shard_ ? shard_.elements(segment.state_offset, segment.range.count)
+                      : gradients_.all().elements(segment.range.first, segment.range.count);
+    }
+
+    // Call it before each micro-batch's backward pass.
+    GradientTarget target_for(int64_t micro_batch, int64_t micro_batches, float loss_scale) {
+        is_first_ = micro_batch == 0;
+        is_last_ = micro_batch == micro_batches - 1;
+        return {gradients_, loss_scale, !is_first_};
+    }
+
+    // Whether the micro-batch of the latest target involves the other replicas.
+    bool communicates() const {
+        return has_peers() && (is_last_ || plan_.shards_gradients() || (is_first_ && plan_.shards_state()));
+    }
+
+    void await_weights(int bucket) override {
+        if (has_peers()) ranks_->wait(gathers_[bucket]);
+    }
+    void await_all_weights() { await_weights(static_cast<int>(gathers_.size()) - 1); }
+
+    void gradients_ready(int bucket) override {
+        if (!has_peers() || !(is_last_ || is_reduced_each_time(bucket))) return;
+        Tensor travelling = gradients_.bucket(bucket);
+        if (narrow_) {
+            const Tensor buffer = narrow_.row_range(reductions_begun_++ % ShardPlan::kBuffers, 1);
+            backend_.run(Copy{.out = buffer.elements(0, travelling.size()), .x = travelling});
+            travelling = buffer.elements(0, travelling.size());
+        }
+        const Collective kind = plan_.shards_state() ? Collective::reduce_scatter : Collective::all_reduce;
+        reductions_.push_back({bucket, travelling, ranks_->begin(kind, Group::data, travelling),
+                               is_reduced_each_time(bucket) && !is_first_});
+        // The next bucket takes the oldest one's buffer.
+        if (shard_ || narrow_) finish_reductions(ShardPlan::kBuffers - 1);
+    }
+
+    // Call it after each micro-batch's backward pass.
+    void finish_pass() { finish_reductions(0); }
+
+    // The two copies of a tied embedding get the same gradient, bit for bit, and so they stay equal.
+    void finish_gradients() {
+        const ParameterTable& table = plan_.table();
+        const ParameterRow* embedding = table.find(Param::token_embedding);
+        if (table.mesh().stages == 1 || !table.config().tied || embedding == nullptr) return;
+        ranks_->run(Collective::all_reduce, Group::ends, gradient_of(plan_.updated(*embedding)));
+    }
+
+    // Call it after an update.
+    void share_weights() {
+        if (!plan_.shards_state()) return;
+        for (int bucket = 0; bucket < std::ssize(gathers_); ++bucket) {
+            gathers_[bucket] = ranks_->begin(Collective::all_gather, Group::data, weights_.bucket(bucket));
+        }
+    }
+
+private:
+    struct Reduction {
+        int bucket;
+        Tensor travelling;
+        Ticket ticket;
+        bool adds;  // to what earlier micro-batches gave
+    };
+
+    bool has_peers() const { return plan_.table().mesh().replicas > 1; }
+    bool is_reduced_each_time(int bucket) const { return shard_ && plan_.table().is_layer(bucket); }
+
+    void finish_reductions(size_t left_running) {
+        for (; reductions_.size() > left_running; reductions_.pop_front()) {
+            const auto& [bucket, travelling, ticket, adds] = reductions_.front();
+            ranks_->wait(ticket);
+            const Range own = plan_.updated_of(bucket);
+            const Tensor sum =
+                travelling.elements(own.first - plan_.table().buckets()[bucket].first, own.count);
+            const Tensor home = gradient_of({nullptr, own, plan_.state_offset(bucket)});
+            if (adds) {
+                backend_.run(Add{.total = home, .x = sum});
+            } else if (home.data != sum.data) {
+                backend_.run(Copy{.out = home, .x = sum});
+            }
+        }
+    }
+
+    Backend& backend_;
+    const ShardPlan& plan_;
+    Communicator* ranks_;
+    Parameters weights_;
+    Parameters gradients_;
+    OwnedTensor shard_;   // with sharded gradients: laid out like the optimizer's state
+    OwnedTensor narrow_;  // buffers for gradients that travel in BF16
+    std::vector<Ticket> gathers_;
+    std::deque<Reduction> reductions_;
+    int64_t reductions_begun_ = 0;
+    bool is_first_ = true;
+    bool is_last_ = true;
+};
+
+}  // namespace llmc

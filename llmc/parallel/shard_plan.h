@@ -1,0 +1,121 @@
+// Which of a rank's parameters it updates, and which it answers for. Arithmetic on the table alone.
+//
+// The replicas cut each bucket into equal shares. Under ZeRO a rank updates only its shares, and its
+// optimizer's state is those shares, one after another. Whether or not it does, a rank answers for its shares
+// in the gradient's norm and in checkpoints, so that each parameter counts once.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "llmc/core/dtype.h"
+#include "llmc/model/parameter_table.h"
+
+namespace llmc {
+
+struct Sharding {
+    int zero_stage = 0;                   // 1 shards the optimizer's state, 2 also the layers' gradients
+    DType reduce_precision = DType::f32;  // in which gradients travel
+};
+
+// Consecutive elements of one tensor, and of the gap after it.
+struct Segment {
+    const ParameterRow* row;
+    Range range;           // among the rank's parameters
+    int64_t state_offset;  // of the first element, in the optimizer's state
+
+    int64_t first_in_row() const { return range.first - row->offset; }
+    // Without the gap.
+    int64_t real_count() const { return range.overlap({row->offset, row->size()}).count; }
+    bool is_followed_by(const Segment& next) const {
+        return range.end() == next.range.first && state_offset + range.count == next.state_offset;
+    }
+};
+
+class ShardPlan {
+public:
+    // With sharded gradients, backward fills one of this many buffers while the others are being reduced.
+    static constexpr int kBuffers = 2;
+
+    ShardPlan(const ParameterTable& table, const Sharding& sharding)
+        : table_(table), sharding_(table.mesh().replicas > 1 ? sharding : Sharding{}) {}
+
+    const ParameterTable& table() const { return table_; }
+    bool shards_state() const { return sharding_.zero_stage >= 1; }
+    bool shards_gradients() const { return sharding_.zero_stage >= 2; }
+    DType reduce_precision() const { return sharding_.reduce_precision; }
+
+    Range share_of(int bucket) const {
+        const Range whole = table_.buckets()[bucket];
+        const int64_t count = whole.count / table_.mesh().replicas;
+        return {whole.first + table_.mesh().replica() * count, count};
+    }
+    Range updated_of(int bucket) const {
+        return shards_state() ? share_of(bucket) : table_.buckets()[bucket];
+    }
+
+    int64_t state_size() const { return table_.extent() / state_parts(); }
+    int64_t state_offset(int bucket) const { return table_.buckets()[bucket].first / state_parts(); }
+
+    // Of gradients that a rank holds whole; 0 is one for each layer.
+    int layer_buffers() const { return shards_gradients() ? kBuffers : 0; }
+    // Of each buffer in which gradients are narrowed to travel.
+    int64_t narrow_buffer_size() const {
+        return reduce_precision() == DType::f32 ? 0
+                                                : std::ranges::max(table_.buckets(), {}, &Range::count).count;
+    }
+
+    // It may be empty.
+    Segment updated(const ParameterRow& row) const { return segment(row, updated_of(row.bucket)); }
+
+    std::vector<Segment> updated() const {
+        return list([&](const ParameterRow& row) { return updated(row); });
+    }
+    std::vector<Segment> answered_for() const {
+        return list([&](const ParameterRow& row) {
+            return segment(row, row.is_copy ? Range{} : share_of(row.bucket));
+        });
+    }
+
+private:
+    int state_parts() const { return shards_state() ? table_.mesh().replicas : 1; }
+
+    Segment segment(const ParameterRow& row, const Range& within) const {
+        const int64_t end = &row == &table_.rows().back() ? table_.extent() : (&row + 1)->offset;
+        const Range range = within.overlap({row.offset, end - row.offset});
+        return {&row, range, state_offset(row.bucket) + range.first - updated_of(row.bucket).first};
+    }
+
+    template <class SegmentOf>
+    std::vector<Segment> list(const SegmentOf& segment_of) const {
+        std::vector<Segment> segments;
+        for (const ParameterRow& row : table_.rows()) {
+            if (const Segment part = segment_of(row); part.range.count > 0) segments.push_back(part);
+        }
+        return segments;
+    }
+
+    const ParameterTable& table_;
+    Sharding sharding_;
+};
+
+// Joins neighbours in memory for which `are_alike` holds. A joined segment keeps the row of its start.
+template <class AreAlike>
+std::vector<Segment> joined(const std::vector<Segment>& segments, const AreAlike& are_alike) {
+    std::vector<Segment> result;
+    for (const Segment& next : segments) {
+        if (!result.empty() && result.back().is_followed_by(next) &&
+            are_alike(*result.back().row, *next.row)) {
+            result.back().range.count += next.range.count;
+        } else {
+            result.push_back(next);
+        }
+    }
+    return result;
+}
+
+inline std::vector<Segment> joined(const std::vector<Segment>& segments) {
+    return joined(segments, [](const ParameterRow&, const ParameterRow&) { return true; });
+}
+
+}  // namespace llmc

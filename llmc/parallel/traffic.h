@@ -1,0 +1,49 @@
+// The bytes that a rank sends in one step, if collectives run as rings.
+#pragma once
+
+#include <cstdint>
+
+#include "llmc/model/activation_plan.h"
+#include "llmc/parallel/shard_plan.h"
+
+namespace llmc {
+
+struct Traffic {
+    int64_t data = 0;
+    int64_t tensor = 0;
+    int64_t pipeline = 0;
+};
+
+// `rows` is the tokens in all of the rank's `micro_batches`.
+inline Traffic step_traffic(const ShardPlan& plan, DType precision, Recompute recompute,
+                            int64_t micro_batches, int64_t rows) {
+    const ParameterTable& table = plan.table();
+    const ModelConfig& config = table.config();
+    const Mesh& mesh = table.mesh();
+    // A reduce-scatter or an all-gather. An all-reduce is one of each.
+    const auto ring = [](int64_t bytes, int ranks) { return bytes / ranks * (ranks - 1); };
+    Traffic traffic;
+    for (int bucket = 0; bucket < std::ssize(table.buckets()); ++bucket) {
+        const int64_t count = table.buckets()[bucket].count;
+        const int64_t times = plan.shards_gradients() && table.is_layer(bucket) ? micro_batches : 1;
+        traffic.data += times * ring(count * size_of(plan.reduce_precision()), mesh.replicas);
+        traffic.data +=
+            ring(count * size_of(plan.shards_state() ? precision : plan.reduce_precision()), mesh.replicas);
+    }
+    const int64_t stream = rows * config.channels * size_of(precision);
+    const int64_t layers = layers_of(config, mesh).count;
+    const int ends = (mesh.is_first_stage() ? 1 : 0) + (mesh.is_last_stage() ? 1 : 0);
+    const int64_t repeated = recompute != Recompute::blocks               ? 0
+                             : mesh.is_last_stage() || micro_batches == 1 ? layers - 1
+                                                                          : layers;
+    traffic.tensor = (4 * layers + repeated + ends) * 2 * ring(stream, mesh.slices);
+    if (mesh.is_last_stage()) traffic.tensor += (mesh.slices - 1) * rows * 2 * size_of(DType::f32);
+    traffic.pipeline = (2 - ends) * stream;
+    if (ends == 1 && config.tied) {
+        traffic.pipeline +=
+            plan.updated(*table.find(Param::token_embedding)).range.count * size_of(DType::f32);
+    }
+    return traffic;
+}
+
+}  // namespace llmc
