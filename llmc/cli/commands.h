@@ -1,0 +1,98 @@
+// From the command line to a command, and from an error to an exit status.
+#pragma once
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <new>
+#include <string>
+#include <vector>
+
+#include "llmc/cli/eval.h"
+#include "llmc/cli/export.h"
+#include "llmc/cli/generate.h"
+#include "llmc/cli/inspect.h"
+#include "llmc/cli/report.h"
+#include "llmc/cli/tokenize.h"
+#include "llmc/cli/train.h"
+
+namespace llmc {
+
+// As in llm.c, -h with a value is the HellaSwag switch.
+inline bool asks_for_help(Arguments arguments) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+        const bool has_value = i + 1 < arguments.size() && !arguments[i + 1].starts_with('-');
+        if (arguments[i] == "--help" || (arguments[i] == "-h" && !has_value)) return true;
+    }
+    return false;
+}
+
+inline std::string usage(const std::string& name) {
+    std::string text = "Usage:\n";
+    const auto line = [&](const char* words, const char* effect) {
+        text += format("  %s %-29s%s\n", name.c_str(), words, effect);
+    };
+    line("", "the demo: fine-tune GPT-2 on Tiny Shakespeare");
+    line("[flags]", "train");
+    line("tokenize INPUT... -o PREFIX", "turn text into token shards");
+    line("generate -e MODEL ...", "continue a prompt");
+    line("eval -e MODEL ...", "score a model on a text or on multiple-choice questions");
+    line("export -e MODEL ...", "write a model for transformers, llama.cpp or llm.c");
+    line("report RUN... -o FILE.html", "compare runs on one page");
+    line("inspect PATH...", "say what a file or run folder holds, and whether it is whole");
+    line("COMMAND --help", "list a command's own flags");
+    line("--version", "print the version");
+    return text;
+}
+
+template <class Command>
+int run_or_explain(const Program& program, Arguments arguments) {
+    Command command(program);
+    if (!asks_for_help(arguments)) return command.run(arguments.subspan(1));
+    print_to(stdout, concat("Usage: ", program.name, " ", Command::kUsage, "\n", command.help()));
+    return 0;
+}
+
+inline int run_command(const Program& program, Arguments arguments) {
+    if (std::ranges::count(arguments, "--version") > 0) {
+        say(program.name, " ", program.version);
+        return 0;
+    }
+    const std::string word = arguments.empty() ? "" : arguments.front();
+    if (word == "tokenize") {
+        TokenizeCommand tokenize;
+        if (!asks_for_help(arguments)) return tokenize.run(arguments.subspan(1));
+        print_to(stdout, tokenize.help(program.name));
+        return 0;
+    }
+    if (word == "generate") return run_or_explain<GenerateCommand>(program, arguments);
+    if (word == "eval") return run_or_explain<EvalCommand>(program, arguments);
+    if (word == "export") return run_or_explain<ExportCommand>(program, arguments);
+    if (word == "report") return run_or_explain<ReportCommand>(program, arguments);
+    TrainCommand train(program);
+    if (asks_for_help(arguments)) {
+        print_to(stdout, usage(program.name) + train.help());
+        return 0;
+    }
+    return word == "inspect" ? inspect_command(arguments.subspan(1)) : train.run(arguments);
+}
+
+inline int run_program(const Program& program, int argc, char** argv) {
+    std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file sizes is an error like a full disk
+    const auto report = [](const char* message, int status) {
+        std::fprintf(stderr, "error: %s\n", message);
+        return status;
+    };
+    try {
+        return run_command(program, std::vector<std::string>(argv + 1, argv + argc));
+    } catch (const Error& error) {
+        return report(error.what(), error.exit_status());
+    } catch (const std::bad_alloc&) {
+        return report("this machine's memory has run out. Choose a smaller model or batch.", kExitFailure);
+    } catch (const std::exception& error) {
+        return report(error.what(), kExitFailure);
+    }
+}
+
+}  // namespace llmc

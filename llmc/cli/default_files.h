@@ -1,0 +1,87 @@
+// The files that a run uses when it names none: llm.c's where they are in place, else fetched.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llmc/core/console.h"
+#include "llmc/data/choices.h"
+#include "llmc/io/default_data.h"
+#include "llmc/io/descriptors.h"
+#include "llmc/io/open_model.h"
+
+namespace llmc {
+
+constexpr const char* kDefaultTrainFile = "dev/data/tinyshakespeare/tiny_shakespeare_train.bin";
+constexpr const char* kDefaultValFile = "dev/data/tinyshakespeare/tiny_shakespeare_val.bin";
+constexpr const char* kDefaultTokenizerFile = "gpt2_tokenizer.bin";
+constexpr const char* kHellaSwagFile = "dev/data/hellaswag/hellaswag_val.bin";
+
+inline void print_notice(const std::string& line) { say(line); }
+
+inline HubOptions hub_options(bool offline) { return {.offline = offline, .notice = print_notice}; }
+
+inline std::string default_model(bool uses_gpu) {
+    const char* const fp32 = "gpt2_124M.bin";
+    const char* const bf16 = "gpt2_124M_bf16.bin";
+    for (const char* name : {uses_gpu ? bf16 : fp32, uses_gpu ? fp32 : bf16}) {
+        if (fs::exists(name)) return name;
+    }
+    return "gpt2";
+}
+
+// Models often round their vocabulary up, so it need not equal the tokenizer's.
+inline bool suits_vocabulary(int tokenizer_size, int vocab) {
+    return tokenizer_size <= vocab && pad_vocab(tokenizer_size) == pad_vocab(vocab);
+}
+
+// For a model that came without a tokenizer.
+inline Tokenizer default_tokenizer(int vocab, const HubOptions& hub) {
+    if (fs::exists(kDefaultTokenizerFile)) {
+        Tokenizer local = load_tokenizer(kDefaultTokenizerFile);
+        if (suits_vocabulary(local.vocab_size(), vocab)) return local;
+    }
+    if (suits_vocabulary(kGpt2Vocab, vocab)) return hub_tokenizer(kGpt2Repository, hub);
+    refuse("no tokenizer is known for the model's ", vocab, " tokens. Name one with --tokenizer.");
+}
+
+inline bool has_default_shards() { return fs::exists(kDefaultTrainFile); }
+
+// llm.c's shards do not say which tokenizer made them.
+// They are GPT-2's, unless a smaller one has all their ids.
+inline bool default_shards_suit(const std::optional<Tokenizer>& tokenizer) {
+    if (!has_default_shards()) return false;
+    if (!tokenizer || tokenizer->vocab_size() >= kGpt2Vocab)
+        return !tokenizer || tokenizer->vocab_size() == kGpt2Vocab;
+    const TokenData train(kDefaultTrainFile, {kDefaultTrainFile});
+    std::vector<int32_t> ids(std::min<int64_t>(train.size(), 1 << 16));
+    train.read(0, ids, INT32_MAX);
+    return std::ranges::max(ids) < tokenizer->vocab_size();
+}
+
+// Tiny Shakespeare, in GPT-2's tokens unless the run has another tokenizer.
+inline DataSplit default_data(const std::optional<Tokenizer>& tokenizer, const HubOptions& hub) {
+    if (default_shards_suit(tokenizer)) {
+        const TokenData train(kDefaultTrainFile, {kDefaultTrainFile});
+        if (!fs::exists(kDefaultValFile)) return split_holdout(train);
+        return {train, TokenData(kDefaultValFile, {kDefaultValFile})};
+    }
+    const fs::path text = tiny_shakespeare_text(hub);
+    return tiny_shakespeare(text, tokenizer ? *tokenizer : default_tokenizer(kGpt2Vocab, hub), print_notice);
+}
+
+// From llm.c's file, or from the JSON Lines that dev/data/hellaswag.sh puts in its place.
+inline std::vector<ChoiceExample> read_hellaswag(const OpenedModel& model, const HubOptions& hub) {
+    const int vocab = model.config.vocab;
+    const auto tokenizer = [&] { return model.tokenizer ? *model.tokenizer : default_tokenizer(vocab, hub); };
+    for (const char* ending : {".bin", ".jsonl"}) {
+        const fs::path path = fs::path(kHellaSwagFile).replace_extension(ending);
+        if (fs::exists(path)) return read_choices(path, vocab, tokenizer);
+    }
+    warn("HellaSwag eval not found at ", kHellaSwagFile, ", skipping its evaluation");
+    return {};
+}
+
+}  // namespace llmc

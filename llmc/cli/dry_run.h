@@ -1,0 +1,62 @@
+// --dry-run: what a run would take of each rank. It goes on without a device.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "llmc/cli/train_plan.h"
+#include "llmc/parallel/traffic.h"
+
+namespace llmc {
+
+// The ranks of a stage are alike, but for a few rows of the vocabulary.
+inline void print_rank_plans(const TrainOptions& options, MemoryNeeds needs, const MemoryPlan& chosen) {
+    const Mesh mesh = needs.mesh;
+    if (mesh.ranks() == 1) return print_to(stdout, chosen.describe());
+    const int64_t micro_batches = needs.replica_sequences / chosen.micro_batch;
+    say(describe_mesh(options.parallel), "; ", micro_batches, " micro-batches for each replica in a step");
+    const int per_stage = mesh.ranks() / mesh.stages;
+    for (int stage = 0; stage < mesh.stages; ++stage) {
+        needs.mesh = mesh.seen_from(stage * per_stage);
+        const Range layers = layers_of(needs.config, needs.mesh);
+        say("\neach of ranks ", needs.mesh.rank, " to ", needs.mesh.rank + per_stage - 1, ", with layers ",
+            layers.first, " to ", layers.end() - 1);
+        const Recompute recompute = chosen.activations.recompute();
+        print_to(stdout, MemoryPlan(needs, chosen.micro_batch, recompute).describe());
+        const ParameterTable table(needs.config, needs.mesh);
+        const Traffic sent = step_traffic(ShardPlan(table, needs.sharding), needs.precision, recompute,
+                                          micro_batches, needs.replica_sequences * needs.seq_len);
+        say("sent in a step:");
+        print_to(stdout, bytes_line("to replicas", sent.data) + bytes_line("to slices", sent.tensor) +
+                             bytes_line("to stages", sent.pipeline));
+    }
+}
+
+inline void print_dry_run(TrainOptions& options, const Program& program, const ModelConfig& config) {
+    DeviceInfo device{.precision = options.backend.precision.value_or(DType::bf16), .is_gpu = true};
+    int64_t free_bytes = INT64_MAX;
+    std::string why_no_device;
+    try {
+        const std::unique_ptr<Backend> backend = program.open_backend(options.backend);
+        device = backend->device();
+        free_bytes = backend->free_bytes();
+    } catch (const Error& error) {
+        if (!program.uses_gpu) throw;
+        why_no_device = error.what();
+    }
+    say(ParameterTable(config).count(), " parameters in ", name_of(device.precision), ": ",
+        describe_shape(config));
+    const MemoryNeeds needs = memory_needs(options, config, device, 0);
+    try {
+        print_rank_plans(options, needs, settle_memory(options, needs, free_bytes));
+        say(why_no_device.empty()
+                ? concat("This fits: ", free_bytes / kMiB, " MiB are free on ", device.name, ".")
+                : "There is no GPU here to compare this with: " + why_no_device);
+    } catch (const Error& error) {
+        print_rank_plans(options, needs, settle_memory(options, needs, INT64_MAX));
+        say("On ", device.name, ", ", error.what());
+    }
+}
+
+}  // namespace llmc

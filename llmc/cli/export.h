@@ -1,0 +1,111 @@
+// The export command: a model as transformers, llama.cpp or llm.c loads it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "llmc/cli/model_flags.h"
+#include "llmc/io/gguf.h"
+#include "llmc/io/hf_export.h"
+
+namespace llmc {
+
+class ExportCommand {
+public:
+    static constexpr const char* kUsage = "export -e MODEL --format hf|gguf|llmc -o PATH [flags]";
+
+    explicit ExportCommand(const Program& program) : flags_(program, table_) {
+        table_.section("Output");
+        table_.choice("--format", format_,
+                      {{"hf", Format::hf}, {"gguf", Format::gguf}, {"llmc", Format::llmc}},
+                      "for transformers, llama.cpp or llm.c");
+        table_.text("-o --output", "PATH", output_, "a folder for hf, else a file");
+        table_.choice("--precision", dtype_, {{"fp32", DType::f32}, {"bf16", DType::bf16}}, "of the weights");
+        table_.flag("--replace", replace_, "overwrite a model of this format that is already there");
+    }
+
+    std::string help() const { return table_.help(); }
+
+    int run(Arguments arguments) {
+        flags_.parse("export", arguments);
+        if (!format_ || output_.empty()) refuse("export needs a format and a path: ", kUsage);
+        check_output();
+        const OpenedModel model = flags_.open();
+        if (format_ == Format::hf) {
+            const std::optional<Tokenizer> tokenizer = flags_.tokenizer_if_any("no tokenizer is written");
+            if (!tokenizer && fs::exists(fs::path(output_) / kTokenizerName)) {
+                refuse("-o ", output_, " holds another model's tokenizer. Name a new folder.");
+            }
+            make_folder(output_);
+            write_hf_folder(output_, model, tokenizer, dtype_);
+        } else if (format_ == Format::gguf) {
+            const Tokenizer tokenizer = flags_.tokenizer().required();
+            make_folder(fs::absolute(output_).parent_path());
+            write_gguf(output_, model, tokenizer, dtype_);
+        } else {
+            if (!model.config.tied) {
+                refuse("llm.c's format has no place for an untied head. Use --format hf or --format gguf.");
+            }
+            make_folder(fs::absolute(output_).parent_path());
+            write_llmc_model(output_, with_all_biases(model), dtype_);
+        }
+        say("wrote ", output_, ": ", describe_shape(model.config), ", ", name_of(dtype_));
+        return 0;
+    }
+
+private:
+    enum class Format { hf, gguf, llmc };
+
+    // Even --replace overwrites only a model of the same format, and never a run's.
+    void check_output() const {
+        const fs::path path = output_;
+        std::error_code ignored;
+        if (is_run_file(path.filename()) && !checkpoint_files(fs::absolute(path).parent_path()).empty()) {
+            refuse("-o ", path, " belongs to a training run. Name a new path.");
+        }
+        if (!fs::exists(path, ignored)) return;
+        if (fs::equivalent(path, flags_.name(), ignored))
+            refuse("-o ", path, " is the model itself. Name a new path.");
+        if (fs::is_directory(path) != (format_ == Format::hf)) {
+            refuse("-o ", path,
+                   format_ == Format::hf ? " is a file. Name a folder." : " is a folder. Name a file.");
+        }
+        if (!checkpoint_files(path).empty() || fs::exists(path / kSettingsName, ignored)) {
+            refuse("-o ", path, " belongs to a training run. Name a new path.");
+        }
+        if (!is_replaceable(path))
+            refuse("-o ", path, " holds something that is no earlier export. Name a new path.");
+        const bool holds_model =
+            format_ == Format::hf ? fs::exists(path / "model.safetensors") : !fs::is_empty(path);
+        if (holds_model && !replace_)
+            refuse("-o ", path, " already holds a model. Name a new path, or add --replace.");
+    }
+
+    bool is_replaceable(const fs::path& path) const {
+        std::error_code ignored;
+        if (format_ == Format::hf) {
+            const fs::path weights = path / "model.safetensors";
+            if (fs::exists(weights)) return !fs::equivalent(weights, flags_.name(), ignored);
+            return !fs::exists(path / "config.json") && !fs::exists(path / kTokenizerName);
+        }
+        const MappedFile file(path);
+        if (file.bytes().empty()) return true;
+        return format_ == Format::gguf ? file.bytes().starts_with("GGUF")
+                                       : magic_of(file.bytes()) == kLlmcModelMagic;
+    }
+
+    static void make_folder(const fs::path& folder) {
+        std::error_code error;
+        fs::create_directories(folder, error);
+        if (error) refuse("cannot create ", folder, ": ", error.message(), ". Choose another -o.");
+    }
+
+    OptionTable table_;
+    ModelFlags flags_;
+    std::optional<Format> format_;
+    std::string output_;
+    DType dtype_ = DType::f32;
+    bool replace_ = false;
+};
+
+}  // namespace llmc

@@ -1,0 +1,122 @@
+// The inspect command: what a file or a run folder holds, and whether it is whole.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "llmc/cli/options.h"
+#include "llmc/data/choices.h"
+#include "llmc/data/open_data.h"
+#include "llmc/io/debug_state.h"
+#include "llmc/io/open_model.h"
+
+namespace llmc {
+
+// Each of these describes in one line, or refuses with what is wrong.
+
+inline std::string describe_model(const ModelSource& model) {
+    const ParameterTable table(model.config);
+    std::vector<float> values;
+    for (const ParameterRow& row : table.rows()) read_finite(model, row, values);
+    return concat("a model of ", table.count(), " parameters: ", describe_shape(model.config));
+}
+
+inline std::string describe_checkpoint(const fs::path& folder, int64_t step) {
+    const Checkpoint checkpoint = open_checkpoint(folder, step);
+    return concat(
+        checkpoint.is_from_llmc() ? "llm.c's checkpoint, without checksums, of " : "a checkpoint of ",
+        describe_model(checkpoint.model));
+}
+
+inline std::string describe_tokens(const TokenData& data) {
+    std::vector<int32_t> ids;
+    int32_t largest = 0;
+    for (int64_t first = 0; first < data.size(); first += std::ssize(ids)) {
+        ids.resize(std::min<int64_t>(data.size() - first, 1 << 20));
+        data.read(first, ids, INT32_MAX);
+        largest = std::max(largest, std::ranges::max(ids));
+    }
+    const std::optional<TokenizerId> tokenizer = data.tokenizer_id();
+    return concat(data.size(), " tokens in ", data.shards().size(), " file(s), with ids up to ", largest,
+                  tokenizer ? ", from the tokenizer " + tokenizer->describe() : "");
+}
+
+inline std::string describe_tokenizer(const Tokenizer& tokenizer) {
+    return concat("the tokenizer ", tokenizer.id().describe(), ", of ", tokenizer.vocab_size(), " tokens");
+}
+
+inline std::string describe_file(const fs::path& path) {
+    const fs::path folder = fs::absolute(path).parent_path();
+    const std::string name = path.filename().string();
+    const MappedFile file(path);
+    if (const std::optional<int64_t> step = checkpoint_step(name)) {
+        // A model that has been copied out of its run folder stands alone.
+        if (!name.starts_with("model_") || fs::exists(folder / mark_name(*step))) {
+            return "part of " + describe_checkpoint(folder, *step);
+        }
+    }
+    const int32_t magic = magic_of(file.bytes());
+    if (magic == kLlmcModelMagic) {
+        return concat(describe_model(open_llmc_model(path)), ", ",
+                      name_of(read_llmc_model_header(file).dtype()));
+    }
+    if (magic == kDebugStateMagic) refuse("it is a debug state, which test_gpt2 checks against its model.");
+    if (path.extension() == ".safetensors") return describe_model(open_model_file(path));
+    if (magic == kChoicesMagic)
+        return concat(read_choices(path, INT32_MAX).size(), " multiple-choice questions");
+    if (magic == kTokenizerMagic || path.extension() == ".json" || name == "merges.txt") {
+        return describe_tokenizer(load_tokenizer(path));
+    }
+    const std::vector<fs::path> shards = find_shards(path.string());
+    if (shards.empty()) refuse("it is ", describe_content(file.bytes()), ".");
+    return describe_tokens(TokenData(path.string(), shards));
+}
+
+inline std::string describe_path(const std::string& path) {
+    if (fs::exists(fs::path(path) / "config.json")) return describe_model(open_model_folder(path));
+    if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);
+    if (fs::exists(fs::path(path) / kSettingsName)) refuse("it is a run folder with no checkpoint.");
+    const std::vector<fs::path> shards = find_shards(path);
+    if (shards.empty()) refuse("it holds no run, model or token shards.");
+    return describe_tokens(TokenData(path, shards));
+}
+
+// Files of ours that it has no check for. They must not be called damaged.
+inline bool is_uncheckable(const fs::path& path) {
+    const std::string name = path.filename().string(), ending = lower_extension(path);
+    return fs::is_regular_file(path) &&
+           (name == kSettingsName || name.starts_with(kEventsPrefix) || ending == ".gguf" ||
+            ending == ".jsonl" || ending == ".log" || ending == ".html");
+}
+
+// Goes on after a fault, and exits with status 2 if there was any.
+inline int inspect_command(Arguments paths) {
+    if (paths.empty()) refuse("inspect needs a file or a folder: inspect PATH...");
+    int faults = 0;
+    const auto report = [&](const std::string& subject, const auto& describe) {
+        try {
+            say(subject, ": whole: ", describe());
+        } catch (const Error& error) {
+            print_to(stderr, concat(subject, ": NOT WHOLE: ", error.what(), "\n"));
+            ++faults;
+        }
+    };
+    for (const std::string& path : paths) {
+        if (is_uncheckable(path)) {
+            say(path,
+                ": not checked: inspect reads runs, models, token shards, tokenizers and llm.c's choices "
+                "files");
+            continue;
+        }
+        const auto checkpoints = checkpoint_files(path);
+        if (checkpoints.empty()) report(path, [&] { return describe_path(path); });
+        for (const auto& entry : checkpoints) {
+            report(concat(path, ", step ", entry.first),
+                   [&] { return describe_checkpoint(path, entry.first); });
+        }
+    }
+    return faults == 0 ? 0 : kExitBadInput;
+}
+
+}  // namespace llmc

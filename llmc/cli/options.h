@@ -1,0 +1,273 @@
+// A command's options. One listing binds a flag to a variable, and so gives its parsing, its help and its
+// default, which is the value that the variable has when it is listed.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+#include <charconv>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "llmc/core/error.h"
+
+namespace llmc {
+
+using Arguments = std::span<const std::string>;
+
+// Both ends are allowed.
+struct Bounds {
+    double low = 0;
+    double high = std::numeric_limits<int32_t>::max();
+};
+
+// The whole text must be the number: "3,0e-4" and "4x" are mistakes, not 3 and 4.
+template <class T>
+T parse_number(std::string_view flag, std::string_view text, Bounds bounds) {
+    T value{};
+    const char* const end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
+    const auto wide = static_cast<double>(value);
+    if (error == std::errc() && stop == end && wide >= bounds.low && wide <= bounds.high) return value;
+    refuse(flag, " needs ", std::is_integral_v<T> ? "a whole number" : "a number (such as 0.5 or 3e-4)",
+           format(" from %.10g to %.10g", bounds.low, bounds.high), ", not '", text, "'.");
+}
+
+// The shortest text that parses back to the same value.
+template <class T>
+std::string number_text(T value) {
+    std::array<char, 32> text{};
+    return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
+inline size_t edit_distance(std::string_view a, std::string_view b) {
+    std::vector<size_t> costs(b.size() + 1);
+    std::iota(costs.begin(), costs.end(), 0);
+    for (const char letter : a) {
+        size_t diagonal = costs[0]++;
+        for (size_t j = 1; j <= b.size(); ++j) {
+            const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+            diagonal = std::exchange(costs[j], std::min({costs[j] + 1, costs[j - 1] + 1, replaced}));
+        }
+    }
+    return costs.back();
+}
+
+// Names are written "-l --learning-rate", or "--seed". A variable may be a std::optional, whose help then
+// says what happens without the flag. The variables must outlive the table.
+class OptionTable {
+    template <class T>
+    struct Bare : std::type_identity<T> {};
+    template <class T>
+    struct Bare<std::optional<T>> : std::type_identity<T> {};
+
+public:
+    using Parser = std::function<void(std::string_view flag, const std::string& value)>;
+    using Printer = std::function<std::optional<std::string>()>;
+
+    // A heading in the help, above the options listed next.
+    void section(std::string title) { section_ = std::move(title); }
+
+    // For a value with a syntax of its own. `parse` must accept what `print` gives.
+    void custom(std::string_view names, std::string placeholder, std::string help, Parser parse,
+                Printer print) {
+        const size_t space = names.find(' ');
+        const bool has_short = space != std::string_view::npos;
+        if (const std::optional<std::string> value = print(); value && !placeholder.empty()) {
+            help += concat(" (default ", *value, ")");
+        }
+        options_.push_back({.short_name = std::string(has_short ? names.substr(0, space) : ""),
+                            .long_name = std::string(has_short ? names.substr(space + 1) : names),
+                            .placeholder = std::move(placeholder),
+                            .help = std::move(help),
+                            .section = std::exchange(section_, ""),
+                            .parse = std::move(parse),
+                            .print = std::move(print)});
+    }
+
+    template <class T>
+    void number(std::string_view names, T& variable, Bounds bounds, std::string help) {
+        using Number = typename Bare<T>::type;
+        custom(
+            names, std::is_integral_v<Number> ? "N" : "X", std::move(help),
+            [&variable, bounds](std::string_view flag, const std::string& value) {
+                variable = parse_number<Number>(flag, value, bounds);
+            },
+            printer(variable, number_text<Number>));
+    }
+
+    template <class T>
+    void text(std::string_view names, std::string placeholder, T& variable, std::string help) {
+        custom(
+            names, std::move(placeholder), std::move(help),
+            [&variable](std::string_view flag, const std::string& value) {
+                if (value.empty()) refuse(flag, " was given an empty value. Is a shell variable unset?");
+                variable = value;
+            },
+            printer(variable, [](const std::string& value) {
+                return value.empty() ? std::nullopt : std::optional(value);
+            }));
+    }
+
+    template <class T>
+    void choice(std::string_view names, T& variable,
+                const std::vector<std::pair<std::string, typename Bare<T>::type>>& choices,
+                std::string help) {
+        std::string words;
+        for (const auto& entry : choices) words += (words.empty() ? "" : "|") + entry.first;
+        custom(
+            names, words, std::move(help),
+            [&variable, choices, words](std::string_view flag, const std::string& value) {
+                const auto found = std::ranges::find(choices, value, [](const auto& c) { return c.first; });
+                if (found == choices.end()) refuse(flag, " needs one of ", words, ", not '", value, "'.");
+                variable = found->second;
+            },
+            printer(variable, [choices](const auto& value) {
+                return std::ranges::find(choices, value, [](const auto& c) { return c.second; })->first;
+            }));
+    }
+
+    // Takes 0 or 1, as llm.c's switches do.
+    void toggle(std::string_view names, bool& variable, std::string help) {
+        choice(names, variable, {{"0", false}, {"1", true}}, std::move(help));
+    }
+
+    // Takes no value. (`--name=0` turns it off again.)
+    void flag(std::string_view names, bool& variable, std::string help) {
+        toggle(names, variable, help);
+        options_.back().placeholder.clear();
+        options_.back().help = std::move(help);
+    }
+
+    // A flag that users of other trainers give, of which we support one value. The help leaves it out.
+    void fixed(std::string_view name, const std::string& only, const std::string& reason) {
+        custom(
+            name, only, "",
+            [=](std::string_view flag, const std::string& value) {
+                if (value != only && value != only + ".0")
+                    refuse(flag, " ", value, ": ", reason, ". Leave it out.");
+            },
+            [] { return std::nullopt; });
+    }
+
+    // Sets the variables, and returns the arguments that are not options.
+    // Of a repeated flag, the last counts.
+    std::vector<std::string> parse(Arguments arguments) {
+        std::vector<std::string> others;
+        for (size_t i = 0; i < arguments.size(); ++i) {
+            const std::string& argument = arguments[i];
+            if (argument.size() < 2 || argument[0] != '-') {
+                others.push_back(argument);
+                continue;
+            }
+            const size_t equals = argument.starts_with("--") ? argument.find('=') : std::string::npos;
+            const std::string flag = argument.substr(0, equals);
+            Option& option = options_[index_of(flag)];
+            option.given = true;
+            if (equals != std::string::npos) {
+                option.parse(flag, argument.substr(equals + 1));
+            } else if (option.placeholder.empty()) {
+                option.parse(flag, "1");
+            } else if (i + 1 == arguments.size() || names_option(arguments[i + 1])) {
+                refuse(flag, " needs a value: ", flag, " ", option.placeholder, ".");
+            } else {
+                option.parse(flag, arguments[++i]);
+            }
+        }
+        return others;
+    }
+
+    bool given(std::string_view flag) const { return options_[index_of(flag)].given; }
+
+    // Sets an option that was not given, as if this were its default.
+    void set_default(std::string_view flag, const std::string& value) {
+        const Option& option = options_[index_of(flag)];
+        if (!option.given) option.parse(flag, value);
+    }
+
+    // Each option that has a value, by its long name.
+    std::map<std::string, std::string> values() const {
+        std::map<std::string, std::string> result;
+        for (const Option& option : options_) {
+            if (const std::optional<std::string> value = option.print()) result[option.long_name] = *value;
+        }
+        return result;
+    }
+
+    std::string help() const {
+        constexpr size_t kColumn = 32;
+        std::string text;
+        for (const Option& option : options_) {
+            if (option.help.empty()) continue;
+            if (!option.section.empty()) text += concat("\n", option.section, ":\n");
+            std::string usage = format("  %-4s%s %s", option.short_name.c_str(), option.long_name.c_str(),
+                                       option.placeholder.c_str());
+            usage += usage.size() < kColumn ? std::string(kColumn - usage.size(), ' ')
+                                            : "\n" + std::string(kColumn, ' ');
+            text += concat(usage, option.help, "\n");
+        }
+        return text;
+    }
+
+private:
+    struct Option {
+        std::string short_name;
+        std::string long_name;
+        std::string placeholder;  // empty: it takes no value
+        std::string help;
+        std::string section;
+        Parser parse;
+        Printer print;
+        bool given = false;
+
+        bool is_named(std::string_view flag) const {
+            return !flag.empty() && (flag == short_name || flag == long_name);
+        }
+    };
+
+    template <class T, class ToText>
+    static Printer printer(const T& variable, ToText to_text) {
+        return [&variable, to_text]() -> std::optional<std::string> {
+            const std::optional<typename Bare<T>::type> value = variable;
+            if (!value) return std::nullopt;
+            return to_text(*value);
+        };
+    }
+
+    bool names_option(std::string_view word) const {
+        return std::ranges::any_of(options_, [&](const Option& option) { return option.is_named(word); });
+    }
+
+    size_t index_of(std::string_view flag) const {
+        std::string_view nearest;
+        size_t least = std::numeric_limits<size_t>::max();
+        for (size_t i = 0; i < options_.size(); ++i) {
+            if (options_[i].is_named(flag)) return i;
+            for (const std::string_view name :
+                 {std::string_view(options_[i].short_name), std::string_view(options_[i].long_name)}) {
+                // The start of a name ("--learning") is as near as a slip of one letter.
+                const bool started = flag.size() > 4 && name.starts_with(flag);
+                const size_t distance = started ? 1 : edit_distance(flag, name);
+                if (name.empty() || distance >= least) continue;
+                least = distance;
+                nearest = name;
+            }
+        }
+        refuse("unknown flag ", flag, ". Did you mean ", nearest, "? --help lists them all.");
+    }
+
+    std::vector<Option> options_;
+    std::string section_;
+};
+
+}  // namespace llmc

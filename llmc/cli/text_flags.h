@@ -1,0 +1,26 @@
+// The flags that say how text is read, for every command that reads it.
+#pragma once
+
+#include "llmc/cli/options.h"
+#include "llmc/data/text_options.h"
+
+namespace llmc {
+
+inline void list_text_options(OptionTable& table, TextOptions& text) {
+    table.choice(
+        "--input-format", text.input_format,
+        {{"auto", InputFormat::automatic}, {"text", InputFormat::text}, {"jsonl", InputFormat::json_lines}},
+        "auto: by a file's ending, or else by its first line");
+    table.choice("--split", text.split,
+                 {{"files", DocumentSplit::files},
+                  {"paragraphs", DocumentSplit::paragraphs},
+                  {"lines", DocumentSplit::lines}},
+                 "what a document is in plain text");
+    table.text("--field", "NAME", text.field, "which holds the text in JSON Lines");
+    table.flag("--append-eod", text.append_eod, "put the end token after each document, not before it");
+    table.flag("--keep-cr", text.keep_cr, "keep carriage returns, which otherwise become newlines");
+    table.flag("--skip-invalid", text.skip_invalid,
+               "skip and count lines that are not UTF-8, or not the right JSON");
+}
+
+}  // namespace llmc

@@ -1,0 +1,185 @@
+// What a run trains: its model, its tokenizer and its data, from the flags or by default.
+#pragma once
+
+#include <algorithm>
+#include <iterator>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llmc/cli/default_files.h"
+#include "llmc/cli/train_options.h"
+#include "llmc/data/open_data.h"
+#include "llmc/io/open_model.h"
+
+namespace llmc {
+
+struct TrainInputs {
+    OpenedModel model;  // its tokenizer is the run's, if any is known
+    std::string model_name;
+    DataSplit data;
+    std::vector<ChoiceExample> choices;
+};
+
+// The characters of the run's text. Token shards have to bring theirs along.
+inline Tokenizer characters_of_data(const TrainOptions& options) {
+    const std::string train = options.train_data.empty()
+                                  ? tiny_shakespeare_text(hub_options(options.offline)).string()
+                                  : options.train_data;
+    if (const std::vector<fs::path> shards = find_shards(train); !shards.empty()) {
+        const std::optional<Tokenizer> recorded = TokenData(train, shards).recorded_tokenizer();
+        if (recorded && recorded->vocabulary().by_character) return *recorded;
+        refuse("the char tokenizer is made from text, but ", train,
+               " holds tokens of another. Give -i the text, ", "or name that --tokenizer.");
+    }
+    std::vector<ListedFile> files = list_text_files(train);
+    if (!options.val_data.empty() && find_shards(options.val_data).empty()) {
+        std::ranges::copy(list_text_files(options.val_data), std::back_inserter(files));
+    }
+    return char_tokenizer(files, options.text);
+}
+
+inline std::optional<Tokenizer> tokenizer_flag(const TrainOptions& options, const HubOptions& hub) {
+    if (options.tokenizer.empty()) return std::nullopt;
+    if (options.tokenizer == "char") return characters_of_data(options);
+    return named_tokenizer(options.tokenizer, hub);
+}
+
+inline std::string model_to_open(const TrainOptions& options, const Program& program) {
+    if (!options.model.empty()) return options.model;
+    return options.shape.any() ? "d12" : default_model(program.uses_gpu);
+}
+
+// A new model has the vocabulary of its tokenizer, or else GPT-2's.
+inline ModelConfig new_shape(const ModelConfig& base, const ShapeOptions& flags,
+                             const std::optional<Tokenizer>& tokenizer) {
+    ModelConfig config = flags.applied_to(base);
+    config.vocab = tokenizer ? tokenizer->vocab_size() : kGpt2Vocab;
+    config.padded_vocab = pad_vocab(config.vocab);
+    check_shape(config, "--channels and --heads");
+    return config;
+}
+
+inline OpenedModel open_saved_model(const std::string& name, const TrainOptions& options) {
+    OpenedModel model = open_model(name, hub_options(options.offline));
+    if (options.shape.applied_to(model.config) == model.config) return model;
+    refuse("-e ", name, " is a saved model of ", describe_shape(model.config),
+           ". --layers, --channels, --heads, ",
+           "--context, --bias and --untied shape only a new one, such as -e d12.");
+}
+
+// For --dry-run, which tokenizes no data and does not download the default model only to learn its shape.
+inline ModelConfig planned_shape(const TrainOptions& options, const Program& program) {
+    std::optional<Tokenizer> tokenizer;
+    if (options.tokenizer != "gpt2") tokenizer = tokenizer_flag(options, hub_options(options.offline));
+    for (const std::string& pattern : {options.train_data, options.val_data}) {
+        if (pattern.empty()) continue;
+        const std::vector<fs::path> shards = find_shards(pattern);
+        if (shards.empty()) list_text_files(pattern);  // refuses what is missing
+        if (!shards.empty() && !tokenizer) tokenizer = TokenData(pattern, shards).recorded_tokenizer();
+    }
+    const std::string name = model_to_open(options, program);
+    const std::optional<ModelConfig> base = descriptor_shape(name == "gpt2" ? "d12" : name);
+    return base ? new_shape(*base, options.shape, tokenizer) : open_saved_model(name, options).config;
+}
+
+// A run's tokenizer is the first of these: --tokenizer, the model's own, the data's, the default for the
+// model's vocabulary. Token shards train without any.
+class TokenizerChoice {
+public:
+    // `model` is unset if it is new.
+    TokenizerChoice(const TrainOptions& options, const std::optional<OpenedModel>& model)
+        : TokenizerChoice(options, model, hub_options(options.offline)) {}
+
+    TokenizerChoice(const TrainOptions& options, const std::optional<OpenedModel>& model, HubOptions hub)
+        : tokenizer_(model ? model->tokenizer : std::nullopt), hub_(std::move(hub)) {
+        if (model) vocab_ = model->config.vocab;
+        const std::optional<Tokenizer> named = tokenizer_flag(options, hub_);
+        if (named && tokenizer_ && named->id() != tokenizer_->id()) {
+            refuse("--tokenizer ", options.tokenizer, " is ", named->id().describe(), ", but the model has ",
+                   tokenizer_->id().describe(), ". Leave the flag out, or start a new model with -e d12.");
+        }
+        offer(named, "--tokenizer " + options.tokenizer);
+    }
+
+    // Takes the tokenizer that made `data`, or refuses data that another one made.
+    void agree_with(const TokenData& data) {
+        if (!tokenizer_) offer(data.recorded_tokenizer(), "the tokenizer of " + data.name());
+        if (tokenizer_) data.require_tokenizer(tokenizer_->id());
+    }
+
+    const std::optional<Tokenizer>& known() const { return tokenizer_; }
+
+    Tokenizer required() {
+        if (!tokenizer_) tokenizer_ = default_tokenizer(vocab_.value_or(kGpt2Vocab), hub_);
+        return *tokenizer_;
+    }
+
+    std::optional<Tokenizer> for_samples() {
+        try {
+            return required();
+        } catch (const Error& error) {
+            say("note: samples are printed as ids, because ", error.what());
+            return std::nullopt;
+        }
+    }
+
+private:
+    void offer(const std::optional<Tokenizer>& tokenizer, const std::string& origin) {
+        if (tokenizer_ || !tokenizer) return;
+        const int size = tokenizer->vocab_size();
+        if (vocab_ && !suits_vocabulary(size, *vocab_)) {
+            refuse(origin, " has ", size, " tokens, but the model has ", *vocab_,
+                   ". Use the model's tokenizer, or start a new model with -e d12 or --layers.");
+        }
+        tokenizer_ = tokenizer;
+    }
+
+    std::optional<Tokenizer> tokenizer_;
+    std::optional<int> vocab_;
+    HubOptions hub_;
+};
+
+inline Holdout holdout_of(const TrainOptions& options) {
+    return options.holdout ? Holdout::from_number(*options.holdout) : Holdout{};
+}
+
+inline DataSplit open_data_split(const TrainOptions& options, TokenizerChoice& tokenizer) {
+    const auto open = [&](const std::string& pattern, DataRole role) {
+        TokenData data = open_token_data(pattern, {.tokenizer = [&] { return tokenizer.required(); },
+                                                   .role = role,
+                                                   .text = options.text,
+                                                   .notice = print_notice});
+        tokenizer.agree_with(data);
+        return data;
+    };
+    std::optional<TokenData> validation;
+    if (!options.val_data.empty()) validation = open(options.val_data, DataRole::validation);
+    if (validation && options.overfit) return {*validation, *validation};
+    if (!options.train_data.empty()) {
+        const TokenData train = open(options.train_data, DataRole::training);
+        return validation ? DataSplit{train, *validation} : split_holdout(train, holdout_of(options));
+    }
+    const DataSplit standard = default_data(tokenizer.known(), hub_options(options.offline));
+    if (options.holdout) return split_holdout(standard.train, holdout_of(options));
+    return {standard.train, validation.value_or(standard.validation)};
+}
+
+// `model` is that of the checkpoint, if the run resumes.
+inline TrainInputs open_named_inputs(const TrainOptions& options, const Program& program,
+                                     std::optional<OpenedModel> model) {
+    const std::string name = model_to_open(options, program);
+    const std::optional<ModelConfig> base = model ? std::nullopt : descriptor_shape(name);
+    if (base) check_shape(options.shape.applied_to(*base), "--channels and --heads");
+    if (!model && !base) model = open_saved_model(name, options);
+    TokenizerChoice choice(options, model);
+    const DataSplit data = open_data_split(options, choice);
+    const std::optional<Tokenizer> tokenizer =
+        options.loop.sample_every > 0 ? choice.for_samples() : choice.known();
+    choice.agree_with(data.train);
+    if (base) model = new_model(new_shape(*base, options.shape, tokenizer), options.adam.seed);
+    model.value().tokenizer = tokenizer;
+    return {.model = *model, .model_name = name, .data = data};
+}
+
+}  // namespace llmc

@@ -1,0 +1,243 @@
+// The flags of training: llm.c's, with a long name each, and our own.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "llmc/cli/options.h"
+#include "llmc/cli/program.h"
+#include "llmc/cli/text_flags.h"
+#include "llmc/core/environment.h"
+#include "llmc/data/text_options.h"
+#include "llmc/train/training_loop.h"
+
+namespace llmc {
+
+// Each replaces that part of a new model's shape.
+struct ShapeOptions {
+    std::optional<int> layers, channels, heads, context;
+    std::optional<Biases> biases;
+    bool untied = false;
+
+    bool any() const { return layers || channels || heads || context || biases || untied; }
+
+    ModelConfig applied_to(ModelConfig config) const {
+        constexpr int kUsualHeadSize = 64;
+        if (channels && *channels != config.channels && *channels % kUsualHeadSize == 0) {
+            config.heads = *channels / kUsualHeadSize;
+        }
+        config.layers = layers.value_or(config.layers);
+        config.channels = channels.value_or(config.channels);
+        config.heads = heads.value_or(config.heads);
+        config.context = context.value_or(config.context);
+        config.biases = biases.value_or(config.biases);
+        config.tied = config.tied && !untied;
+        return config;
+    }
+};
+
+constexpr int kMaxRanks = 1 << 16;
+
+struct RankOptions {
+    int ranks = 1;
+    int rank = 0;
+    std::optional<int> gpus_per_node;
+    std::string rendezvous = "mpi";
+    std::string server;
+    std::string shared_folder;
+    int zero_stage = 0;
+    int slices = 1;
+    int stages = 1;
+    std::optional<DType> reduce_precision;
+    double timeout = 600;
+
+    Mesh mesh() const { return {slices, ranks / slices / stages, stages, rank}; }
+    Sharding sharding() const { return {zero_stage, reduce_precision.value_or(DType::f32)}; }
+};
+
+inline std::string describe_mesh(const RankOptions& parallel) {
+    return concat(parallel.ranks, " ranks: ", parallel.mesh().replicas, " data x ", parallel.slices,
+                  " tensor x ", parallel.stages, " pipeline, -z ", parallel.zero_stage);
+}
+
+// An empty string or optional is a flag that was left out.
+struct TrainOptions {
+    std::string train_data, val_data, model, tokenizer, output;
+    std::optional<double> holdout;
+    TextOptions text;
+    ShapeOptions shape;
+    std::optional<int> micro_batch = 4;  // unset: -b auto
+    std::optional<int> seq_len;
+    int64_t step_tokens = -1;
+    int64_t steps = -1;
+    int val_batches = 20;
+    std::optional<int64_t> val_tokens;
+    std::optional<Recompute> recompute;
+    int gelu_fusion = -1;
+    float dropout = 0;
+    bool resume = false, hellaswag = false, overfit = false, dry_run = false, offline = false;
+    LoopSettings loop;
+    AdamSettings adam;
+    BackendOptions backend;
+    RankOptions parallel;
+
+    bool is_demo() const { return train_data.empty() && val_data.empty() && model.empty(); }
+};
+
+inline void list_input_options(OptionTable& table, TrainOptions& o) {
+    table.section("Data");
+    table.text("-i --train-data", "PATH", o.train_data, "token shards or text: a file, folder or glob");
+    table.text("-j --val-data", "PATH", o.val_data, "validation data (default: the end of -i)");
+    table.number("--holdout", o.holdout, {0, 1e15},
+                 "without -j, the fraction or tokens to hold out (default 10%, at most 10M)");
+    table.text("--tokenizer", "NAME", o.tokenizer,
+               "gpt2, byte, char, hf:OWNER/NAME or a path (default: the model's or the data's)");
+    list_text_options(table, o.text);
+    table.flag("--offline", o.offline, "try no connection");
+
+    table.section("Model");
+    table.text("-e --model", "MODEL", o.model,
+               "a file, a folder, gpt2, hf:OWNER/NAME, or a new one: d12, gpt3:c768, ...");
+    table.number("--layers", o.shape.layers, {1, kMaxLayers}, "of a new model");
+    table.number("--channels", o.shape.channels, {1, kMaxChannels}, "of a new model");
+    table.number("--heads", o.shape.heads, {1, kMaxChannels}, "of a new model");
+    table.number("--context", o.shape.context, {1, kMaxContext}, "of a new model: its longest sequence");
+    table.choice("--bias", o.shape.biases,
+                 {{"all", Biases::all}, {"norms", Biases::norms}, {"none", Biases::none}},
+                 "where a new model has biases");
+    table.flag("--untied", o.shape.untied, "give a new model a head apart from its token embedding");
+    table.number("--seed", o.adam.seed, {0, UINT32_MAX}, "of new weights, data order, rounding and samples");
+}
+
+inline void list_step_options(OptionTable& table, TrainOptions& o) {
+    table.section("Steps");
+    table.custom(
+        "-b --batch", "N|auto", "sequences in a micro-batch; auto needs -d",
+        [&o](std::string_view flag, const std::string& value) {
+            o.micro_batch =
+                value == "auto" ? std::nullopt : std::optional(parse_number<int>(flag, value, {1, 1 << 20}));
+        },
+        [&o] { return o.micro_batch ? number_text(*o.micro_batch) : "auto"; });
+    table.number("-t --seq-len", o.seq_len, {1, kMaxContext},
+                 "sequence length (default 1024, CPU 64, or the context if shorter)");
+    table.number("-d --step-tokens", o.step_tokens, {-1, 1 << 30}, "tokens in a step; -1 is one micro-batch");
+    table.number("-x --steps", o.steps, {-1, kMaxSteps}, "steps in the run; -1 is one epoch");
+    table.toggle("-a --overfit", o.overfit, "train on the first validation batch again and again");
+
+    table.section("Optimizer");
+    Schedule& schedule = o.loop.schedule;
+    table.number("-l --learning-rate", schedule.peak, {0, 1e38}, "peak learning rate");
+    table.number("-u --warmup", schedule.warmup_steps, {0, kMaxSteps}, "warm-up steps");
+    table.number("-q --final-fraction", schedule.final_fraction, {0, 1}, "of the peak rate, at the end");
+    table.choice("-k --schedule", schedule.kind,
+                 {{"cosine", ScheduleKind::cosine},
+                  {"linear", ScheduleKind::linear},
+                  {"constant", ScheduleKind::constant},
+                  {"wsd", ScheduleKind::wsd}},
+                 "how the rate falls");
+    table.number("-c --weight-decay", o.adam.weight_decay, {0, 1000}, "on matrices and embeddings");
+    table.number("--beta1", o.adam.beta1, {0, 0.9999999}, "AdamW's decay of the mean gradient");
+    table.number("--beta2", o.adam.beta2, {0, 0.9999999}, "AdamW's decay of the squared gradient");
+    table.number("--eps", o.adam.epsilon, {1e-30, 1}, "AdamW's epsilon");
+    table.number("--clip", o.loop.clip, {0, 1e30}, "largest gradient norm; 0 is no limit");
+    table.number("--dropout", o.dropout, {0, 0.99},
+                 "share of embeddings, attention weights and branches to drop");
+    table.number("-sl --skip-loss-z", o.loop.spikes.loss, {0, 1000},
+                 "skip the update above this z-score of loss");
+    table.number("-sg --skip-grad-z", o.loop.spikes.gradient_norm, {0, 1000},
+                 "likewise of the gradient's norm");
+}
+
+inline void list_output_options(OptionTable& table, TrainOptions& o) {
+    table.section("Validation and samples");
+    table.number("-v --val-every", o.loop.validate_every, {}, "steps; also at the first and last");
+    table.number("-m --val-batches", o.val_batches, {-1}, "batches to score; -1 is all");
+    table.number("--val-tokens", o.val_tokens, {-1, 1e15}, "tokens to score, in place of -m");
+    table.toggle("-h --hellaswag", o.hellaswag, "score HellaSwag whenever validating");
+    table.number("-s --sample-every", o.loop.sample_every, {-1}, "steps; also at the last; 0 is never");
+    table.number("-g --sample-tokens", o.loop.sample_tokens, {0, kMaxContext}, "tokens in a sample");
+
+    table.section("Run folder");
+    Retention& saving = o.loop.saving;
+    table.text("-o --output", "FOLDER", o.output, "for logs and checkpoints (default: save nothing)");
+    table.number("-n --checkpoint-every", saving.save_every, {-1}, "steps; the last is always saved");
+    table.number("-nk --keep-last", saving.keep_last, {}, "checkpoints to keep; 0 is all");
+    table.number("-nm --keep-every", saving.major_every, {}, "never delete multiples of this step");
+    table.flag("--keep-best", o.loop.keep_best, "also keep the step with the lowest validation loss");
+    table.toggle("-y --resume", o.resume, "go on from the folder's newest whole checkpoint");
+}
+
+inline void list_precision_options(OptionTable& table, BackendOptions& backend) {
+    table.choice("--precision", backend.precision, {{"bf16", DType::bf16}, {"fp32", DType::f32}},
+                 "the fastest that the device has, unless given");
+    table.toggle("-f --tf32", backend.tf32, "TF32 for FP32 matrix products on a GPU");
+}
+
+inline void list_device_options(OptionTable& table, TrainOptions& o) {
+    table.section("Device");
+    list_precision_options(table, o.backend);
+    table.toggle("-w --master-weights", o.adam.master_weights, "keep an FP32 copy of BF16 weights");
+    table.choice("-r --recompute", o.recompute,
+                 {{"0", Recompute::nothing},
+                  {"1", Recompute::gelu},
+                  {"2", Recompute::norms},
+                  {"3", Recompute::blocks}},
+                 "nothing, GELU, also norms, whole blocks (default: the least that fits)");
+    table.flag("--portable-kernels", o.backend.portable_kernels, "use no kernel made for one GPU generation");
+    table.flag("--profile", o.loop.profile, "print the time of each op in the last step");
+    table.flag("--dry-run", o.dry_run, "print the memory plan and stop; needs no GPU");
+    table.number("-ge --gelu-fusion", o.gelu_fusion, {-1, 2}, "a hint from llm.c, which changes nothing");
+    table.number("-lg --log-gpu-every", o.loop.log_gpu_every, {-1},
+                 "steps between lines of GPU clocks, power and heat");
+}
+
+inline void list_rank_options(OptionTable& table, RankOptions& parallel) {
+    table.section("Ranks");
+    table.number("-z --zero-stage", parallel.zero_stage, {0, 3},
+                 "1 shards the optimizer, 2 also the gradients");
+    table.number("--tp", parallel.slices, {1, kMaxRanks}, "ranks that share each layer's heads");
+    table.number("--pp", parallel.stages, {1, kMaxRanks}, "stages of a pipeline, which share the layers");
+    table.choice("--reduce-precision", parallel.reduce_precision,
+                 {{"fp32", DType::f32}, {"bf16", DType::bf16}},
+                 "in which replicas sum their gradients (default fp32)");
+    table.number("--timeout", parallel.timeout, {1, 1e7}, "seconds without progress after which ranks exit");
+    table.number("-pn --ranks", parallel.ranks, {1, kMaxRanks},
+                 "processes in all, without mpirun or for --dry-run");
+    table.number("-pr --rank", parallel.rank, {0, kMaxRanks}, "this process, without mpirun");
+    table.number("-pg --gpus-per-node", parallel.gpus_per_node, {1},
+                 "a rank takes GPU rank % N (default: in turn on each machine)");
+    table.choice("-pi --rendezvous", parallel.rendezvous, {{"mpi", "mpi"}, {"tcp", "tcp"}, {"fs", "fs"}},
+                 "how ranks meet");
+    table.text("-ps --server", "HOST[:PORT]", parallel.server, "where rank 0 listens, for -pi tcp");
+    table.text("-pf --shared-folder", "FOLDER", parallel.shared_folder, "for -pi fs");
+}
+
+inline void list_train_options(OptionTable& table, TrainOptions& options) {
+    list_input_options(table, options);
+    list_step_options(table, options);
+    list_output_options(table, options);
+    list_device_options(table, options);
+    list_rank_options(table, options.parallel);
+    table.fixed("--optimizer", "adamw", "this version has no other optimizer");
+}
+
+// Flags that contradict each other, whatever the model and the data.
+inline void check_train_options(const TrainOptions& options) {
+    if (options.parallel.zero_stage == 3) {
+        refuse(
+            "-z 3 is not supported: replicas never shard the weights. Use -z 2, or split the model with --tp "
+            "or --pp.");
+    }
+    if (options.overfit && options.dropout > 0)
+        refuse("--dropout does not go with -a 1, which repeats one batch exactly. Give only one.");
+    if (options.step_tokens == 0) refuse("-d is 0. Give the tokens in a step, such as -d 524288.");
+    if (options.holdout && !options.val_data.empty()) {
+        refuse("-j and --holdout each say what to validate on. Give only one.");
+    }
+    if (options.resume && options.output.empty() && !options.is_demo()) {
+        refuse("-y 1 resumes from a run folder. Name it with -o.");
+    }
+}
+
+}  // namespace llmc

@@ -1,0 +1,108 @@
+// From flags and a model's shape to the sizes of a run: mesh, sequence, micro-batch, step and memory.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "llmc/cli/train_options.h"
+#include "llmc/train/memory_plan.h"
+
+namespace llmc {
+
+// Kernels count the rows of a micro-batch in 32 bits, with room to spare.
+constexpr int64_t kMaxBatchTokens = 1 << 24;
+
+inline void check_rank(const RankOptions& parallel) {
+    if (parallel.rank >= parallel.ranks) {
+        refuse("-pr ", parallel.rank, " is not among -pn ", parallel.ranks, " ranks. They count from 0.");
+    }
+}
+
+// `is_inherited`: --tp and --pp come from a checkpoint, and yield to a rank count that they do not suit.
+inline void settle_mesh(RankOptions& parallel, bool is_inherited) {
+    check_rank(parallel);
+    if (parallel.ranks % (int64_t{parallel.slices} * parallel.stages) == 0) return;
+    if (!is_inherited) {
+        refuse("--tp ", parallel.slices, " --pp ", parallel.stages, " needs a multiple of ",
+               int64_t{parallel.slices} * parallel.stages, " ranks, and there are ", parallel.ranks,
+               ". Start that many with mpirun -np, or plan for them with --dry-run -pn.");
+    }
+    parallel.slices = parallel.stages = 1;
+}
+
+inline void settle_seq_len(TrainOptions& options, const ModelConfig& config, const Program& program) {
+    options.seq_len = options.seq_len.value_or(std::min(config.context, program.uses_gpu ? 1024 : 64));
+    if (*options.seq_len <= config.context) return;
+    refuse("-t ", *options.seq_len, " is beyond the model's context of ", config.context, ". Use -t ",
+           config.context, " or less, or give a new model a longer --context.");
+}
+
+// `step_is_inherited`: -d comes from a checkpoint, so that the same batches go on, and -b has to yield.
+inline void settle_step_tokens(TrainOptions& options, bool step_is_inherited) {
+    const int64_t seq_len = options.seq_len.value();
+    const int replicas = options.parallel.mesh().replicas;
+    std::optional<int>& batch = options.micro_batch;
+    if (batch && *batch * seq_len > kMaxBatchTokens) {
+        refuse("-b ", *batch, " -t ", seq_len, " makes a micro-batch of more than ", kMaxBatchTokens,
+               " tokens. Lower -b, and give the size of a step with -d.");
+    }
+    if (options.step_tokens == -1) {
+        if (!batch) refuse("-b auto needs the tokens in a step, such as -d 524288.");
+        options.step_tokens = *batch * seq_len * replicas;
+    }
+    const int64_t tokens = options.step_tokens;
+    if (step_is_inherited && tokens % seq_len == 0) {
+        if (batch) batch = micro_batch_choices(ceil_div(tokens / seq_len, replicas), *batch).front();
+        return;
+    }
+    const int64_t unit = batch.value_or(1) * seq_len * replicas;
+    if (tokens % unit == 0) return;
+    const int64_t below = tokens / unit * unit;
+    refuse("-d ", tokens, " is not a multiple of a micro-batch",
+           replicas > 1 ? concat(" on each replica, ", replicas, " x ") : ", ", batch.value_or(1), " x ",
+           seq_len, " = ", unit, " tokens. Use ", below > 0 ? concat("-d ", below, " or ") : "", "-d ",
+           below + unit, ".");
+}
+
+// `choice_rows` is the longest multiple-choice sequence.
+inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelConfig& config,
+                                const DeviceInfo& device, int64_t choice_rows) {
+    const Mesh mesh = options.parallel.mesh();
+    const int sample_rows = options.loop.sample_every > 0 ? options.loop.sample_tokens : 0;
+    return {.config = config,
+            .precision = device.precision,
+            .master_weights = options.adam.master_weights,
+            .on_gpu = device.is_gpu,
+            .seq_len = options.seq_len.value(),
+            .other_rows = std::min<int64_t>(std::max<int64_t>(sample_rows, choice_rows), config.context),
+            .mesh = mesh,
+            .sharding = options.parallel.sharding(),
+            .replica_sequences = ceil_div(options.step_tokens / *options.seq_len, mesh.replicas),
+            .cached_tokens = cached_sample_tokens(config, mesh, sample_rows)};
+}
+
+// Settles -b.
+inline MemoryPlan settle_memory(TrainOptions& options, const MemoryNeeds& needs, int64_t free_bytes) {
+    const MemoryPlan plan =
+        plan_memory(needs, needs.replica_sequences, options.micro_batch, options.recompute, free_bytes);
+    options.micro_batch = plan.micro_batch;
+    return plan;
+}
+
+inline void settle_steps(TrainOptions& options, const TokenData& data) {
+    if (options.steps >= 0) return;
+    options.steps = std::min(data.size() / options.step_tokens, kMaxSteps);
+    if (options.steps > 0) return;
+    refuse(data.name(), " has ", data.size(), " tokens to train on, fewer than the ", options.step_tokens,
+           " of one step, so an epoch has no steps. Give the steps with -x, or lower -b, -t or -d.");
+}
+
+// How many predictions validation scores; -1 for all.
+inline int64_t validation_limit(const TrainOptions& options) {
+    if (options.val_tokens) return *options.val_tokens;
+    if (options.val_batches < 0) return -1;
+    return int64_t{options.val_batches} * options.micro_batch.value() * options.seq_len.value() *
+           options.parallel.mesh().replicas;
+}
+
+}  // namespace llmc

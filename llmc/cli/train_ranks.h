@@ -1,0 +1,175 @@
+// From the launcher and the flags to a job of ranks, their devices, and the communicator between them.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "llmc/cli/train_plan.h"
+#include "llmc/comm/host_communicator.h"
+#include "llmc/comm/job.h"
+#include "llmc/comm/mpi_transport.h"
+#include "llmc/comm/tcp_transport.h"
+
+namespace llmc {
+
+constexpr int kDefaultPort = 12345;  // llm.c's
+
+// How many processes mpirun or srun has started.
+inline int launched_ranks() {
+    for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+        const std::string ranks = environment(variable);
+        if (!ranks.empty()) return parse_number<int>(variable, ranks, {1, kMaxRanks});
+    }
+    return 1;
+}
+
+inline bool meets_through_mpi(const RankOptions& parallel) {
+    return parallel.rendezvous == "mpi" && launched_ranks() > 1;
+}
+
+inline std::unique_ptr<Transport> meet_without_mpi(const RankOptions& parallel) {
+    check_rank(parallel);
+    if (parallel.ranks == 1) return nullptr;
+    const Rendezvous meeting{
+        parallel.rank, parallel.ranks,
+        concat(environment("LLMC_JOB"), "/", environment("SLURM_JOB_ID"), "/", environment("SLURM_STEP_ID")),
+        parallel.timeout};
+    const bool by_file = parallel.rendezvous == "fs";
+    const std::optional<Endpoint> server = Endpoint::parse(
+        by_file && parallel.server.empty() ? host_name() : parallel.server, by_file ? 0 : kDefaultPort);
+    if (!server) refuse("-ps '", parallel.server, "' is not the address of rank 0. Give HOST or HOST:PORT.");
+    if (!by_file) return TcpTransport::meet_at(*server, meeting);
+    if (parallel.shared_folder.empty()) refuse("-pi fs needs a folder that all ranks see. Name it with -pf.");
+    return TcpTransport::meet_through(parallel.shared_folder, *server, meeting);
+}
+
+// Settles -pn and -pr. A dry run plans for -pn ranks without meeting any.
+inline std::unique_ptr<Job> open_job(OptionTable& table, TrainOptions& options) {
+    RankOptions& parallel = options.parallel;
+    std::unique_ptr<Transport> transport;
+    if (meets_through_mpi(parallel)) {
+        transport = open_mpi_transport();
+        if (transport->ranks() != launched_ranks()) {
+            refuse("this process is one of ", launched_ranks(), ", but MPI counts ", transport->ranks(),
+                   ". Start it with this MPI's mpirun or with srun --mpi=pmix, or use -pi tcp or -pi fs.");
+        }
+    } else if (options.dry_run) {
+        return std::make_unique<Job>();
+    } else if (parallel.rendezvous != "mpi") {
+        const auto default_from = [&](const char* flag, const char* variable) {
+            if (const std::string value = environment(variable); !value.empty())
+                table.set_default(flag, value);
+        };
+        table.set_default("-pn", concat(launched_ranks()));
+        for (const char* variable : {"SLURM_PROCID", "PMI_RANK", "OMPI_COMM_WORLD_RANK"})
+            default_from("-pr", variable);
+        if (parallel.rendezvous == "tcp") default_from("-ps", "SLURM_LAUNCH_NODE_IPADDR");
+        transport = meet_without_mpi(parallel);
+    } else if (parallel.ranks > 1 || parallel.rank > 0) {
+        refuse("-pn ", parallel.ranks, " -pr ", parallel.rank,
+               " asks for several ranks, but mpirun did not start ",
+               "this one. Use mpirun -np N, or let the ranks meet with -pi tcp or -pi fs.");
+    }
+    if (!transport) return std::make_unique<Job>();
+    parallel.ranks = transport->ranks();
+    parallel.rank = transport->rank();
+    return std::make_unique<Job>(std::move(transport), parallel.timeout);
+}
+
+// Ranks that have read different files, or were given different flags, would hang or train on nonsense.
+inline void require_same(Job& job, const std::string& what, const std::string& text) {
+    const std::string leaders = job.from_leader("the comparison of " + what, text);
+    const auto [own, other] = std::ranges::mismatch(text, leaders);
+    if (own == text.end() && other == leaders.end()) return;
+    const auto line_at = [](const std::string& lines, size_t at) {
+        const size_t first = at == 0 ? 0 : lines.rfind('\n', at - 1) + 1;
+        return lines.substr(first, lines.find('\n', first) - first);
+    };
+    const size_t at = own - text.begin();
+    refuse("the ranks differ in ", what, ": rank 0 has '", line_at(leaders, at), "' and this one '",
+           line_at(text, at), "'. Give all the same flags, and files that all can see.");
+}
+
+// While one exists, what the process writes to a descriptor is dropped.
+class Muted {
+public:
+    explicit Muted(int descriptor)
+        : descriptor_(descriptor), saved_(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) {
+        const Descriptor nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+        ::dup2(nowhere.get(), descriptor);
+    }
+    Muted(const Muted&) = delete;
+    Muted& operator=(const Muted&) = delete;
+    ~Muted() { ::dup2(saved_.get(), descriptor_); }
+
+private:
+    int descriptor_;
+    Descriptor saved_;
+};
+
+// Which ranks run on which machine and device.
+class Neighbours {
+public:
+    explicit Neighbours(Job& job) : job_(job), hosts_(job.gather("the start", host_name())) {}
+
+    bool is_with_leader() const { return hosts_[job_.rank()] == hosts_.front(); }
+
+    std::unique_ptr<Backend> open_backend(const Program& program, BackendOptions options,
+                                          std::optional<int> gpus_per_node) {
+        const std::string& host = hosts_[job_.rank()];
+        options.local_ranks = static_cast<int>(std::ranges::count(hosts_, host));
+        options.local_rank =
+            gpus_per_node ? job_.rank() % *gpus_per_node
+                          : static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + job_.rank(), host));
+        std::unique_ptr<Backend> backend = program.open_backend(options);
+        devices_ = job_.gather("the opening of devices", concat(host, " ", backend->device_id()));
+        return backend;
+    }
+
+    // Null for a rank that is alone.
+    std::unique_ptr<Communicator> open_communicator(const Program& program, Backend& backend,
+                                                    const Mesh& mesh) const {
+        if (job_.ranks() == 1) return nullptr;
+        std::unique_ptr<Communicator> ranks;
+        if (program.open_communicator) {
+            allow_shared_gpus();
+            ranks = program.open_communicator(backend, mesh, [&](const std::string& text) {
+                return job_.from_leader("the start of NCCL", text);
+            });
+        } else {
+            ranks = std::make_unique<HostCommunicator>(mesh, job_.tensor_transport());
+        }
+        ranks->on_activity = [&job = job_](const std::string& activity) { job.report(activity); };
+        return ranks;
+    }
+
+    // What every rank can count on, so that all choose the same plan.
+    int64_t free_bytes(const Backend& backend) const {
+        const int64_t own = backend.free_bytes() / std::ranges::count(devices_, devices_[job_.rank()]);
+        return static_cast<int64_t>(
+            std::ranges::min(job_.gather_numbers("the memory plan", static_cast<double>(own))));
+    }
+
+private:
+    // NCCL accepts two ranks on one GPU only if it takes them for two machines.
+    void allow_shared_gpus() const {
+        const size_t gpus = std::set(devices_.begin(), devices_.end()).size();
+        if (gpus == devices_.size()) return;
+        warn(job_.ranks(), " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
+             ". The results are right, but one rank for each GPU is much faster.");
+        ::setenv("NCCL_HOSTID", concat("llmcpp-rank-", job_.rank()).c_str(), 1);
+        if (std::ranges::count(hosts_, hosts_.front()) < job_.ranks()) return;
+        ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+        ::setenv("NCCL_IB_DISABLE", "1", 0);
+    }
+
+    Job& job_;
+    std::vector<std::string> hosts_;    // by rank
+    std::vector<std::string> devices_;  // by rank
+};
+
+}  // namespace llmc

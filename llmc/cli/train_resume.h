@@ -1,0 +1,142 @@
+// Carrying a run's settings into its checkpoints, and out of them again.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+
+#include "llmc/cli/train_options.h"
+#include "llmc/io/open_model.h"
+
+namespace llmc {
+
+// The flags that describe the run itself, not this one start of it. Paths work from any folder.
+inline Settings run_settings(const OptionTable& table) {
+    Settings settings = table.values();
+    for (const char* flag :
+         {"--output", "--resume", "--dry-run", "--profile", "--offline", "--ranks", "--rank",
+          "--gpus-per-node", "--rendezvous", "--server", "--shared-folder", "--timeout"}) {
+        settings.erase(flag);
+    }
+    for (auto& [flag, value] : settings) {
+        const bool is_word = value == "gpt2" || value == "byte" || value == "char" ||
+                             value.starts_with("hf:") || descriptor_shape(value);
+        if (flag == "--train-data" || flag == "--val-data" ||
+            ((flag == "--model" || flag == "--tokenizer") && !is_word)) {
+            value = fs::absolute(value).string();
+        }
+    }
+    return settings;
+}
+
+inline Settings settings_from_json(const JsonView& json) {
+    Settings settings;
+    for (const auto& [flag, value] : json.members()) settings[flag] = value.text();
+    return settings;
+}
+
+// A saved setting counts as given, unless the command line gives that flag or one that replaces it.
+inline void adopt_settings(OptionTable& table, Settings saved, const Program& program) {
+    if (table.given("--val-batches")) saved.erase("--val-tokens");
+    if (table.given("--val-data")) saved.erase("--holdout");
+    if (table.given("--holdout")) saved.erase("--val-data");
+    if (table.given("--tp")) saved.erase("--pp");
+    if (table.given("--pp")) saved.erase("--tp");
+    if (!program.uses_gpu) saved.erase("--precision");
+    for (const auto& [flag, value] : saved) {
+        if (!table.given(flag)) table.parse(std::array{concat(flag, "=", value)});
+    }
+}
+
+// Call it before the saved settings are adopted: only what the command line says can differ.
+inline void require_same_shape(const TrainOptions& options, const ModelConfig& saved) {
+    ModelConfig asked = saved;
+    if (const std::optional<ModelConfig> shape = descriptor_shape(options.model)) {
+        asked = *shape;
+        asked.vocab = saved.vocab;  // which comes from the tokenizer
+        asked.padded_vocab = saved.padded_vocab;
+    } else if (!options.model.empty()) {
+        try {
+            asked = open_model(options.model, {.offline = true}).config;
+        } catch (const Error&) {
+            return;  // The model that the run began with is no longer needed.
+        }
+    }
+    asked = options.shape.applied_to(asked);
+    if (asked == saved) return;
+    refuse("the run in ", options.output, " has ", describe_shape(saved), ", but the flags ask for ",
+           describe_shape(asked), ". Leave out the model's flags to resume it, or choose another -o.");
+}
+
+inline void report_changes(const Settings& before, const Settings& now) {
+    for (const auto& [flag, value] : now) {
+        const auto found = before.find(flag);
+        if (found != before.end() && found->second == value) continue;
+        say("note: ", flag, " is now ", value, "; it was ",
+            found != before.end() ? found->second : "not given");
+    }
+}
+
+// Losses of two such runs cannot be compared.
+inline bool validates_differently(Settings before, Settings now) {
+    std::vector<std::string> flags{"--val-data", "--holdout", "--val-batches", "--val-tokens", "--seq-len"};
+    if (now["--val-data"].empty()) flags.emplace_back("--train-data");
+    if (now["--val-tokens"].empty() && now["--val-batches"] != "-1") flags.emplace_back("--batch");
+    return std::ranges::any_of(flags, [&](const std::string& flag) { return before[flag] != now[flag]; });
+}
+
+// Other programs name their files settings.json too.
+inline bool holds_our_settings(const fs::path& folder) {
+    const fs::path path = folder / kSettingsName;
+    return fs::exists(path) && MappedFile(path).bytes().find("\"--schedule\"") != std::string_view::npos;
+}
+
+struct ResumedRun {
+    Checkpoint checkpoint;
+    Settings settings;  // empty if llm.c wrote the checkpoint
+    Progress progress;
+    int64_t data_tokens = 0;
+};
+
+// Only rank 0 reads all of its files to verify them.
+inline std::optional<Checkpoint> agreed_checkpoint(const fs::path& folder, Job& job) {
+    std::optional<Checkpoint> checkpoint;
+    job.leader_first([&] {
+        if (job.is_leader()) checkpoint = newest_checkpoint(folder);
+    });
+    const std::string step =
+        job.from_leader("the choice of a checkpoint", checkpoint ? concat(checkpoint->step) : "");
+    if (job.is_leader() || step.empty()) return checkpoint;
+    return open_checkpoint(folder, std::stoll(step), true);
+}
+
+// For `-y 1`. It completes the options from the run's own, and gives nothing if the run starts at step 0.
+inline std::optional<ResumedRun> find_resumed_run(OptionTable& table, const TrainOptions& options,
+                                                  const Program& program, Job& job) {
+    const fs::path folder = options.output;
+    const std::optional<Checkpoint> checkpoint = agreed_checkpoint(folder, job);
+    if (!checkpoint) {
+        // A run that ended before its first checkpoint starts again, and does not turn into the demo.
+        if (const fs::path path = folder / kSettingsName; options.is_demo() && holds_our_settings(folder)) {
+            const Json saved = parse_json(read_file(path), concat(path));
+            adopt_settings(table, settings_from_json(JsonView(saved, concat(path))), program);
+        }
+        return std::nullopt;
+    }
+    require_same_shape(options, checkpoint->model.config);
+    ResumedRun run{.checkpoint = *checkpoint, .progress = {.step = checkpoint->step, .evaluated = true}};
+    if (checkpoint->is_from_llmc()) {
+        if (!options.is_demo()) return run;
+        refuse(folder,
+               " was written by llm.c, which saves no settings. Give the run's original flags as well.");
+    }
+    const JsonView record(checkpoint->run, concat("the checkpoint of step ", checkpoint->step));
+    run.settings = settings_from_json(record["settings"]);
+    run.progress = progress_from_json(checkpoint->step, record["progress"]);
+    run.data_tokens = record["data_tokens"].integer(0, int64_t{1} << 60);
+    adopt_settings(table, run.settings, program);
+    return run;
+}
+
+}  // namespace llmc

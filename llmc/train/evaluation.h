@@ -1,0 +1,103 @@
+// Scoring a model: its loss on held-out data, and its answers to multiple-choice questions.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "llmc/data/choices.h"
+#include "llmc/data/validation_loader.h"
+#include "llmc/model/transformer.h"
+
+namespace llmc {
+
+// Called before each batch of a long evaluation. It may throw to end it.
+using BetweenBatches = std::function<void()>;
+
+// The mean over real predictions, so a batch that is part padding counts for less.
+inline double mean_loss(
+    Transformer& model, ValidationLoader& data, const BetweenBatches& between = [] {}) {
+    double sum = 0;
+    for (int64_t index = 0; index < data.batch_count(); ++index) {
+        between();
+        const std::vector<float> losses = model.token_losses(data.batch(index));
+        sum = std::accumulate(losses.begin(), losses.end(), sum);
+    }
+    return sum / static_cast<double>(data.predictions());
+}
+
+inline int length_granule(const Backend& backend) { return backend.device().is_gpu ? 64 : 1; }
+
+// A sequence length that holds `length` tokens, and is a multiple of `granule` where the model has room.
+// A GPU is fastest on few and round shapes. Padding at the end changes nothing before it.
+inline int padded_length(const Transformer& model, int64_t length, int granule) {
+    return static_cast<int>(
+        std::min<int64_t>({round_up(length, granule), model.capacity(), model.config().context}));
+}
+
+// The rows that the longest question takes with one of its endings.
+inline int64_t longest_choice(std::span<const ChoiceExample> examples, int context) {
+    size_t longest = 0;
+    for (const ChoiceExample& example : examples) {
+        for (const auto& ending : example.endings) {
+            longest = std::max(longest, example.context.size() + ending.size() - 1);
+        }
+    }
+    return std::min<int64_t>(static_cast<int64_t>(longest), context);
+}
+
+// The model's answer is the ending with the lowest mean loss. It needs room for `longest_choice` rows.
+inline int count_right_choices(
+    Transformer& model, std::span<const ChoiceExample> examples, int granule,
+    const BetweenBatches& between = [] {}) {
+    struct Candidate {
+        std::vector<int32_t> ids;  // the question, then one ending
+        int64_t scored;            // how many of the last ids are the ending's
+        double* mean_loss;
+    };
+    std::vector<std::vector<double>> mean_losses;
+    mean_losses.reserve(examples.size());
+    std::vector<Candidate> candidates;
+    for (const ChoiceExample& example : examples) {
+        double* result = mean_losses.emplace_back(example.endings.size()).data();
+        for (const auto& ending : example.endings) {
+            std::vector<int32_t> ids = example.context;
+            ids.insert(ids.end(), ending.begin(), ending.end());
+            // Beyond the model's context, the start of the question is dropped.
+            ids.erase(ids.begin(),
+                      ids.end() - std::min<int64_t>(std::ssize(ids), model.config().context + 1));
+            const int64_t scored = std::min(std::ssize(ending), std::ssize(ids) - 1);
+            candidates.push_back({std::move(ids), scored, result++});
+        }
+    }
+    // Longest first, so that a batch holds sequences of like length and little padding.
+    std::ranges::stable_sort(candidates, std::greater(), [](const Candidate& c) { return c.ids.size(); });
+    for (std::span<const Candidate> rest = candidates; !rest.empty();) {
+        between();
+        const int seq_len = padded_length(model, std::ssize(rest.front().ids) - 1, granule);
+        TokenBatch batch(static_cast<int>(std::min(std::ssize(rest), model.capacity() / seq_len)), seq_len);
+        for (int64_t i = 0; i < batch.sequences; ++i) {
+            const auto& [ids, scored, result] = rest[i];
+            std::copy(ids.begin(), ids.end() - 1, batch.inputs.begin() + i * seq_len);
+            std::copy_backward(ids.end() - scored, ids.end(),
+                               batch.targets.begin() + i * seq_len + std::ssize(ids) - 1);
+        }
+        const std::vector<float> losses = model.token_losses(batch);
+        for (int64_t i = 0; i < batch.sequences; ++i) {
+            const auto row = losses.begin() + i * seq_len;
+            *rest[i].mean_loss =
+                std::accumulate(row, row + seq_len, 0.0) / static_cast<double>(rest[i].scored);
+        }
+        rest = rest.subspan(batch.sequences);
+    }
+    int right = 0;
+    for (size_t i = 0; i < examples.size(); ++i) {
+        if (std::ranges::min_element(mean_losses[i]) - mean_losses[i].begin() == examples[i].label) ++right;
+    }
+    return right;
+}
+
+}  // namespace llmc

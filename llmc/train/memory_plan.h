@@ -1,0 +1,160 @@
+// How much memory a run takes, and the batch and recomputation with which it fits.
+// Arithmetic alone: no device.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llmc/core/error.h"
+#include "llmc/model/kv_cache.h"
+#include "llmc/parallel/pipeline.h"
+#include "llmc/parallel/shard_plan.h"
+
+namespace llmc {
+
+// What a GPU spends on its context, its libraries' code and their workspaces.
+constexpr int64_t kGpuOverheadBytes = 700 * kMiB;
+// Larger micro-batches are no faster.
+constexpr int64_t kMaxAutoBatchTokens = 65536;
+
+struct MemoryNeeds {
+    ModelConfig config;
+    DType precision = DType::f32;
+    bool master_weights = true;
+    bool on_gpu = false;
+    int seq_len = 0;
+    int64_t other_rows = 0;  // the longest sequence of sampling and multiple choice
+    Mesh mesh;
+    Sharding sharding;
+    int64_t replica_sequences = INT32_MAX;  // in a step
+    int cached_tokens = 0;                  // while sampling
+};
+
+inline std::string bytes_line(const char* what, int64_t bytes) {
+    return bytes > 0 ? format("  %-16s%14s\n", what, format_mib(bytes).c_str()) : "";
+}
+
+// Of one rank.
+struct MemoryPlan {
+    int micro_batch;
+    ActivationPlan activations;
+    int64_t weights = 0;
+    int64_t gradients = 0;
+    int64_t moments = 0;
+    int64_t master = 0;
+    int64_t sample_cache = 0;
+    int64_t overhead = 0;
+
+    MemoryPlan(const MemoryNeeds& needs, int sequences, Recompute recompute)
+        : micro_batch(sequences),
+          activations(needs.config, needs.precision,
+                      std::max(int64_t{sequences} * needs.seq_len, needs.other_rows), recompute, needs.mesh,
+                      micro_batches_in_flight(needs.mesh, ceil_div(needs.replica_sequences, sequences))) {
+        const ParameterTable table(needs.config, needs.mesh);
+        const ShardPlan shards(table, needs.sharding);
+        const int64_t state = shards.state_size() * size_of(DType::f32);
+        weights = table.extent() * size_of(needs.precision);
+        gradients = Parameters::size_for(table, shards.layer_buffers()) * size_of(DType::f32) +
+                    (shards.shards_gradients() ? state : 0) +
+                    ShardPlan::kBuffers * shards.narrow_buffer_size() * size_of(shards.reduce_precision());
+        moments = 2 * state;
+        master = needs.master_weights && needs.precision != DType::f32 ? state : 0;
+        sample_cache = KvCache::bytes(needs.config, needs.precision, needs.cached_tokens);
+        overhead = needs.on_gpu ? kGpuOverheadBytes : 0;
+    }
+
+    int64_t total() const {
+        return weights + gradients + moments + master + activations.bytes() + activations.scratch_bytes() +
+               sample_cache + overhead;
+    }
+    // An open device has already taken most of its overhead out of what it reports as free.
+    int64_t to_allocate() const { return total() - overhead * 2 / 3; }
+
+    std::string flags() const {
+        return concat("-b ", micro_batch, " -r ", static_cast<int>(activations.recompute()));
+    }
+
+    std::string describe() const {
+        std::string text = concat("memory plan for ", flags(), ":\n");
+        const auto line = [&](const char* what, int64_t bytes) { text += bytes_line(what, bytes); };
+        line("weights", weights);
+        line("gradients", gradients);
+        line("Adam moments", moments);
+        line("master weights", master);
+        line("activations", activations.bytes());
+        line("scratch", activations.scratch_bytes());
+        line("sampling", sample_cache);
+        line("GPU overhead", overhead);
+        line("total", total());
+        return text;
+    }
+};
+
+// That of the rank which needs the most. The first of a stage has the largest slice.
+inline MemoryPlan largest_plan(MemoryNeeds needs, int sequences, Recompute recompute) {
+    std::vector<MemoryPlan> plans;
+    for (int rank = 0; rank < needs.mesh.ranks(); rank += needs.mesh.slices * needs.mesh.replicas) {
+        needs.mesh.rank = rank;
+        plans.emplace_back(needs, sequences, recompute);
+    }
+    return std::ranges::max(plans, {}, &MemoryPlan::total);
+}
+
+// The micro-batches that divide a step of `sequences`, largest first.
+inline std::vector<int> micro_batch_choices(int64_t sequences, int64_t largest) {
+    std::vector<int> choices;
+    for (int64_t batch = std::clamp<int64_t>(largest, 1, sequences); batch >= 1; --batch) {
+        if (sequences % batch == 0) choices.push_back(static_cast<int>(batch));
+    }
+    return choices;
+}
+
+// A pipeline's stages idle while it fills and drains, so it needs several micro-batches for each.
+inline int64_t largest_useful_batch(const MemoryNeeds& needs, int64_t step_sequences) {
+    const int64_t micro_batches = needs.mesh.stages > 1 ? 4 * needs.mesh.stages : 1;
+    return std::min(kMaxAutoBatchTokens / needs.seq_len, step_sequences / micro_batches);
+}
+
+// Recomputation costs more time than a smaller batch does, so the least of it wins,
+// and then the largest batch.
+inline std::optional<MemoryPlan> fastest_plan(const MemoryNeeds& needs, const std::vector<int>& batches,
+                                              std::optional<Recompute> recompute, int64_t free_bytes) {
+    for (const Recompute level : {Recompute::nothing, Recompute::gelu, Recompute::norms, Recompute::blocks}) {
+        if (recompute && level != *recompute) continue;
+        for (const int batch : batches) {
+            if (largest_plan(needs, batch, level).to_allocate() <= free_bytes)
+                return MemoryPlan(needs, batch, level);
+        }
+    }
+    return std::nullopt;
+}
+
+// Chooses whichever of `micro_batch` and `recompute` is unset.
+// A step has `step_sequences` sequences for each replica.
+inline MemoryPlan plan_memory(const MemoryNeeds& needs, int64_t step_sequences,
+                              std::optional<int> micro_batch, std::optional<Recompute> recompute,
+                              int64_t free_bytes) {
+    const std::vector<int> automatic =
+        micro_batch_choices(step_sequences, largest_useful_batch(needs, step_sequences));
+    const std::vector<int> asked = micro_batch ? std::vector{*micro_batch} : automatic;
+    if (const std::optional<MemoryPlan> plan = fastest_plan(needs, asked, recompute, free_bytes))
+        return *plan;
+
+    const MemoryPlan least = largest_plan(needs, asked.back(), recompute.value_or(Recompute::blocks));
+    const std::string problem =
+        concat("the model and batch do not fit: ", least.flags(), " needs ", format_mib(least.to_allocate()),
+               ", and ", free_bytes / kMiB, " MiB are free. ");
+    if (const std::optional<MemoryPlan> plan = fastest_plan(needs, automatic, std::nullopt, free_bytes)) {
+        refuse(problem, "These flags fit and train the same: ", plan->flags(), " -d ",
+               step_sequences * needs.seq_len * needs.mesh.replicas, ".");
+    }
+    const MemoryPlan smallest = largest_plan(needs, 1, Recompute::blocks);
+    refuse(problem, "Even ", smallest.flags(), " needs ", format_mib(smallest.to_allocate()),
+           ": choose a smaller model (-e) or a shorter -t", smallest.master > 0 ? ", or -w 0." : ".",
+           needs.mesh.ranks() > 1 ? " -z 2, --tp and --pp each leave a rank less to hold." : "");
+}
+
+}  // namespace llmc

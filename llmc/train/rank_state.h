@@ -1,0 +1,125 @@
+// The part of a learner that one rank saves, as pieces of whole tensors.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "llmc/io/state_file.h"
+#include "llmc/train/learner.h"
+
+namespace llmc {
+
+// Where ranks split the model, its weights pass through the state files on their way to the model's file.
+constexpr const char* kWeightsKind = "weights";
+
+// A range of a rank's tensor is at most three pieces of the whole: the end of a run, whole runs, and the
+// start of one more.
+inline std::vector<StatePiece> pieces_of(const std::string& tensor, const Placement& placement, Range range) {
+    std::vector<StatePiece> pieces;
+    while (range.count > 0) {
+        const int64_t left_in_run = placement.run - range.first % placement.run;
+        const int64_t runs =
+            left_in_run == placement.run ? std::max<int64_t>(range.count / placement.run, 1) : 1;
+        const int64_t size = std::min(range.count, runs * left_in_run);
+        pieces.push_back({.tensor = tensor,
+                          .first = placement.whole_index(range.first),
+                          .size = size,
+                          .runs = runs,
+                          .stride = placement.stride});
+        range = {range.first + size, range.count - size};
+    }
+    return pieces;
+}
+
+// Without a copy on the host, values are read from the device, one tensor after another, in little memory.
+class RankState {
+public:
+    RankState(Backend& backend, const Learner& learner) : backend_(backend) {
+        const Mesh& mesh = learner.table().mesh();
+        const AdamOptimizer& optimizer = learner.optimizer();
+        const auto add = [&](const char* kind, const Tensor& all, bool is_state) {
+            for (const Segment& segment : learner.shards().answered_for()) {
+                int64_t offset = is_state ? segment.state_offset : segment.range.first;
+                for (StatePiece piece :
+                     pieces_of(state_tensor_name(kind, *segment.row), segment.row->placement,
+                               {segment.first_in_row(), segment.real_count()})) {
+                    piece.read = reader(piece.tensor, all.elements(offset, piece.size));
+                    offset += piece.size;
+                    pieces_.push_back(std::move(piece));
+                }
+            }
+        };
+        add("m", optimizer.m(), true);
+        add("v", optimizer.v(), true);
+        if (optimizer.master()) add("master", optimizer.master(), true);
+        if (mesh.splits_model()) {
+            add(kWeightsKind, learner.weights().all(), false);
+        } else if (mesh.rank == 0) {
+            for (const ParameterRow& row : learner.table().rows()) {
+                weights_[row.name] = reader(state_tensor_name(kWeightsKind, row), learner.weights()[row]);
+            }
+        }
+    }
+    RankState(const RankState&) = delete;
+    RankState& operator=(const RankState&) = delete;
+    ~RankState() = default;
+
+    // Gets memory for the copy. False if there is none.
+    bool reserve() {
+        // Ordinary memory is granted even when it is not there, and the process is killed on using it.
+        if (!backend_.device().is_gpu && bytes_ > backend_.free_bytes()) return false;
+        try {
+            copy_ = backend_.allocate_host(bytes_);
+        } catch (const std::exception&) {
+            return false;
+        }
+        return true;
+    }
+    bool has_copy() const { return copy_ != nullptr; }
+
+    void copy_to_host() {
+        int64_t offset = 0;
+        for (const Tensor& tensor : tensors_) {
+            backend_.download(copy_.get() + offset, tensor);
+            offset += tensor.bytes();
+        }
+    }
+
+    const std::vector<StatePiece>& pieces() const { return pieces_; }
+    // Only on rank 0 of a model that is not split.
+    WeightSource whole_weights() const {
+        return [this](const ParameterRow& row, std::span<float> values) { weights_.at(row.name)(values); };
+    }
+
+private:
+    using Reader = std::function<void(std::span<float>)>;
+
+    Reader reader(const std::string& name, const Tensor& tensor) {
+        tensors_.push_back(tensor);
+        const int64_t offset = std::exchange(bytes_, bytes_ + tensor.bytes());
+        return [this, name, tensor, offset](std::span<float> values) {
+            if (copy_) {
+                widen({reinterpret_cast<const char*>(copy_.get()) + offset,
+                       static_cast<size_t>(tensor.bytes())},
+                      tensor.dtype, values);
+            } else if (tensor.dtype == DType::f32) {
+                backend_.download(values.data(), tensor);
+            } else {
+                std::ranges::copy(download_floats(backend_, tensor), values.begin());
+            }
+            if (!all_finite(values)) fail(name, " has values that are not finite.");
+        };
+    }
+
+    Backend& backend_;
+    std::vector<StatePiece> pieces_;
+    std::map<std::string, Reader> weights_;
+    std::vector<Tensor> tensors_;  // in the order of the copy
+    int64_t bytes_ = 0;
+    std::shared_ptr<std::byte[]> copy_;
+};
+
+}  // namespace llmc

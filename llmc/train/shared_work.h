@@ -1,0 +1,75 @@
+// What ranks do together between steps: score the model, and answer signals.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "llmc/comm/job.h"
+#include "llmc/core/signals.h"
+#include "llmc/train/evaluation.h"
+
+namespace llmc {
+
+// Every rank makes the same calls, and gets the same answers.
+class SharedWork {
+public:
+    SharedWork(Job& job, const Mesh& mesh) : job_(job), mesh_(mesh) {}
+
+    // A signal to any rank counts for all.
+    int stop_signal() const {
+        const int own = SignalRequests::stop_signal();
+        for (const std::string& signal : job_.gather("the check for signals", own == 0 ? "" : concat(own))) {
+            if (!signal.empty()) return std::stoi(signal);
+        }
+        return 0;
+    }
+    bool take_save_request() const {
+        return !job_.all("the check for signals", !SignalRequests::take_save_request());
+    }
+
+    // Batches are dealt to the replicas in turn.
+    double validation_loss(Transformer& model, ValidationLoader& data, const BetweenBatches& between) const {
+        if (mesh_.replicas == 1) return mean_loss(model, data, between);
+        double sum = 0;
+        for (int64_t first = 0; first < data.batch_count(); first += mesh_.replicas) {
+            between();
+            if (first + mesh_.replica() >= data.batch_count()) break;
+            const std::vector<float> losses = model.token_losses(data.batch(first + mesh_.replica()));
+            sum = std::accumulate(losses.begin(), losses.end(), sum);
+        }
+        return sum_over_replicas(sum) / static_cast<double>(data.predictions());
+    }
+
+    // Replicas need different numbers of batches for their questions, so they meet only between rounds.
+    int right_choices(Transformer& model, std::span<const ChoiceExample> examples, int granule,
+                      const BetweenBatches& between) const {
+        if (mesh_.replicas == 1) return count_right_choices(model, examples, granule, between);
+        constexpr int64_t kRound = 256;
+        int right = 0;
+        while (!examples.empty()) {
+            between();
+            const int64_t count = std::min(std::ssize(examples), kRound * mesh_.replicas);
+            const Range own = even_share(count, mesh_.replicas, mesh_.replica());
+            right += count_right_choices(model, examples.subspan(own.first, own.count), granule,
+                                         [&] { job_.report("a batch of questions"); });
+            examples = examples.subspan(count);
+        }
+        return static_cast<int>(sum_over_replicas(right));
+    }
+
+private:
+    double sum_over_replicas(double own) const {
+        const bool speaks_for_replica = mesh_.slice() == 0 && mesh_.is_first_stage();
+        const std::vector<double> terms =
+            job_.gather_numbers("the sum of a score", speaks_for_replica ? own : 0);
+        return std::accumulate(terms.begin(), terms.end(), 0.0);
+    }
+
+    Job& job_;
+    Mesh mesh_;
+};
+
+}  // namespace llmc

@@ -1,0 +1,298 @@
+// The training loop: steps, and between them the pauses to validate, save and sample.
+#pragma once
+
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <exception>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llmc/ops/profile_table.h"
+#include "llmc/optim/schedule.h"
+#include "llmc/train/checkpointer.h"
+#include "llmc/train/evaluation.h"
+#include "llmc/train/gpu_monitor.h"
+#include "llmc/train/run_log.h"
+#include "llmc/train/sampling.h"
+#include "llmc/train/shared_work.h"
+#include "llmc/train/step_batches.h"
+
+namespace llmc {
+
+// A period of 0 means never.
+struct LoopSettings {
+    Schedule schedule;
+    float clip = 1;
+    SpikeLimits spikes;
+    int64_t validate_every = 20;
+    int64_t sample_every = 20;
+    int sample_tokens = 64;
+    Retention saving;
+    bool keep_best = false;
+    int64_t log_gpu_every = -1;
+    bool profile = false;
+};
+
+// What the loop works with. It owns none of it.
+struct LoopParts {
+    Backend& backend;
+    Job& job;
+    Learner& learner;
+    RunLog& log;
+    Checkpointer* checkpointer;  // null: nothing is saved
+    const GpuMonitor* monitor;   // null: no lines about the GPU
+    StepBatches& batches;
+    ValidationLoader& validation;
+    std::span<const ChoiceExample> choices;
+    const std::optional<Tokenizer>& tokenizer;  // without one, samples are ids
+    int64_t steps;
+    uint64_t seed;
+};
+
+class TrainingLoop {
+public:
+    TrainingLoop(const LoopParts& parts, const LoopSettings& settings, Progress progress)
+        : parts_(parts),
+          shared_(parts.job, parts.learner.table().mesh()),
+          settings_(settings),
+          progress_(std::move(progress)),
+          granule_(length_granule(parts_.backend)) {}
+
+    // Returns the signal that stopped the run early, or 0. The caller holds a SignalRequests.
+    int run() {
+        pause(what_is_due());
+        while (!is_last() && shared_.stop_signal() == 0) {
+            StepReport report =
+                settings_.profile && progress_.step + 1 == parts_.steps ? profiled_step() : step();
+            // Unless a pause follows, the update is still running, and its time falls into the next step.
+            const Due due = what_is_due();
+            if (due.any()) parts_.backend.synchronize();
+            report.seconds = lap();
+            parts_.log.training(report);
+            if (parts_.monitor != nullptr && is_multiple(progress_.step, settings_.log_gpu_every)) {
+                say(parts_.monitor->line());
+            }
+            check_health();
+            if (due.any()) pause(due);
+        }
+        if (const int signal = shared_.stop_signal()) {
+            save_and_wait();
+            return signal;
+        }
+        if (!was_finite() || !gives_finite_loss()) fail_as_diverged();
+        return 0;
+    }
+
+    const Progress& progress() const { return progress_; }
+
+private:
+    struct Due {
+        bool evaluate = false;
+        bool save = false;
+        bool sample = false;
+        bool stop = false;
+
+        bool any() const { return evaluate || save || sample || stop; }
+    };
+
+    // Bad data can lie anywhere in a shard. What was learned before it is whole, and must not be lost.
+    std::span<const TokenBatch> next_batches() {
+        std::span<const TokenBatch> batches;
+        std::exception_ptr bad_data;
+        try {
+            batches = parts_.batches.next();
+        } catch (const Error&) {
+            bad_data = std::current_exception();
+        }
+        if (parts_.job.all("the start of a step", !bad_data)) return batches;
+        if (progress_.step > 0) save_and_wait();
+        if (bad_data) std::rethrow_exception(bad_data);
+        parts_.job.await_failure();
+    }
+
+    StepReport step() {
+        if (parts_.job.is_leader() && !settings_.profile) parts_.log.show_progress(progress_.step);
+        const std::span<const TokenBatch> micro_batches = next_batches();
+        const StepResult result =
+            parts_.learner.compute_gradients(micro_batches, parts_.batches.step_tokens());
+        const Verdict verdict = progress_.guard.judge(result.loss, result.gradient_norm, settings_.spikes);
+        const float rate = settings_.schedule.rate(progress_.step, parts_.steps);
+        if (verdict.skip == Skip::no) {
+            parts_.learner.update(progress_.step, rate, clip_scale(result.gradient_norm, settings_.clip));
+        }
+        progress_.tokens += parts_.batches.step_tokens();
+        progress_.evaluated = false;
+        last_loss_ = result.loss;
+        return {.step = progress_.step++, .result = result, .verdict = verdict, .learning_rate = rate};
+    }
+
+    StepReport profiled_step() {
+        StepReport report{};
+        const std::vector<OpCost> costs = parts_.backend.profile([&] { report = step(); });
+        print_to(stdout, profile_table(costs, parts_.backend.device()));
+        return report;
+    }
+
+    bool was_finite() const { return progress_.guard.not_finite_in_a_row == 0; }
+    // A loss can blow up and stay finite. Twice that of blind guessing is no model to give up older ones for.
+    bool is_healthy() const {
+        return was_finite() && last_loss_ <= 2 * std::log(parts_.learner.table().config().vocab);
+    }
+    bool is_last() const { return progress_.step >= parts_.steps; }
+    bool is_time(int64_t period) const {
+        return is_last() || (progress_.step > 0 && is_multiple(progress_.step, period));
+    }
+
+    Due what_is_due() const {
+        if (shared_.stop_signal() != 0) return {.stop = true};
+        if (progress_.evaluated) return {};
+        return {.evaluate = progress_.step == 0 || is_time(settings_.validate_every),
+                .save = shared_.take_save_request() || (is_time(settings_.saving.save_every) && was_finite()),
+                .sample = settings_.sample_every > 0 && is_time(settings_.sample_every)};
+    }
+
+    // A scheduler that has sent its signal will not wait long, so a pause gives way to the save.
+    struct Interrupted {};
+    void yield_to_signal() const {
+        if (shared_.stop_signal() != 0) throw Interrupted{};
+    }
+
+    void pause(const Due& due) {
+        try {
+            if (due.stop) return;
+            const bool is_best = due.evaluate && evaluate();
+            progress_.evaluated = true;
+            if (is_last()) {
+                save_and_wait();
+            } else if (due.save || is_best) {
+                save(!due.save);
+            }
+            if (due.sample) print_sample();
+        } catch (const Interrupted&) {
+            if (progress_.evaluated) say("\n---");  // closes the sample
+        }
+        parts_.backend.synchronize();
+        lap();
+    }
+
+    // The seconds since the last call.
+    double lap() {
+        const auto now = std::chrono::steady_clock::now();
+        return std::chrono::duration<double>(now - std::exchange(lap_start_, now)).count();
+    }
+
+    // Returns whether this is the best step so far, and should be kept.
+    bool evaluate() {
+        Transformer& model = parts_.learner.model();
+        const BetweenBatches between = [this] { yield_to_signal(); };
+        bool is_best = false;
+        if (parts_.validation.predictions() > 0) {
+            const double loss = shared_.validation_loss(model, parts_.validation, between);
+            parts_.log.validation(progress_.step, loss);
+            is_best = settings_.keep_best && progress_.step > 0 &&
+                      loss < (progress_.best ? progress_.best->loss : INFINITY);
+            if (is_best) finish_save();
+            if (is_best) progress_.best = {progress_.step, loss};
+        }
+        if (!parts_.choices.empty() && (progress_.step > 0 || is_last())) {
+            parts_.log.hellaswag(progress_.step,
+                                 shared_.right_choices(model, parts_.choices, granule_, between),
+                                 static_cast<int>(parts_.choices.size()));
+        }
+        return is_best;
+    }
+
+    void print_sample() {
+        const std::optional<Tokenizer>& tokenizer = parts_.tokenizer;
+        Transformer& model = parts_.learner.model();
+        std::string text;
+        const auto show = [&](const std::string& piece) {
+            print_to(stdout, piece);
+            text += piece;
+            yield_to_signal();
+        };
+        say("generating:\n---");
+        // Every sample has the same coins, so what changes is the model's doing.
+        const SampleRequest request{.prompt = {start_token(tokenizer, model.config().vocab)},
+                                    .tokens = settings_.sample_tokens,
+                                    .random_key = random_key(parts_.seed, RandomSite::sampling, 0)};
+        try {
+            std::optional<KvCache> cache;
+            const int cached =
+                cached_sample_tokens(model.config(), parts_.learner.table().mesh(), request.tokens);
+            if (cached > 0) cache.emplace(parts_.backend, model, cached);
+            sample_text(cache ? cached_predictor(*cache) : uncached_predictor(model, granule_), tokenizer,
+                        request, show);
+        } catch (const Error& error) {
+            warn("sampling failed: ", error.what());
+        }
+        say("\n---");
+        parts_.log.sample(progress_.step, text);
+    }
+
+    void check_health() {
+        if (parts_.checkpointer != nullptr) {
+            parts_.checkpointer->report_health(is_healthy());
+            if (parts_.checkpointer->has_finished()) finish_save();
+        }
+        if (progress_.guard.has_diverged()) fail_as_diverged();
+    }
+
+    [[noreturn]] void fail_as_diverged() {
+        finish_save();
+        fail("the run has diverged: its loss or gradient is not finite at step ", progress_.step,
+             ". Lower -l, add warm-up with -u, or skip spikes with -sl and -sg.");
+    }
+
+    // The last update has not been tried yet. One short pass shows whether it has wrecked the model.
+    bool gives_finite_loss() const {
+        Transformer& model = parts_.learner.model();
+        TokenBatch probe(1, padded_length(model, 2, granule_));
+        probe.targets = probe.inputs;
+        const std::vector<float> losses = model.token_losses(probe);
+        return std::isfinite(std::accumulate(losses.begin(), losses.end(), 0.0));
+    }
+
+    // A save that fails on the way is no reason to stop, since the next may succeed.
+    void save(bool only_as_best = false) {
+        if (parts_.checkpointer == nullptr || parts_.checkpointer->has(progress_.step)) return;
+        finish_save();
+        if (!gives_finite_loss()) {
+            if (parts_.job.is_leader())
+                warn("step ", progress_.step, " is not saved: its loss is not finite.");
+            return;
+        }
+        say("Writing checkpoint at step ", progress_.step);
+        parts_.checkpointer->begin_save(progress_, only_as_best);
+    }
+
+    void finish_save() {
+        if (parts_.checkpointer != nullptr && !parts_.checkpointer->wait()) {
+            progress_.best = parts_.checkpointer->saved_best();
+        }
+    }
+
+    void save_and_wait() {
+        if (parts_.checkpointer == nullptr) return;
+        save();
+        parts_.checkpointer->report_health(is_healthy());
+        finish_save();
+        if (parts_.checkpointer->has(progress_.step)) return;
+        if (!gives_finite_loss()) fail_as_diverged();
+        fail("the run ends at step ", progress_.step,
+             ", which could not be saved. Earlier checkpoints are whole.");
+    }
+
+    LoopParts parts_;
+    SharedWork shared_;
+    LoopSettings settings_;
+    Progress progress_;
+    double last_loss_ = 0;
+    int granule_;
+    std::chrono::steady_clock::time_point lap_start_;
+};
+
+}  // namespace llmc
