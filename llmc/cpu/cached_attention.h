@@ -1,0 +1,38 @@
+// Attention while generating. One task is one head of one new row,
+// which looks at every position up to its own.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "llmc/cpu/matrix.h"
+#include "llmc/cpu/softmax.h"
+#include "llmc/ops/ops.h"
+
+namespace llmc::cpu {
+
+inline void cached_attention(const CachedAttention& op) {
+    const int64_t channels = op.out.cols, size = channels / op.heads, position = *op.position.as<int32_t>();
+    assert(position + op.out.rows <= op.cache.rows);
+    for (int64_t n = 0; n < op.out.rows; ++n) {
+        std::copy_n(row_of(op.qkv, n) + channels, 2 * channels, row_of(op.cache, position + n));
+    }
+    parallel_for(op.out.rows * op.heads, [&](int64_t task) {
+        const int64_t n = task / op.heads, first_col = task % op.heads * size, seen = position + n + 1;
+        std::vector<float> p(seen);  // scores, and then probabilities
+        for (int64_t t = 0; t < seen; ++t)
+            p[t] = dot(row_of(op.qkv, n) + first_col, row_of(op.cache, t) + first_col, size);
+        softmax(p.data(), seen, 1 / std::sqrt(static_cast<float>(size)));
+        float* out = row_of(op.out, n) + first_col;
+        std::fill_n(out, size, 0.0F);
+        for (int64_t t = 0; t < seen; ++t) {
+            const float *value = row_of(op.cache, t) + channels + first_col, weight = p[t];
+            for (int64_t i = 0; i < size; ++i) out[i] += weight * value[i];
+        }
+    });
+}
+
+}  // namespace llmc::cpu

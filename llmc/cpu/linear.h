@@ -1,0 +1,39 @@
+// A linear layer: one matrix product forward, and two backward.
+#pragma once
+
+#include <cstdint>
+
+#include "llmc/cpu/gelu.h"
+#include "llmc/cpu/matmul.h"
+#include "llmc/cpu/sum.h"
+#include "llmc/ops/ops.h"
+
+namespace llmc::cpu {
+
+inline void linear(const Linear& op) {
+    const Tensor& y = op.pre_gelu ? op.pre_gelu : op.out;
+    if (y.rows ==
+        1) {  // a generated token: each weight is used once, so packing it would cost more than it saves
+        parallel_rows(y.cols, op.x.cols,
+                      [&](int64_t i) { floats(y)[i] = dot(floats(op.x), row_of(op.weight, i), op.x.cols); });
+    } else {
+        parallel_multiply(matrix(y), matrix(op.x), matrix(op.weight).transposed(), false);
+    }
+    parallel_rows(y.rows, y.cols, [&](int64_t n) {
+        const auto add = [out = row_of(y, n), cols = y.cols](const float* term) {
+            for (int64_t c = 0; c < cols; ++c) out[c] += term[c];
+        };
+        if (op.bias) add(floats(op.bias));
+        if (op.residual) add(row_of(op.residual, n));
+    });
+    if (op.pre_gelu) gelu({.out = op.out, .x = op.pre_gelu});
+}
+
+inline void linear_backward(const LinearBackward& op) {
+    parallel_multiply(matrix(op.d_weight), matrix(op.d_out).transposed(), matrix(op.x), op.accumulate);
+    parallel_multiply(matrix(op.d_x), matrix(op.d_out), matrix(op.weight), false);
+    if (op.pre_gelu) gelu_backward(op.d_x, op.pre_gelu);
+    sum_columns_of(op.d_pre_gelu_bias, op.d_x, op.accumulate);
+}
+
+}  // namespace llmc::cpu

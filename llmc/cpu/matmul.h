@@ -1,0 +1,142 @@
+// Matrix products, where a training step spends nearly all its time.
+//
+// A tile of the result stays in registers while the depth goes by. Its operands are first copied ("packed")
+// into the order in which the tile reads them: a block of `a` that fits the L2 cache, and a strip of `b` that
+// fits L1. While tiles work down one strip, the next is on its way from memory.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cstdint>
+#include <cstring>
+#include <numeric>
+
+#include "llmc/cpu/matrix.h"
+#include "llmc/cpu/parallel.h"
+
+namespace llmc::cpu {
+
+// The tile's sums take most of the vector registers: 12 of 16, or with AVX-512 16 of 32.
+#if defined(__AVX512F__)
+constexpr int64_t kLanes = 16, kTileRows = 8;
+#elif defined(__AVX__)
+constexpr int64_t kLanes = 8, kTileRows = 6;
+#else
+constexpr int64_t kLanes = 4, kTileRows = 6;
+#endif
+constexpr int64_t kTileCols = 2 * kLanes;
+using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
+
+// These two take any alignment.
+inline Vector load(const float* source) {
+    Vector vector;
+    std::memcpy(&vector, source, sizeof vector);
+    return vector;
+}
+inline void store(float* destination, Vector vector) { std::memcpy(destination, &vector, sizeof vector); }
+
+constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockRows = 264;
+static_assert(kBlockRows % kTileRows == 0);
+
+// Copies a strip of at most kWidth columns into rows of exactly kWidth, filled up with zeros. The first two
+// cases do the same as the last, but tell the compiler enough to use vectors.
+template <int64_t kWidth>
+void pack(float* __restrict packed, const Matrix strip) {
+    if (strip.cols == kWidth && strip.col_stride == 1) {
+        for (int64_t k = 0; k < strip.rows; ++k)
+            std::memcpy(packed + k * kWidth, &strip(k, 0), kWidth * sizeof(float));
+    } else if (strip.cols == kWidth && strip.row_stride == 1) {
+        for (int64_t k = 0; k < strip.rows; ++k) {
+            for (int64_t i = 0; i < kWidth; ++i)
+                packed[k * kWidth + i] = strip.data[i * strip.col_stride + k];
+        }
+    } else {
+        for (int64_t k = 0; k < strip.rows; ++k) {
+            for (int64_t i = 0; i < kWidth; ++i) packed[k * kWidth + i] = i < strip.cols ? strip(k, i) : 0;
+        }
+    }
+}
+
+// Asks the L2 cache for the `part`-th of `parts` parts of a matrix.
+inline void prefetch(const Matrix& matrix, int64_t part = 0, int64_t parts = 1) {
+    constexpr int64_t kCacheLine = 64 / sizeof(float);
+    const Matrix m = matrix.col_stride == 1 ? matrix : matrix.transposed();
+    for (int64_t row = part; row < m.rows; row += parts) {
+        for (int64_t col = 0; col < m.cols; col += kCacheLine) __builtin_prefetch(&m(row, col), 0, 2);
+    }
+}
+
+inline void multiply_tile(const Matrix& c, const float* a, const float* b, int64_t depth, bool accumulate) {
+    prefetch(c);
+    Vector left[kTileRows] = {}, right[kTileRows] = {};
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < depth; ++k) {
+        const Vector b_left = load(b + k * kTileCols), b_right = load(b + k * kTileCols + kLanes);
+        for (int64_t i = 0; i < kTileRows; ++i) {
+            left[i] += a[k * kTileRows + i] * b_left;
+            right[i] += a[k * kTileRows + i] * b_right;
+        }
+    }
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kTileRows; ++i) {
+        if (i >= c.rows) break;
+        float* row = &c(i, 0);
+        if (c.cols == kTileCols) {
+            store(row, accumulate ? load(row) + left[i] : left[i]);
+            store(row + kLanes, accumulate ? load(row + kLanes) + right[i] : right[i]);
+        } else {
+            const Vector sums[2] = {left[i], right[i]};
+            for (int64_t j = 0; j < c.cols; ++j)
+                row[j] = (accumulate ? row[j] : 0) + sums[j / kLanes][j % kLanes];
+        }
+    }
+}
+
+// c = a b, or c += a b, for an `a` of at most kBlockRows x kBlockDepth.
+inline void multiply_block(const Matrix& c, const Matrix& a, const Matrix& b, bool accumulate) {
+    alignas(64) float packed_a[kBlockRows * kBlockDepth];
+    alignas(64) float packed_b[kBlockDepth * kTileCols];
+    const int64_t depth = a.cols, tiles = ceil_div(c.rows, kTileRows);
+    for (int64_t row = 0; row < c.rows; row += kTileRows) {
+        pack<kTileRows>(packed_a + row * depth, a.row_range(row, kTileRows).transposed());
+    }
+    for (int64_t col = 0; col < c.cols; col += kTileCols) {
+        pack<kTileCols>(packed_b, b.col_range(col, kTileCols));
+        for (int64_t row = 0; row < c.rows; row += kTileRows) {
+            if (col + kTileCols < c.cols)
+                prefetch(b.col_range(col + kTileCols, kTileCols), row / kTileRows, tiles);
+            multiply_tile(c.block(row, col, kTileRows, kTileCols), packed_a + row * depth, packed_b, depth,
+                          accumulate);
+        }
+    }
+}
+
+// c = a b, or c += a b, on this thread.
+inline void multiply(const Matrix& c, const Matrix& a, const Matrix& b, bool accumulate) {
+    assert(c.rows == a.rows && c.cols == b.cols && a.cols == b.rows && c.col_stride == 1);
+    for (int64_t row = 0; row < c.rows; row += kBlockRows) {
+        for (int64_t k = 0; k < a.cols; k += kBlockDepth) {
+            multiply_block(c.row_range(row, kBlockRows), a.block(row, k, kBlockRows, kBlockDepth),
+                           b.row_range(k, kBlockDepth), accumulate || k > 0);
+        }
+    }
+}
+
+// The same on all threads. Each task packs `a` again, so tasks are as wide as sharing them out evenly
+// allows. Where c is cut does not change the order of any element's sum.
+inline void parallel_multiply(const Matrix& c, const Matrix& a, const Matrix& b, bool accumulate) {
+    constexpr int64_t kNarrowest = 64, kWidest = 1024;
+    const int64_t down = ceil_div(c.rows, kBlockRows), threads = thread_count();
+    const int64_t even_split = down >= 8 * threads ? 1 : threads / std::gcd(down, threads);
+    const int64_t pieces = round_up(ceil_div(c.cols, kWidest), even_split);
+    const int64_t width = std::max(kNarrowest, round_up(ceil_div(c.cols, pieces), kTileCols));
+    const int64_t across = ceil_div(c.cols, width);
+    parallel_for(down * across, [&](int64_t task) {
+        const int64_t row = task / across * kBlockRows, col = task % across * width;
+        multiply(c.block(row, col, kBlockRows, width), a.row_range(row, kBlockRows), b.col_range(col, width),
+                 accumulate);
+    });
+}
+
+}  // namespace llmc::cpu
