@@ -1,0 +1,69 @@
+// Picks the attention kernels that suit the card, the precision and the head size.
+#pragma once
+
+#include "llmc/cuda/attention_general.cuh"
+#include "llmc/cuda/column_sums.cuh"
+#include "llmc/cuda/sm80/attention.cuh"
+#include "llmc/cuda/sm90/attention_backward.cuh"
+#include "llmc/cuda/sm90/attention_forward.cuh"
+
+namespace llmc::cuda {
+
+enum class AttentionKernels { general, sm80, sm90 };
+
+inline AttentionKernels choose_attention(const Queue& queue, DType dtype, const AttentionShape& shape,
+                                         const DropoutMask& dropout) {
+    if (dtype != DType::bf16 || !sm80::takes_head_size(shape.head_size)) return AttentionKernels::general;
+    // Hopper's kernels have no dropout, and very short sequences would leave their
+    // tiles of 128 keys mostly empty.
+    const bool suits_hopper = shape.head_size % 64 == 0 && shape.seq_len >= 32 && dropout.rate == 0;
+    return queue.hopper && suits_hopper ? AttentionKernels::sm90 : AttentionKernels::sm80;
+}
+
+inline void attention(const Queue& queue, const Attention& op) {
+    const AttentionShape shape(op.out, op.seq_len, op.heads);
+    const bool narrow = shape.head_size <= 64;
+    switch (choose_attention(queue, op.out.dtype, shape, op.dropout)) {
+        case AttentionKernels::general:
+            return general::attention(queue, op, shape);
+        case AttentionKernels::sm80:
+            return (narrow ? sm80::attention<64> : sm80::attention<128>)(queue, op, shape);
+        case AttentionKernels::sm90:
+            return (narrow ? sm90::attention<64> : sm90::attention<128>)(queue, op, shape);
+    }
+}
+
+inline void attention_backward_slice(const Queue& queue, const AttentionBackward& op) {
+    const AttentionShape shape(op.out, op.seq_len, op.heads);
+    const bool narrow = shape.head_size <= 64;
+    switch (choose_attention(queue, op.out.dtype, shape, op.dropout)) {
+        case AttentionKernels::general:
+            general::attention_backward(queue, op, shape);
+            break;
+        case AttentionKernels::sm80:
+            (narrow ? sm80::attention_backward<64> : sm80::attention_backward<128>)(queue, op, shape);
+            break;
+        case AttentionKernels::sm90:  // these sum the bias gradient themselves
+            return (narrow ? sm90::attention_backward<64> : sm90::attention_backward<128>)(queue, op, shape);
+    }
+    sum_columns(queue, op.d_qkv_bias, op.d_qkv, op.accumulate);
+}
+
+// Very short sequences are mostly padding to the kernels, so they go in slices that fit the scratch memory.
+inline void attention_backward(const Queue& queue, const AttentionBackward& op) {
+    const AttentionShape shape(op.out, op.seq_len, op.heads);
+    const int64_t slice_rows = attention_slice_rows(op.out.rows) / shape.padded_len() * op.seq_len;
+    for (int64_t first = 0; first < op.out.rows; first += slice_rows) {
+        const int64_t rows = std::min(slice_rows, op.out.rows - first);
+        AttentionBackward slice = op;
+        for (Tensor* tensor : {&slice.d_qkv, &slice.d_out, &slice.out, &slice.qkv})
+            *tensor = tensor->row_range(first, rows);
+        slice.log_sum_exp = op.log_sum_exp.elements(first * op.heads, rows * op.heads);
+        slice.dropout.sequence_keys =
+            op.dropout.sequence_keys.elements(first / op.seq_len, rows / op.seq_len);
+        slice.accumulate = op.accumulate || first > 0;
+        attention_backward_slice(queue, slice);
+    }
+}
+
+}  // namespace llmc::cuda

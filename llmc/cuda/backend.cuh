@@ -1,0 +1,178 @@
+// The CUDA backend: one stream, on which each op launches its kernels. See open.h for how this is compiled.
+#pragma once
+
+#include <nvtx3/nvToolsExt.h>
+
+#include <memory>
+#include <vector>
+
+#include "llmc/cuda/adamw.cuh"
+#include "llmc/cuda/add.cuh"
+#include "llmc/cuda/attention.cuh"
+#include "llmc/cuda/cached_attention.cuh"
+#include "llmc/cuda/classifier.cuh"
+#include "llmc/cuda/device.cuh"
+#include "llmc/cuda/dropout.cuh"
+#include "llmc/cuda/elementwise.cuh"
+#include "llmc/cuda/embed.cuh"
+#include "llmc/cuda/graph.cuh"
+#include "llmc/cuda/linear.cuh"
+#include "llmc/cuda/norm.cuh"
+#include "llmc/cuda/open.h"
+#include "llmc/cuda/sliced_softmax.cuh"
+#include "llmc/cuda/sum.cuh"
+#include "llmc/cuda/uploader.cuh"
+
+#ifdef LLMC_HAVE_NCCL
+#include "llmc/cuda/nccl.cuh"
+#endif
+
+namespace llmc::cuda {
+
+class CudaBackend final : public Backend {
+public:
+    explicit CudaBackend(const BackendOptions& options)
+        : card_(open_card(options)), blas_(options.tf32, card_.hopper) {
+        work_counter_ = allocate(DType::i32, 1, 1);
+        reserve_scratch(kMiB);
+    }
+
+    const DeviceInfo& device() const override { return card_.info; }
+
+    int64_t free_bytes() const override {
+        size_t free = 0, total = 0;
+        check_cuda(cudaMemGetInfo(&free, &total), "report its memory");
+        return static_cast<int64_t>(free);
+    }
+
+    std::string device_id() const override {
+        int index = 0;
+        char bus[32] = {};
+        check_cuda(cudaGetDevice(&index), "describe itself");
+        check_cuda(cudaDeviceGetPCIBusId(bus, sizeof bus, index), "describe itself");
+        return bus;
+    }
+
+    const Handle<cudaStream_t>& stream() const { return stream_; }
+
+    OwnedTensor allocate(DType dtype, int64_t rows, int64_t cols) override {
+        OwnedTensor tensor{{nullptr, dtype, rows, cols}, device_memory(rows * cols * size_of(dtype))};
+        tensor.data = tensor.memory.get();
+        zero(tensor);
+        return tensor;
+    }
+
+    std::shared_ptr<std::byte[]> allocate_host(int64_t bytes) override { return page_locked_memory(bytes); }
+
+    void reserve_scratch(int64_t bytes) override {
+        if (bytes > scratch_.bytes())
+            scratch_ = allocate(DType::f32, 1, ceil_div(bytes, size_of(DType::f32)));
+    }
+
+    void zero(const Tensor& tensor) override { clear(queue(), tensor.data, tensor.bytes()); }
+
+    void upload(const Tensor& tensor, const void* source) override {
+        uploader_.upload(stream_.get(), tensor.data, source, tensor.bytes());
+    }
+
+    void download(void* destination, const Tensor& tensor) override {
+        check_cuda(
+            cudaMemcpyAsync(destination, tensor.data, tensor.bytes(), cudaMemcpyDeviceToHost, stream_.get()),
+            "finish its work");
+        synchronize();
+    }
+
+    void synchronize() override { check_cuda(cudaStreamSynchronize(stream_.get()), "finish its work"); }
+
+    void repeat(std::unique_ptr<Recording>& recording, const std::function<void()>& work) override {
+        if (is_profiling()) return work();
+        if (recording) return static_cast<Graph&>(*recording).launch(stream_.get());
+        // A plain run comes first, since planning products and loading kernels are best kept out of a graph.
+        work();
+        recording = std::make_unique<Graph>(stream_.get(), work, scratch_.memory);
+    }
+
+protected:
+    void mark_time() override {
+        time_marks_.push_back(make_event(cudaEventDefault));
+        check_cuda(cudaEventRecord(time_marks_.back().get(), stream_.get()), "record an event");
+    }
+
+    std::vector<double> take_time_marks() override {
+        synchronize();
+        std::vector<double> seconds;
+        for (const auto& mark : time_marks_) {
+            float milliseconds = 0;
+            check_cuda(cudaEventElapsedTime(&milliseconds, time_marks_.front().get(), mark.get()),
+                       "read its clock");
+            seconds.push_back(milliseconds / 1e3);
+        }
+        time_marks_.clear();
+        return seconds;
+    }
+
+    void execute(const Embed& op) override { dispatch(embed, op); }
+    void execute(const EmbedBackward& op) override { dispatch(embed_backward, op); }
+    void execute(const Norm& op) override { dispatch(norm, op); }
+    void execute(const NormBackward& op) override { dispatch(norm_backward, op); }
+    void execute(const Linear& op) override { dispatch(linear, op, blas_); }
+    void execute(const LinearBackward& op) override { dispatch(linear_backward, op, blas_); }
+    void execute(const Gelu& op) override { dispatch(gelu_of_tensor, op); }
+    void execute(const CachedAttention& op) override { dispatch(cached_attention, op); }
+    void execute(const Dropout& op) override { dispatch(dropout, op); }
+    void execute(const Attention& op) override { dispatch(attention, op); }
+    void execute(const AttentionBackward& op) override { dispatch(attention_backward, op); }
+    void execute(const Classifier& op) override { dispatch(classifier, op, blas_); }
+    void execute(const SliceSummary& op) override { dispatch(slice_summary, op); }
+    void execute(const SliceLoss& op) override { dispatch(slice_loss, op); }
+    void execute(const Add& op) override { dispatch(add_tensor, op); }
+    void execute(const Sum& op) override { dispatch(sum, op); }
+    void execute(const AdamW& op) override { dispatch(adamw, op); }
+    void execute(const Copy& op) override { dispatch(copy, op); }
+
+private:
+    Queue queue() const {
+        return {stream_.get(),
+                card_.multiprocessors,
+                card_.hopper,
+                work_counter_.as<unsigned>(),
+                static_cast<std::byte*>(scratch_.data),
+                scratch_.bytes()};
+    }
+
+    // The range gives the op's kernels its name in NVIDIA's profilers.
+    template <class Launcher, class Op, class... Tools>
+    void dispatch(const Launcher& launcher, const Op& op, Tools&... tools) {
+        nvtxRangePushA(cost_of(op).name);
+        launcher(queue(), tools..., op);
+        nvtxRangePop();
+    }
+
+    Card card_;
+    Handle<cudaStream_t> stream_ = make_stream();
+    Uploader uploader_;
+    Blas blas_;
+    OwnedTensor work_counter_;
+    OwnedTensor scratch_;
+    std::vector<Handle<cudaEvent_t>> time_marks_;
+};
+
+}  // namespace llmc::cuda
+
+std::unique_ptr<llmc::Backend> llmc::open_cuda_backend(const BackendOptions& options) {
+    return std::make_unique<cuda::CudaBackend>(options);
+}
+
+#ifdef LLMC_HAVE_NCCL
+std::unique_ptr<llmc::Communicator> llmc::open_nccl_communicator(Backend& backend, const Mesh& mesh,
+                                                                 const Broadcast& broadcast) {
+    return std::make_unique<cuda::NcclCommunicator>(mesh, dynamic_cast<cuda::CudaBackend&>(backend).stream(),
+                                                    broadcast);
+}
+#else
+std::unique_ptr<llmc::Communicator> llmc::open_nccl_communicator(Backend&, const Mesh&, const Broadcast&) {
+    refuse(
+        "this program was built without NCCL, so it trains on one GPU. Install libnccl-dev and run make "
+        "again.");
+}
+#endif

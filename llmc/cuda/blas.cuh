@@ -1,0 +1,165 @@
+// Matrix products through cuBLASLt, in row-major terms.
+#pragma once
+
+#include <cublasLt.h>
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "llmc/core/tensor.h"
+#include "llmc/cuda/handles.cuh"
+#include "llmc/cuda/tuned_products.h"
+
+namespace llmc::cuda {
+
+// out = a b + bias + addend, where a and b are transposed first if so marked.
+struct Product {
+    Tensor out;
+    Tensor a;
+    Tensor b;
+    bool transpose_a;
+    bool transpose_b;
+    Tensor bias;    // optional: one value for each column
+    Tensor addend;  // optional; may be `out`
+
+    int64_t depth() const { return transpose_a ? a.rows : a.cols; }
+    ProductShape shape() const {
+        return {out.rows, out.cols, depth(), transpose_a, transpose_b, bool(bias), bool(addend)};
+    }
+};
+
+// A name of its own, because nvcc 13 crashes on containers of cuBLASLt's unnamed struct.
+struct Algorithm : cublasLtMatmulAlgo_t {};
+
+inline void check_blas(cublasStatus_t status, const char* action) {
+    if (status != CUBLAS_STATUS_SUCCESS)
+        fail("cuBLASLt failed to ", action, ": ", cublasLtGetStatusString(status));
+}
+
+// It owns one workspace, so it serves one stream.
+class Blas {
+public:
+    Blas(bool tf32, bool use_tuning)
+        : tf32_(tf32), use_tuning_(use_tuning && cublasLtGetVersion() == kTunedVersion) {
+        cublasLtHandle_t handle = nullptr;
+        check_blas(cublasLtCreate(&handle), "start");
+        handle_ = {handle, cublasLtDestroy};
+    }
+
+    void multiply(cudaStream_t stream, const Product& product) {
+        const Key key{product.shape(), product.a.dtype, product.out.dtype, alignment_of(product)};
+        auto found = chosen_.find(key);
+        if (found == chosen_.end()) {
+            const std::vector<Algorithm> ranked = candidates(product);
+            const size_t rank =
+                use_tuning_ && product.a.dtype == DType::bf16 ? tuned_rank(product.shape()) : 0;
+            found = chosen_.emplace(key, ranked[rank < ranked.size() ? rank : 0]).first;
+        }
+        multiply(stream, product, found->second);
+    }
+
+    void multiply(cudaStream_t stream, const Product& product, const Algorithm& algorithm) {
+        Description d = describe(product);
+        const float one = 1, beta = product.addend ? 1 : 0;
+        const void* addend = product.addend ? product.addend.data : product.out.data;
+        check_blas(cublasLtMatmul(handle_.get(), &d.operation, &one, product.b.data, &d.b, product.a.data,
+                                  &d.a, &beta, addend, &d.out, product.out.data, &d.out, &algorithm,
+                                  workspace_.get(), kWorkspaceBytes, stream),
+                   "multiply");
+    }
+
+    // The algorithms that can run this product deterministically, best first by cuBLASLt's own estimate.
+    std::vector<Algorithm> candidates(const Product& product) const {
+        cublasLtMatmulPreferenceOpaque_t wishes;
+        check_blas(cublasLtMatmulPreferenceInit(&wishes), "describe a product");
+        const auto wish = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+            check_blas(cublasLtMatmulPreferenceSetAttribute(&wishes, attribute, &value, sizeof value),
+                       "describe a product");
+        };
+        wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
+        // A product split along its depth must add its parts in FP32 and in a fixed order.
+        wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+        for (const auto attribute :
+             {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+              CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+            wish(attribute, alignment_of(product));
+        }
+        Description d = describe(product);
+        cublasLtMatmulHeuristicResult_t results[kMostCandidates];
+        int count = 0;
+        check_blas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &d.operation, &d.b, &d.a, &d.out, &d.out,
+                                                  &wishes, kMostCandidates, results, &count),
+                   "plan a product");
+        if (count == 0) {
+            fail("cuBLASLt cannot multiply ", product.out.rows, " x ", product.depth(), " by ",
+                 product.depth(), " x ", product.out.cols, " in ", name_of(product.a.dtype),
+                 ". Try another --channels or --precision.");
+        }
+        std::vector<Algorithm> algorithms;
+        for (int i = 0; i < count; ++i) algorithms.push_back({results[i].algo});
+        return algorithms;
+    }
+
+private:
+    static constexpr int64_t kWorkspaceBytes = 32 * kMiB;
+    static constexpr int kMostCandidates = 16;
+
+    using Key = std::tuple<ProductShape, DType, DType, uint32_t>;
+
+    struct Description {
+        cublasLtMatmulDescOpaque_t operation;
+        cublasLtMatrixLayoutOpaque_t a, b, out;
+    };
+
+    // The greatest power of two, up to 16, that divides the address of every row.
+    static uint32_t alignment_of(const Product& product) {
+        uintptr_t bits = 16;
+        for (const Tensor& tensor : {product.out, product.a, product.b, product.addend}) {
+            bits |= reinterpret_cast<uintptr_t>(tensor.data) | (tensor.cols * size_of(tensor.dtype));
+        }
+        return static_cast<uint32_t>(bits & -bits);
+    }
+
+    // cuBLASLt is column-major, so it sees each matrix transposed, and computes out^T = b^T a^T.
+    Description describe(const Product& product) const {
+        Description d;
+        const bool tf32 = tf32_ && product.a.dtype == DType::f32;
+        check_blas(cublasLtMatmulDescInit(
+                       &d.operation, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
+                   "describe a product");
+        const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+            check_blas(cublasLtMatmulDescSetAttribute(&d.operation, attribute, &value, sizeof value),
+                       "describe a product");
+        };
+        set(CUBLASLT_MATMUL_DESC_TRANSA, product.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
+        set(CUBLASLT_MATMUL_DESC_TRANSB, product.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+        if (product.bias) {
+            set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+            set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
+        }
+        const auto lay_out = [](cublasLtMatrixLayoutOpaque_t& layout, const Tensor& tensor) {
+            const cudaDataType type = tensor.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+            check_blas(cublasLtMatrixLayoutInit(&layout, type, tensor.cols, tensor.rows, tensor.cols),
+                       "describe a matrix");
+        };
+        lay_out(d.a, product.a);
+        lay_out(d.b, product.b);
+        lay_out(d.out, product.out);
+        return d;
+    }
+
+    bool tf32_;
+    bool use_tuning_;
+    Handle<cublasLtHandle_t> handle_;
+    std::shared_ptr<void> workspace_ = device_memory(kWorkspaceBytes);
+    std::map<Key, Algorithm> chosen_;
+};
+
+// The gradient of the weight in y = x weight^T.
+inline Product weight_gradient(const Tensor& d_weight, const Tensor& d_y, const Tensor& x, bool accumulate) {
+    return {
+        .out = d_weight, .a = d_y, .b = x, .transpose_a = true, .addend = accumulate ? d_weight : Tensor{}};
+}
+
+}  // namespace llmc::cuda

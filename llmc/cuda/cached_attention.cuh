@@ -1,0 +1,80 @@
+// Attention while generating. A block makes 64 columns of one head of one new row, and takes the positions a
+// stretch at a time: first a thread scores one key, then it sums one column over a share of the values.
+#pragma once
+
+#include "llmc/cuda/embed.cuh"
+#include "llmc/cuda/reduce.cuh"
+
+namespace llmc::cuda {
+
+constexpr int kCacheStretch = 512;  // also the threads in a block
+constexpr int kCacheColumns = 64;
+constexpr int kCacheShares = kCacheStretch / kCacheColumns;
+
+template <class T, int kWidth>
+__global__ void cache_store_kernel(CachedAttention op) {
+    await_previous_kernel();
+    const auto [row, col] = flat_place<kWidth>(op.cache.cols);
+    if (row >= op.qkv.rows) return;
+    store_pack(elements<T>(op.cache, *elements<int>(op.position) + row, col),
+               load_pack<kWidth>(elements<T>(op.qkv, row, op.out.cols + col)));
+}
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kCacheStretch) cached_attention_kernel(CachedAttention op, int head_size) {
+    await_previous_kernel();
+    __shared__ float of_thread[kCacheStretch];
+    const int thread = threadIdx.x, row = blockIdx.x, head_col = blockIdx.y * head_size;
+    const int col = blockIdx.z * kCacheColumns + thread % kCacheColumns, share = thread / kCacheColumns;
+    const int seen = *elements<int>(op.position) + row + 1;
+    const T* query = elements<T>(op.qkv, row, head_col);
+
+    // The weights have pushed the cache out of L2 since the last token. One wait for it is enough.
+    for (int t = thread; t < seen; t += kCacheStretch) {
+        prefetch_to_l2(elements<T>(op.cache, t, head_col));
+        prefetch_to_l2(elements<T>(op.cache, t, op.out.cols + head_col + blockIdx.z * kCacheColumns));
+    }
+
+    float largest = -INFINITY, total = 0, sum = 0;
+    for (int first = 0; first < seen; first += kCacheStretch) {
+        const int count = min(kCacheStretch, seen - first);
+        float score = -INFINITY;
+        if (thread < count) {
+            const T* key = elements<T>(op.cache, first + thread, head_col);
+            score = 0;
+#pragma unroll 8
+            for (int i = 0; i < head_size; i += kWidth)
+                score += dot(load<kWidth>(query + i), load<kWidth>(key + i));
+            score *= rsqrtf(head_size);
+        }
+        // What was summed under the old maximum shrinks to fit the new one.
+        const float new_largest = fmaxf(largest, block_max(score)), shrink = expf(largest - new_largest);
+        largest = new_largest;
+        of_thread[thread] = expf(score - largest);
+        total = total * shrink + block_sum(of_thread[thread]);
+        sum *= shrink;
+        if (col < head_size) {
+            const T* values = elements<T>(op.cache, first, op.out.cols + head_col + col);
+#pragma unroll 16
+            for (int t = share; t < count; t += kCacheShares)
+                sum += of_thread[t] * float(values[t * op.cache.cols]);
+        }
+    }
+    __syncthreads();
+    of_thread[thread] = sum;
+    __syncthreads();
+    if (share > 0 || col >= head_size) return;
+    for (int other = 1; other < kCacheShares; ++other) sum += of_thread[other * kCacheColumns + thread];
+    *elements<T>(op.out, row, head_col + col) = T(sum / total);
+}
+
+inline void cached_attention(const Queue& queue, const CachedAttention& op) {
+    const int head_size = static_cast<int>(op.out.cols / op.heads);
+    const dim3 blocks(op.out.rows, op.heads, ceil_div(head_size, kCacheColumns));
+    with_packs(op.out.dtype, head_size, [&]<class T, int kWidth>() {
+        launch(queue, cache_store_kernel<T, kWidth>, flat_grid(op.qkv.rows * op.cache.cols / kWidth), op);
+        launch(queue, cached_attention_kernel<T, kWidth>, Grid{blocks, kCacheStretch}, op, head_size);
+    });
+}
+
+}  // namespace llmc::cuda

@@ -1,0 +1,111 @@
+// Finding a GPU that this binary can use, and describing it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "llmc/cuda/queue.cuh"
+#include "llmc/ops/backend.h"
+
+namespace llmc::cuda {
+
+struct Card {
+    DeviceInfo info;
+    int multiprocessors;
+    bool hopper;
+};
+
+// Its attributes tell which generation's code the driver picked from this binary.
+static __global__ void probe_kernel() {}
+
+// Dense operations in a second with FP32 accumulation,
+// from NVIDIA's figures for each multiprocessor and clock.
+inline double peak_flops(const cudaDeviceProp& card, int clock_khz, DType precision, bool tf32) {
+    const int generation = card.major * 10 + card.minor;
+    const std::string_view name = card.name;
+    // Hopper's data sheets rate the tensor cores below the highest clock.
+    if (generation == 90) clock_khz = name.find("PCIe") != name.npos ? 1'620'000 : 1'830'000;
+    const bool half_rate = name.find("GeForce") != name.npos;
+    int bf16_rate = 0;
+    if (generation == 80) bf16_rate = 2048;
+    if (generation == 86 || generation == 89 || generation == 120) bf16_rate = half_rate ? 512 : 1024;
+    if (generation == 90) bf16_rate = 4096;
+    if (generation == 100) bf16_rate = 8192;
+    int rate = generation <= 80 ? 128 : 256;  // without tensor cores
+    if (generation >= 80 && (precision == DType::bf16 || tf32))
+        rate = bf16_rate / (precision == DType::bf16 ? 1 : 2);
+    return 1e3 * clock_khz * rate * card.multiProcessorCount;
+}
+
+inline int count_cards() {
+    int driver = 0, count = 0;
+    cudaDriverGetVersion(&driver);
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess && count > 0) return count;
+    const char* const on_cpu = ", or train on the CPU with ./train_gpt2.";
+    if (driver == 0) refuse("no NVIDIA driver was found. Install one", on_cpu);
+    if (status == cudaErrorInsufficientDriver) {
+        refuse("the NVIDIA driver supports CUDA ", driver / 1000, ".", driver % 1000 / 10,
+               ", but this binary was built with CUDA ", CUDART_VERSION / 1000, ".",
+               CUDART_VERSION % 1000 / 10, ". Update the driver, rebuild with an older toolkit", on_cpu);
+    }
+    refuse("no usable GPU was found (", cudaGetErrorString(status),
+           "). Check nvidia-smi and CUDA_VISIBLE_DEVICES", on_cpu);
+}
+
+// `code_generation` is that of the machine code, which may be older than the card.
+inline void choose_precision(DeviceInfo& info, const BackendOptions& options, int generation,
+                             int code_generation) {
+    info.precision = options.precision.value_or(code_generation >= 80 ? DType::bf16 : DType::f32);
+    if (code_generation >= 80) return;
+    const std::string cause = generation < 80
+                                  ? concat(info.name, " has no BF16 arithmetic")
+                                  : concat("this binary has no BF16 code for ", info.name,
+                                           " (rebuild with make GPU_COMPUTE_CAPABILITY=", generation, ")");
+    if (info.precision == DType::bf16) refuse(cause, ". Use --precision fp32.");
+    if (!options.precision) info.notice = cause + ", so this run uses FP32.";
+}
+
+inline Card open_card(const BackendOptions& options) {
+    const int index = options.local_rank % count_cards();
+    cudaDeviceProp card{};
+    check_cuda(cudaGetDeviceProperties(&card, index), "describe itself");
+    if (const cudaError_t status = cudaSetDevice(index); status != cudaSuccess) {
+        refuse("cannot use ", card.name, ": ", cudaGetErrorString(status),
+               ". See with nvidia-smi whether another program holds it.");
+    }
+    const int generation = card.major * 10 + card.minor;
+    cudaFuncAttributes code{};
+    const cudaError_t probed = cudaFuncGetAttributes(&code, probe_kernel);
+    if (probed == cudaErrorNoKernelImageForDevice || probed == cudaErrorInvalidDeviceFunction ||
+        probed == cudaErrorUnsupportedPtxVersion) {
+        refuse("this binary has no code for ", card.name,
+               ". Rebuild with make GPU_COMPUTE_CAPABILITY=", generation,
+               ", or train on the CPU with ./train_gpt2.");
+    }
+    check_cuda(probed, "load a kernel");
+    const auto attribute = [&](cudaDeviceAttr which) {
+        int value = 0;
+        check_cuda(cudaDeviceGetAttribute(&value, which, index), "describe itself");
+        return value;
+    };
+    DeviceInfo info{.name = card.name, .is_gpu = true};
+    info.memory_bytes = static_cast<int64_t>(card.totalGlobalMem);
+    choose_precision(info, options, generation, code.ptxVersion);
+    info.uses_tf32 = info.precision == DType::f32 && options.tf32 && generation >= 80;
+    info.peak_flops = peak_flops(card, attribute(cudaDevAttrClockRate), info.precision, options.tf32);
+    info.peak_bandwidth = 2e3 * attribute(cudaDevAttrMemoryClockRate) * card.memoryBusWidth / 8;
+#ifdef LLMC_HAVE_SM90A
+    const bool has_hopper_code = code.ptxVersion == 90;
+#else
+    const bool has_hopper_code = false;
+#endif
+    if (generation == 90 && !has_hopper_code && info.notice.empty()) {
+        info.notice =
+            "this binary lacks the kernels for Hopper. make GPU_COMPUTE_CAPABILITY=90 builds a faster one.";
+    }
+    const bool hopper = generation == 90 && has_hopper_code && !options.portable_kernels;
+    return {info, card.multiProcessorCount, hopper};
+}
+
+}  // namespace llmc::cuda

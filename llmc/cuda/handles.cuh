@@ -1,0 +1,43 @@
+// CUDA's resources as values that release themselves.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+
+#include "llmc/cuda/queue.cuh"
+
+namespace llmc::cuda {
+
+template <class Raw>
+using Handle = std::shared_ptr<std::remove_pointer_t<Raw>>;
+
+inline Handle<cudaStream_t> make_stream() {
+    cudaStream_t stream = nullptr;
+    check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+    return {stream, cudaStreamDestroy};
+}
+
+inline Handle<cudaEvent_t> make_event(unsigned flags = cudaEventDisableTiming) {
+    cudaEvent_t event = nullptr;
+    check_cuda(cudaEventCreateWithFlags(&event, flags), "create an event");
+    return {event, cudaEventDestroy};
+}
+
+inline std::shared_ptr<void> device_memory(int64_t bytes) {
+    void* memory = nullptr;
+    const cudaError_t status = cudaMalloc(&memory, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+        fail("the GPU has no room for another ", format_mib(bytes),
+             ". Stop other programs that use it, or try a smaller -b or a higher -r.");
+    }
+    check_cuda(status, "allocate memory");
+    return {memory, cudaFree};
+}
+
+inline std::shared_ptr<std::byte[]> page_locked_memory(int64_t bytes) {
+    void* memory = nullptr;
+    check_cuda(cudaMallocHost(&memory, bytes), "lock host memory");
+    return {static_cast<std::byte*>(memory), cudaFreeHost};
+}
+
+}  // namespace llmc::cuda

@@ -1,0 +1,62 @@
+// The special functions. BF16 results take the hardware's approximations, whose error their rounding hides.
+#pragma once
+
+#include "llmc/cuda/packs.cuh"
+
+namespace llmc::cuda {
+
+constexpr float kLog2E = 1.4426950408889634F;
+constexpr float kLn2 = 0.6931471805599453F;
+
+__device__ inline float fast_exp2(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+template <class T>
+__device__ float exp_for(float x) {
+    return kIsBf16<T> ? fast_exp2(x * kLog2E) : expf(x);
+}
+
+template <class T>
+__device__ float tanh_for(float x) {
+#if __CUDA_ARCH__ >= 750
+    if constexpr (kIsBf16<T>) {
+        asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+        return x;
+    }
+#endif
+    return tanhf(x);
+}
+
+// gelu(x) = x/2 (1 + tanh(kGeluLinear x + kGeluCubic x^3))
+constexpr float kGeluLinear = 0.7978845608028654F;  // sqrt(2 / pi)
+constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+
+// The fused multiply-adds are spelled out, so that every kernel that inlines this rounds alike.
+template <class T, int kWidth>
+__device__ Floats<kWidth> gelu(const Floats<kWidth>& x) {
+    Floats<kWidth> y;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+        const float half = 0.5F * x[i];
+        y[i] = fmaf(half, tanh_for<T>(x[i] * fmaf(x[i] * x[i], kGeluCubic, kGeluLinear)), half);
+    }
+    return y;
+}
+
+template <class T, int kWidth>
+__device__ Floats<kWidth> gelu_backward(const Floats<kWidth>& d_y, const Floats<kWidth>& x) {
+    Floats<kWidth> d_x;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+        const float square = x[i] * x[i];
+        const float t = tanh_for<T>(x[i] * fmaf(square, kGeluCubic, kGeluLinear));
+        const float half_inner_slope = fmaf(square, 1.5F * kGeluCubic, 0.5F * kGeluLinear);
+        d_x[i] = d_y[i] * fmaf(x[i] * half_inner_slope, fmaf(-t, t, 1), fmaf(0.5F, t, 0.5F));
+    }
+    return d_x;
+}
+
+}  // namespace llmc::cuda

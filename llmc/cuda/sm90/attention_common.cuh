@@ -1,0 +1,77 @@
+// What Hopper's two attention kernels share: the order of their work, and the way out for a result.
+#pragma once
+
+#include "llmc/cuda/attention_common.cuh"
+#include "llmc/cuda/sm80/mma.cuh"
+#include "llmc/cuda/sm90/wgmma.cuh"
+
+namespace llmc::cuda::sm90 {
+
+// One tile of one unit. Its rank is its place in the order in which the unit's tiles are drawn.
+struct Work {
+    int unit;
+    int rank;
+    int sequence;
+    int head;
+    __device__ bool is_end() const { return unit < 0; }
+};
+
+// Blocks are persistent and draw work from a counter. Units are taken a batch at a time, so that their data
+// stays in the L2 cache, and within a batch by rank.
+struct Schedule {
+    unsigned* counter;
+    int ranks;
+    int batch_units;
+
+    __device__ Work draw(const AttentionShape& shape) const {
+        const int total = shape.units() * ranks;
+        // Each block draws one blank, and the very last draw wraps the counter back to 0.
+        const int index = static_cast<int>(atomicInc(counter, total + gridDim.x - 1));
+        if (index >= total) return {-1};
+        const int first_unit = index / (batch_units * ranks) * batch_units,
+                  within = index - first_unit * ranks;
+        const int units = min(batch_units, shape.units() - first_unit), unit = first_unit + within % units;
+        return {unit, within / units, unit / shape.heads, unit % shape.heads};
+    }
+
+    unsigned blocks(const Queue& queue, const AttentionShape& shape) const {
+        return std::min(shape.units() * ranks, queue.multiprocessors);
+    }
+};
+
+// Writes 64 columns of a warp's packed fragment to the first `rows` rows at `out`. They pass through 2 KiB of
+// shared memory that the warp owns, so that each store covers whole cache lines,
+// and stay there until the next call.
+__device__ inline void write_fragment(const uint32_t* packed, uint32_t staging, bf16* out, int stride,
+                                      int rows) {
+    __syncwarp();
+    store_matrices<16>(staging, 128, packed);
+    __syncwarp();
+    const int lane = fresh_lane_id(), row = lane / 8, chunk = lane % 8;
+    Pack<bf16, kWide> packs[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) packs[i] = load_shared_pack(staging + swizzled(4 * i + row, chunk, 128));
+    out += row * stride + chunk * kWide;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) store_pack_if(4 * i + row < rows, out + 4 * i * stride, packs[i]);
+}
+
+// The 64 column sums of what `write_fragment` staged. The tensor cores take them in a few instructions: each
+// 16 columns, transposed, times a matrix with one column of ones, which lane % 4 picks.
+__device__ inline void write_column_sums(uint32_t staging, float* sums) {
+    constexpr uint32_t kTwoOnes = 0x3f803f80;
+    const uint32_t lane = fresh_lane_id();
+    float totals[4] = {};
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+        uint32_t columns[4];
+        sm80::load_matrices_transposed(
+            columns, staging + swizzled(lane / 16 * 8 + lane % 8, 2 * quarter + lane / 8 % 2, 128));
+        const uint32_t ones = lane / 4 == 2 * quarter ? kTwoOnes : 0;
+        sm80::multiply_add(totals, columns, ones, ones);
+    }
+    sums[lane % 4 * 16 + lane / 4] = totals[0];
+    sums[lane % 4 * 16 + lane / 4 + 8] = totals[2];
+}
+
+}  // namespace llmc::cuda::sm90

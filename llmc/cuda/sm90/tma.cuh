@@ -1,0 +1,95 @@
+// Copies by the tensor memory accelerator: one thread asks, and a barrier counts the bytes as they land.
+#pragma once
+
+#include <cuda.h>
+
+#include "llmc/core/tensor.h"
+#include "llmc/cuda/sm90/barriers.cuh"
+
+namespace llmc::cuda::sm90 {
+
+// Copies move boxes of 64 x 64 BF16 values, which land in 128-byte swizzled rows.
+constexpr int kBox = 64;
+
+// Describes a BF16 tensor as slabs of `slab_rows` rows. A box reads zeros wherever it leaves its slab.
+inline CUtensorMap tensor_map(const Tensor& tensor, int64_t slab_rows) {
+    // Looked up, not linked, so that the program starts and explains itself on a machine with no driver.
+    static const auto encode = [] {
+        void* function = nullptr;
+        cudaDriverEntryPointQueryResult found{};
+#if CUDART_VERSION >= 12050
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault,
+                                         &found);
+#else
+        cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault, &found);
+#endif
+        if (function == nullptr)
+            fail("the NVIDIA driver lacks tensor maps. Update it, or use --portable-kernels.");
+        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+    }();
+    const cuuint64_t cols = tensor.cols, rows = slab_rows, slabs = tensor.rows / slab_rows;
+    const cuuint64_t sizes[] = {cols, rows, slabs},
+                     strides[] = {cols * sizeof(bf16), rows * cols * sizeof(bf16)};
+    const cuuint32_t box[] = {kBox, kBox, 1}, steps[] = {1, 1, 1};
+    CUtensorMap map;
+    const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, tensor.data, sizes, strides,
+                                   box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (status != CUDA_SUCCESS)
+        fail("the GPU's driver refused a tensor map (error ", static_cast<int>(status), ")");
+    return map;
+}
+
+struct Corner {
+    int row;
+    int col;
+    int slab = 0;
+};
+
+__device__ inline void load_box(uint32_t destination, const CUtensorMap& map, Corner corner,
+                                Barrier& landed) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, "
+        "%4}], [%5];" ::"r"(destination),
+        "l"(&map), "r"(corner.col), "r"(corner.row), "r"(corner.slab), "r"(landed.address())
+        : "memory");
+}
+
+// One read delivers the box to the same place in both blocks of a cluster, and counts at both barriers.
+__device__ inline void load_box_for_pair(uint32_t destination, const CUtensorMap& map, Corner corner,
+                                         Barrier& landed) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(destination),
+        "l"(&map), "r"(corner.col), "r"(corner.row), "r"(corner.slab), "r"(landed.address()),
+        "h"(uint16_t{0b11})
+        : "memory");
+}
+
+__device__ inline void load_bytes(void* destination, const void* source, uint32_t bytes, Barrier& landed) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+            shared_address(destination)),
+        "l"(source), "r"(bytes), "r"(landed.address())
+        : "memory");
+}
+
+// Copies floats from shared to global memory, or adds them to what is there. Returns once it has read them.
+__device__ inline void write_floats(void* destination, const void* source, uint32_t bytes, bool add) {
+    if (add) {
+        asm volatile(
+            "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(destination),
+            "r"(shared_address(source)), "r"(bytes)
+            : "memory");
+    } else {
+        asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
+                     "r"(shared_address(source)), "r"(bytes)
+                     : "memory");
+    }
+    asm volatile("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// Waits until all that this thread asked `write_floats` to write has arrived.
+__device__ inline void await_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+}  // namespace llmc::cuda::sm90

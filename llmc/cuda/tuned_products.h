@@ -1,0 +1,44 @@
+// The products for which cuBLASLt's first suggestion is not its fastest, as timed ahead of time on an H100.
+// Timing at start-up would let two runs choose differently, and so round differently.
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+
+namespace llmc::cuda {
+
+struct ProductShape {
+    int64_t rows;
+    int64_t cols;
+    int64_t depth;
+    bool transpose_a;
+    bool transpose_b;
+    bool has_bias;
+    bool has_addend;
+    auto operator<=>(const ProductShape&) const = default;
+};
+
+struct TunedProduct {
+    ProductShape shape;
+    size_t rank;  // in cuBLASLt's list of suggestions
+};
+
+// Ranks mean nothing to another version of the library. dev/cuda/tune_products.cu prints these two constants.
+constexpr size_t kTunedVersion = 130100;
+constexpr TunedProduct kTunedProducts[] = {
+    {{1024, 1024, 32768, true, false, false, false}, 6},  {{1024, 1024, 32768, true, false, false, true}, 7},
+    {{1600, 1600, 16384, true, false, false, false}, 4},  {{1600, 1600, 16384, true, false, false, true}, 2},
+    {{2304, 768, 65536, true, false, false, true}, 2},    {{4096, 768, 768, false, false, false, false}, 2},
+    {{8192, 1600, 50304, false, false, false, false}, 2}, {{16384, 1600, 1600, false, true, true, true}, 6},
+    {{50304, 768, 4096, true, false, false, false}, 7},   {{50304, 768, 4096, true, false, false, true}, 7},
+};
+
+inline size_t tuned_rank(const ProductShape& shape) {
+    for (const TunedProduct& tuned : kTunedProducts) {
+        if (tuned.shape == shape) return tuned.rank;
+    }
+    return 0;
+}
+
+}  // namespace llmc::cuda
