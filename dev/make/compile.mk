@@ -1,0 +1,82 @@
+# How sources become objects, and objects programs.
+
+COMMA := ,
+# `omp simd` is a hint, which clang would otherwise warn of declining.
+WARNINGS := -Wall -Wextra -Wno-missing-field-initializers -Wno-pass-failed $(if $(WERROR),-Werror)
+SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -g1 -D_GLIBCXX_ASSERTIONS)
+INCLUDES := -I. -I$(BUILD)/include $(if $(SYSTEM_JSON),,-isystem $(BUILD)/third_party)
+
+# No fast-math: the two -fno flags change no value, but without them sqrt and `?:` keep loops scalar.
+HOST_FLAGS := -std=c++20 -pthread -fno-math-errno -fno-trapping-math $(INCLUDES) $(WARNINGS) $(SANITIZER_FLAGS) $(or $(OPENMP_LIBS),-fopenmp-simd) \
+    $(if $(ZLIB_LIBS),-DLLMC_HAVE_ZLIB) $(if $(ZSTD_LIBS),-DLLMC_HAVE_ZSTD) \
+    $(if $(MPI_LIBS),-DLLMC_HAVE_MPI $(MPI_FLAGS)) $(if $(NCCL_LIBS),-DLLMC_HAVE_NCCL) \
+    $(if $(filter FP32,$(PRECISION)),-DLLMC_DEFAULT_FP32) $(CPPFLAGS) $(CXXFLAGS)
+
+CPU_ARCH ?= $(if $(PORTABLE),,$(call library,cstddef,-march=native))
+AVX2_COPY := $(and $(PORTABLE),$(filter x86_64%,$(shell $(CXX) -dumpmachine)))
+CPU_FLAGS := $(if $(SANITIZE),-O1,-O3) $(CPU_ARCH) -ffp-contract=fast
+
+# Hopper's own instructions exist only in sm_90a. Other targets also keep PTX, which later cards can run.
+gencode = -gencode=arch=compute_$1,code=$(if $(filter 90a,$1),sm_$1,[sm_$1$(COMMA)compute_$1])
+CUDA_FLAGS := -std=c++20 -O$(or $(FORCE_NVCC_O),3) -ccbin $(CXX) --threads 0 --expt-relaxed-constexpr -lineinfo \
+    $(INCLUDES) $(addprefix -Xcompiler=,$(WARNINGS)) $(if $(WERROR),-Werror=all-warnings) \
+    $(foreach gpu,$(GPUS:90=90a),$(call gencode,$(gpu))) $(if $(filter 90,$(GPUS)),-DLLMC_HAVE_SM90A) \
+    $(if $(NCCL_LIBS),-DLLMC_HAVE_NCCL) $(NVCC_FLAGS)
+
+LINK_FLAGS := -pthread $(SANITIZER_FLAGS) $(call library,cstddef,-Wl$(COMMA)--as-needed) $(LDFLAGS)
+LIBS := $(OPENMP_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS) $(MPI_LIBS) $(LDLIBS)
+# The driver's library is left out, so that a program can start without one and say what is missing.
+CUDA_LIBS := -L$(CUDA_LIB_DIR) -Wl,-rpath,$(CUDA_LIB_DIR) -lcublasLt $(NCCL_LIBS) -lcudart_static -ldl -lrt
+
+# $(call setting,NAME,TEXT) names a file that changes whenever TEXT does, so that what depends on it is rebuilt.
+setting = $(shell mkdir -p $(BUILD)/settings && cd $(BUILD)/settings && \
+    { echo '$(subst ','\'',$2)' | cmp -s - $1 || echo '$(subst ','\'',$2)' > $1; })$(BUILD)/settings/$1
+HOST_SETTING := $(call setting,host,$(CXX) $(HOST_FLAGS) $(LINK_FLAGS) $(LIBS))
+CUDA_SETTING := $(call setting,cuda,$(NVCC) $(CUDA_FLAGS))
+HOST_INPUTS := $(HOST_SETTING) $(call setting,optimisation,$(OPT)) $(BUILD)/include/embedded_text.h \
+    $(if $(SYSTEM_JSON),,$(BUILD)/third_party/nlohmann/json.hpp)
+
+# `make V=1` shows whole commands.
+announce = @mkdir -p $(@D) $(if $(V),,&& printf '  %-5s %s\n' $1 $@)
+QUIET := $(if $(V),,@)
+
+define compile
+$(call announce,c++)
+$(QUIET)$(CXX) $(HOST_FLAGS) $1 -MMD -MP -x $(or $2,c++) -c $< -o $@
+endef
+
+define compile_kernels
+$(if $(NVCC),,$(error GPU programs need nvcc. Install the CUDA toolkit, or run `make train_gpt2` for the CPU))
+$(call announce,nvcc)
+$(QUIET)$(NVCC) $(CUDA_FLAGS) -MMD -MP -MF $(@:.o=.d) -x cu -c $< -o $@
+endef
+
+define link
+$(call announce,link)
+$(QUIET)$(CXX) $(LINK_FLAGS) $(filter %.o,$^) $1 $(LIBS) -o $@
+endef
+
+$(BUILD)/%.o: %.cpp $(HOST_INPUTS)
+	$(call compile,$(OPT))
+
+$(BUILD)/dev/cuda/%.o: dev/cuda/%.cu $(CUDA_SETTING)
+	$(compile_kernels)
+
+# Each backend is one object, made from a source that only includes its header.
+CPU_BACKEND := $(BUILD)/cpu_backend.o $(if $(AVX2_COPY),$(BUILD)/avx2_backend.o)
+CUDA_BACKEND := $(BUILD)/cuda_backend.o
+
+$(BUILD)/generated/%_backend.cpp:
+	@mkdir -p $(@D) && echo '#include "llmc/$*/backend.$(if $(filter cuda,$*),cuh,h)"' > $@
+
+CPU_INPUTS := $(BUILD)/generated/cpu_backend.cpp $(HOST_SETTING) $(call setting,cpu,$(CPU_FLAGS) $(AVX2_COPY))
+$(BUILD)/cpu_backend.o: $(CPU_INPUTS)
+	$(call compile,$(CPU_FLAGS) $(if $(AVX2_COPY),-DLLMC_HAVE_AVX2_COPY))
+
+# A portable build has the backend a second time under other names, for processors with AVX2. It is linked
+# after the first, since of the inline functions that both share the linker keeps the first.
+$(BUILD)/avx2_backend.o: $(CPU_INPUTS)
+	$(call compile,$(CPU_FLAGS) -mavx2 -mfma -Dcpu=avx2 -DCpuBackend=Avx2Backend -Dopen_cpu_backend=open_avx2_backend)
+
+$(CUDA_BACKEND): $(BUILD)/generated/cuda_backend.cpp $(CUDA_SETTING)
+	$(compile_kernels)
