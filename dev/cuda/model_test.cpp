@@ -1,0 +1,80 @@
+// Whole training steps on the GPU, which also go through the planned memory and the recorded graphs.
+#include "dev/cuda/against_cpu.h"
+#include "llmc/model/initial_weights.h"
+#include "llmc/train/learner.h"
+
+namespace llmc::test {
+namespace {
+
+class Model : public AgainstCpu {};
+INSTANTIATE_TEST_SUITE_P(Cuda, Model, gpu_modes(), testing::PrintToStringParamName());
+
+// Three steps of two micro-batches each. The last two are replays.
+void train(Workbench& b, const ModelConfig& config, Recompute recompute, float learning_rate,
+           int sequences = 3) {
+    std::vector<TokenBatch> batches(2, TokenBatch(sequences, config.context));
+    Learner learner(b.backend, config, ActivationPlan(config, b.precision(), batches[0].rows(), recompute),
+                    {});
+    learner.load_weights(initial_weights(config, 1));
+    for (int step = 0; step < 3; ++step) {
+        for (TokenBatch& batch : batches) {
+            for (int32_t& token : batch.inputs) token = b.below(config.vocab);
+            batch.targets = batch.inputs;
+            std::ranges::reverse(batch.targets);
+        }
+        const StepResult result = learner.compute_gradients(batches);
+        learner.update(step, learning_rate, 1);
+        b.results.push_back({"loss and norm", {result.loss, result.gradient_norm}});
+    }
+    for (const ParameterRow& row : learner.table().rows()) b.compare(row.name, learner.gradients()[row]);
+}
+
+constexpr ModelConfig kCommon{
+    .context = 160, .vocab = 257, .padded_vocab = 384, .layers = 3, .heads = 2, .channels = 128};
+
+TEST_P(Model, GradientsMatchTheCpu) {
+    const ModelConfig odd{.context = 21,
+                          .vocab = 65,
+                          .padded_vocab = 128,
+                          .layers = 2,
+                          .heads = 3,
+                          .channels = 15,
+                          .biases = Biases::none,
+                          .tied = false};
+    for (const ModelConfig& config : {kCommon, odd}) {
+        check(
+            concat(config.channels, " channels"),
+            [&](Workbench& b) { train(b, config, Recompute::nothing, 0); }, 3);
+    }
+}
+
+// They take attention in slices and the head in chunks, with no more scratch memory than their plan reserves.
+TEST_P(Model, ManyShortSequencesMatchTheCpu) {
+    for (const auto& shape : {std::array{2, 8, 1100}, {33, 1, 100}}) {
+        const ModelConfig config{.context = shape[0],
+                                 .vocab = 9,
+                                 .padded_vocab = 128,
+                                 .layers = 1,
+                                 .heads = shape[1],
+                                 .channels = 64};
+        check(
+            testing::PrintToString(shape),
+            [&](Workbench& b) { train(b, config, Recompute::blocks, 0, shape[2]); }, 3);
+    }
+}
+
+// That is, while the head takes the batch in one chunk: -r 3 makes its chunks shorter.
+TEST_P(Model, RecomputingChangesNoBit) {
+    Workbench kept(*gpu_);
+    train(kept, kCommon, Recompute::nothing, 1e-3F);
+    for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {
+        Workbench recomputed(*gpu_);
+        train(recomputed, kCommon, level, 1e-3F);
+        for (size_t i = 0; i < kept.results.size(); ++i) {
+            EXPECT_TRUE(recomputed.results[i].values == kept.results[i].values) << kept.results[i].name;
+        }
+    }
+}
+
+}  // namespace
+}  // namespace llmc::test

@@ -1,0 +1,402 @@
+// Each CUDA op against the CPU's, on shapes that miss every tile size as well as on ones that fit.
+#include <array>
+
+#include "dev/cuda/against_cpu.h"
+#include "llmc/model/config.h"
+#include "llmc/model/device_batch.h"
+
+namespace llmc::test {
+namespace {
+
+class Ops : public AgainstCpu {
+    void SetUp() override {
+        AgainstCpu::SetUp();
+        if (gpu_) gpu_->reserve_scratch(64 * kMiB);
+    }
+};
+INSTANTIATE_TEST_SUITE_P(Cuda, Ops, gpu_modes(), testing::PrintToStringParamName());
+
+TEST_P(Ops, Embed) {
+    for (const auto& shape : {std::array{1, 1, 8, 3}, {3, 17, 13, 65}, {5, 100, 64, 2}, {4, 256, 136, 257}}) {
+        const int seq_len = shape[1], rows = shape[0] * seq_len, channels = shape[2], vocab = shape[3];
+        check(testing::PrintToString(shape), [&](Workbench& b) {
+            // Half of all tokens are the same one, as in indented text, so its run crosses many chunks.
+            std::vector<int32_t> tokens(rows);
+            for (int32_t& token : tokens) token = b.below(2) == 0 ? 1 : b.below(vocab);
+            const Embed forward{b.output(rows, channels), b.ids(tokens), b.random(vocab, channels),
+                                b.random(seq_len + 3, channels), seq_len};
+            const EmbedBackward backward{b.random_floats(vocab, channels),
+                                         b.random_floats(seq_len + 3, channels),
+                                         b.random(rows, channels),
+                                         forward.tokens,
+                                         b.ids(rows_by_token(tokens, vocab)),
+                                         seq_len};
+            b.backend.run(forward);
+            b.backend.run(backward);
+            b.compare("out", forward.out);
+            b.compare("d_token_table", backward.d_token_table);
+            b.compare("d_position_table", backward.d_position_table);
+        });
+    }
+}
+
+TEST_P(Ops, EmbedOnASliceOfTheVocabulary) {
+    constexpr int kSeqLen = 50, kRows = 4 * kSeqLen, kChannels = 24, kFirst = 8, kSlice = 16, kVocab = 30;
+    check("", [&](Workbench& b) {
+        std::vector<int32_t> tokens(kRows);
+        for (int32_t& token : tokens) token = b.below(2) == 0 ? 1 + kFirst * b.below(2) : b.below(kVocab);
+        const Embed forward{
+            b.output(kRows, kChannels), b.ids(tokens), b.random(kSlice, kChannels), {}, kSeqLen, kFirst};
+        const Tensor d_table = b.random_floats(kVocab, kChannels);
+        b.backend.run(forward);
+        b.backend.run(EmbedBackward{d_table.row_range(kFirst, kSlice), b.random_floats(kSeqLen, kChannels),
+                                    b.random(kRows, kChannels), forward.tokens,
+                                    b.ids(rows_by_token(tokens, kVocab)), kSeqLen, kFirst});
+        b.compare("out", forward.out);
+        b.compare("d_token_table", d_table);
+    });
+}
+
+// Of three slices, the second ends in padding and the third is nothing else.
+TEST_P(Ops, SlicedSoftmax) {
+    for (const int slice : {8, 6288}) {
+        const int rows = 37, vocab = 2 * slice - 3;
+        check(concat(slice), [&](Workbench& b) {
+            std::vector<int32_t> ids(rows, kNoTarget);
+            for (int row = 1; row < rows; ++row) ids[row] = b.below(vocab);
+            const Tensor targets = b.ids(ids), summaries = b.output_floats(3 * rows, 2);
+            const std::array logits{b.random(rows, slice, 3), b.random(rows, slice, 3),
+                                    b.random(rows, slice)};
+            for (int i = 0; i < 3; ++i) {
+                b.backend.run(
+                    SliceSummary{summaries.row_range(i * rows, rows), logits[i], targets, i * slice, vocab});
+            }
+            b.compare("summaries", summaries.row_range(0, 2 * rows));
+            for (int i = 0; i < 3; ++i) {
+                const Tensor losses = b.output_floats(rows, 1);
+                b.backend.run(
+                    SliceLoss{losses, logits[i], summaries, targets, i * slice, vocab, 0.25F, true});
+                b.compare("losses", losses);
+                b.compare("d_logits", logits[i]);
+            }
+        });
+    }
+}
+
+TEST_P(Ops, Add) {
+    check("", [&](Workbench& b) {
+        const Add op{b.random_floats(1, 1001), b.random(1, 1001)};
+        b.backend.run(op);
+        b.compare("total", op.total);
+    });
+}
+
+TEST_P(Ops, Norm) {
+    for (const auto& shape :
+         {std::array{1, 8}, {37, 13}, {67, 768}, {5003, 24}, {19, 1600}, {7, 4096}, {9, 4104}}) {
+        for (const bool in_block : {false, true}) {
+            const int rows = shape[0], channels = shape[1];
+            check(concat(testing::PrintToString(shape), " in a block: ", in_block), [&](Workbench& b) {
+                const Norm forward{b.output(rows, channels), b.output_floats(rows, 2),
+                                   b.random(rows, channels, 2, 3), b.random(1, channels),
+                                   in_block ? b.random(1, channels) : Tensor{}};
+                NormBackward backward{.d_x = b.output(rows, channels),
+                                      .d_weight = b.gradient(1, channels, in_block),
+                                      .d_out = b.random(rows, channels),
+                                      .x = forward.x,
+                                      .weight = forward.weight,
+                                      .stats = forward.stats,
+                                      .accumulate = in_block};
+                if (in_block) {
+                    backward.d_x = backward.d_skip = b.random(rows, channels);
+                    backward.d_bias = b.random_floats(1, channels);
+                    backward.d_branch_bias = b.random_floats(1, channels);
+                }
+                b.backend.run(forward);
+                b.backend.run(backward);
+                b.compare("out", forward.out);
+                b.compare("stats", forward.stats);
+                b.compare("d_x", backward.d_x);
+                b.compare("d_weight", backward.d_weight);
+                b.compare("d_bias", backward.d_bias);
+                b.compare("d_branch_bias", backward.d_branch_bias);
+            });
+        }
+    }
+}
+
+// Rows, inputs and outputs. In the two with 4400 rows, the blocks of a persistent kernel go round more than
+// once. The last fills an H100 well enough for our own product to be chosen without a GELU too.
+constexpr std::array<std::array<int, 3>, 10> kLinearShapes = {{{1, 8, 8},
+                                                               {1, 13, 39},
+                                                               {1, 1800, 328},
+                                                               {7, 13, 39},
+                                                               {100, 12, 48},
+                                                               {129, 72, 264},
+                                                               {300, 520, 328},
+                                                               {4400, 16, 1032},
+                                                               {4400, 1032, 16},
+                                                               {16801, 248, 248}}};
+
+TEST_P(Ops, Linear) {
+    for (const auto& shape : kLinearShapes) {
+        for (const std::string form : {"plain", "bias", "residual", "gelu"}) {
+            const int rows = shape[0], inputs = shape[1], outputs = shape[2];
+            check(concat(testing::PrintToString(shape), form), [&](Workbench& b) {
+                Linear op{.out = b.output(rows, outputs),
+                          .x = b.random(rows, inputs),
+                          .weight = b.random(outputs, inputs, 1 / std::sqrt(static_cast<float>(inputs)))};
+                if (form != "plain") op.bias = b.random(1, outputs);
+                if (form == "residual") op.residual = b.random(rows, outputs);
+                if (form == "gelu") op.pre_gelu = b.output(rows, outputs);
+                b.backend.run(op);
+                b.compare("out", op.out);
+                b.compare("pre_gelu", op.pre_gelu);
+                if (!op.pre_gelu) return;
+                const Gelu again{b.output(rows, outputs), op.pre_gelu};
+                b.backend.run(again);
+                EXPECT_TRUE(download_floats(b.backend, again.out) == download_floats(b.backend, op.out));
+            });
+        }
+    }
+}
+
+TEST_P(Ops, LinearBackward) {
+    for (const auto& shape : kLinearShapes) {
+        for (const std::string form : {"plain", "gelu", "gelu and bias"}) {
+            const int rows = shape[0], inputs = shape[1], outputs = shape[2];
+            const bool accumulate = (rows % 2 == 0) == (form == "gelu");
+            check(concat(testing::PrintToString(shape), form), [&](Workbench& b) {
+                LinearBackward op{.d_x = b.output(rows, inputs),
+                                  .d_weight = b.gradient(outputs, inputs, accumulate),
+                                  .d_out = b.random(rows, outputs, 0.1F),
+                                  .x = b.random(rows, inputs),
+                                  .weight = b.random(outputs, inputs),
+                                  .accumulate = accumulate};
+                if (form != "plain") op.pre_gelu = b.random(rows, inputs, 2);
+                if (form == "gelu and bias") op.d_pre_gelu_bias = b.gradient(1, inputs, accumulate);
+                b.backend.run(op);
+                b.compare("d_x", op.d_x);
+                b.compare("d_weight", op.d_weight);
+                b.compare("d_pre_gelu_bias", op.d_pre_gelu_bias);
+            });
+        }
+    }
+}
+
+DropoutMask random_mask(Workbench& b, int sequences, float rate) {
+    std::vector<int32_t> keys(sequences);
+    for (int32_t& key : keys) key = b.below(INT32_MAX);
+    return {b.ids(keys), rate, 77};
+}
+
+TEST_P(Ops, Dropout) {
+    for (const auto& shape : {std::array{1, 1, 8}, {3, 17, 13}, {5, 100, 264}}) {
+        const int seq_len = shape[1], rows = shape[0] * seq_len, cols = shape[2];
+        check(testing::PrintToString(shape), [&](Workbench& b) {
+            const Tensor x = b.random(rows, cols);
+            const Dropout in_place{x, {}, x, b.random(rows, cols), random_mask(b, shape[0], 0.3F), seq_len};
+            const Dropout summed{b.output(rows, cols),
+                                 b.random_floats(1, cols),
+                                 b.random(rows, cols),
+                                 {},
+                                 in_place.mask,
+                                 seq_len,
+                                 true};
+            b.backend.run(in_place);
+            b.backend.run(summed);
+            b.compare("in place", x);
+            b.compare("out", summed.out);
+            b.compare("column_sums", summed.column_sums);
+        });
+    }
+}
+
+void attend(Workbench& b, const std::array<int, 4>& shape, float dropout = 0) {
+    const int seq_len = shape[1], heads = shape[2], rows = shape[0] * seq_len, channels = heads * shape[3];
+    const bool accumulate = heads % 2 == 1;
+    const Attention forward{b.output(rows, channels),
+                            b.output_floats(rows, heads),
+                            b.random(rows, 3 * channels, 1.3F),
+                            seq_len,
+                            heads,
+                            random_mask(b, shape[0], dropout)};
+    const AttentionBackward backward{
+        .d_qkv = b.output(rows, 3 * channels),
+        .d_qkv_bias = heads == 3 ? Tensor{} : b.gradient(1, 3 * channels, accumulate),
+        .d_out = b.random(rows, channels),
+        .out = forward.out,
+        .log_sum_exp = forward.log_sum_exp,
+        .qkv = forward.qkv,
+        .seq_len = seq_len,
+        .heads = heads,
+        .accumulate = accumulate,
+        .dropout = forward.dropout};
+    b.backend.run(forward);
+    b.compare("out", forward.out);
+    b.compare("log_sum_exp", forward.log_sum_exp);
+    b.backend.run(backward);
+    b.compare("d_qkv", backward.d_qkv);
+    b.compare("d_qkv_bias", backward.d_qkv_bias);
+}
+
+// Sequences, length, heads and head size.
+TEST_P(Ops, AttentionOfAnyShape) {
+    for (const auto& shape : {std::array{1, 1, 1, 8},
+                              {2, 100, 2, 12},
+                              {3, 7, 3, 5},
+                              {1, 65, 2, 32},
+                              {2, 130, 1, 80},
+                              {1, 70, 2, 96},
+                              {1, 67, 1, 200},
+                              {2, 1, 2, 64}}) {
+        check(testing::PrintToString(shape), [&](Workbench& b) { attend(b, shape); });
+    }
+}
+
+TEST_P(Ops, AttentionOfCommonHeads) {
+    for (const int head_size : {64, 128}) {
+        for (const int seq_len : {33, 64, 128, 129, 200, 257, 520}) {
+            const std::array shape{2, seq_len, 1 + seq_len % 3, head_size};
+            check(testing::PrintToString(shape), [&](Workbench& b) { attend(b, shape); });
+        }
+    }
+}
+
+TEST_P(Ops, AttentionWithDropout) {
+    for (const auto& shape : {std::array{2, 70, 2, 12}, {2, 130, 2, 64}, {1, 65, 1, 128}, {50, 3, 2, 8}}) {
+        check(testing::PrintToString(shape), [&](Workbench& b) { attend(b, shape, 0.25F); });
+    }
+}
+
+// More tiles than blocks, and more heads than there are slots for the sums of d_q.
+TEST_P(Ops, AttentionOfManyHeads) {
+    for (const auto& shape : {std::array{41, 270, 5, 64}, {25, 260, 4, 128}}) {
+        check(testing::PrintToString(shape), [&](Workbench& b) { attend(b, shape); });
+    }
+}
+
+void classify(Workbench& b, const std::array<int, 3>& shape, bool whole_logits) {
+    const int rows = shape[0], channels = shape[1], vocab = shape[2], padded = pad_vocab(vocab);
+    std::vector<int32_t> targets(rows);
+    for (int row = 0; row < rows; ++row)
+        targets[row] = row % 5 == 3 ? kNoTarget : row == 0 ? vocab - 1 : b.below(vocab);
+    const auto values = [&](int count, float deviation) {
+        if (!whole_logits) return b.random(count, channels, deviation);
+        return b.filled(b.precision(), count, channels,
+                        [&](int64_t) { return static_cast<float>(b.below(7) - 3); });
+    };
+    Classifier op{.losses = b.output_floats(rows, 1),
+                  .logits = b.output(rows, padded),
+                  .x = values(rows, 1),
+                  .weight = values(padded, 1.5F / std::sqrt(static_cast<float>(channels))),
+                  .targets = b.ids(targets),
+                  .vocab = vocab,
+                  .loss_scale = 0.5F,
+                  .accumulate = rows % 2 == 0};
+    b.backend.run(op);
+    b.compare("losses without gradients", op.losses);
+    op.d_x = b.output(rows, channels);
+    op.d_weight = b.gradient(padded, channels, op.accumulate);
+    b.backend.run(op);
+    b.compare("losses", op.losses);
+    b.compare("d_x", op.d_x);
+    b.compare("d_weight", op.d_weight);
+}
+
+// Rows, channels and vocabulary.
+TEST_P(Ops, Classifier) {
+    for (const auto& shape :
+         {std::array{1, 8, 2}, {10, 13, 65}, {131, 72, 257}, {300, 64, 384}, {521, 16, 9001}}) {
+        check(testing::PrintToString(shape), [&](Workbench& b) { classify(b, shape, false); });
+    }
+}
+
+// Losses of over 100 lie beyond the range of a float's exponential.
+// BF16 holds such logits only if they are whole.
+TEST_P(Ops, ClassifierFarFromItsTargets) {
+    check("", [&](Workbench& b) { classify(b, {201, 64, 300}, true); });
+}
+
+TEST_P(Ops, ClassifierPassesNanOn) {
+    Workbench b(*gpu_);
+    const Classifier op{
+        .losses = b.output_floats(2, 1),
+        .logits = b.output(2, 128),
+        .x = b.random(2, 16),
+        .weight = b.filled(b.precision(), 128, 16, [](int64_t i) { return i == 80 ? NAN : 0.1F; }),
+        .targets = b.ids({0, 1}),
+        .vocab = 100};
+    gpu_->run(op);
+    for (const float loss : download_floats(*gpu_, op.losses)) EXPECT_TRUE(std::isnan(loss));
+}
+
+TEST_P(Ops, Sum) {
+    for (const int count : {1, 1001, 1 << 20}) {
+        check(concat(count), [&](Workbench& b) {
+            const Sum sum{b.random_floats(1, 1), b.random_floats(1, count, 1, 2), false, true};
+            const Sum squares{b.output_floats(1, 1), sum.x, true, false};
+            b.backend.run(sum);
+            b.backend.run(squares);
+            b.compare("sum", sum.total);
+            b.compare("squares", squares.total);
+        });
+    }
+}
+
+AdamW adam_step(std::span<const AdamRange> ranges, float learning_rate) {
+    return {ranges, learning_rate, 0.9F, 0.95F, 0.19F, 0.0975F, 1e-8F, 0.5F, 123};
+}
+
+// More ranges than one launch takes, with sizes that do and do not allow wide loads.
+TEST_P(Ops, AdamW) {
+    for (const int size_step : {100, 37}) {
+        check(concat(size_step), [&](Workbench& b) {
+            std::vector<AdamRange> ranges;
+            for (int i = 1; i <= 60; ++i) {
+                const int size = i * size_step;
+                AdamRange range{b.random(1, size),
+                                {},
+                                b.random_floats(1, size),
+                                b.random_floats(1, size),
+                                b.random_floats(1, size, 0.2F, 1),
+                                0,
+                                i % 2 == 0 ? 0.5F : 0};
+                if (b.precision() == DType::bf16) {
+                    range.master = b.output_floats(1, size);
+                    b.backend.run(Copy{range.master, range.weights});
+                }
+                ranges.push_back(range);
+            }
+            b.backend.run(adam_step(ranges, 0.1F));
+            for (const AdamRange& range : ranges) {
+                b.compare("weights", range.weights);
+                b.compare("master", range.master ? range.master : range.weights);
+                b.compare("m", range.m);
+                b.compare("v", range.v);
+            }
+        });
+    }
+}
+
+TEST_P(Ops, AdamWKeepsTinyUpdatesOnAverageWithoutMasterWeights) {
+    constexpr int kSize = 1 << 16;
+    Workbench b(*gpu_);
+    const auto constant = [&](DType dtype, float value) {
+        return b.filled(dtype, 1, kSize, [=](int64_t) { return value; });
+    };
+    const AdamRange range{constant(b.precision(), 1.5F),
+                          {},
+                          constant(DType::f32, 0),
+                          constant(DType::f32, 0),
+                          constant(DType::f32, 0),
+                          0,
+                          1};
+    gpu_->run(adam_step({&range, 1}, 1e-3F));  // decay alone, by a fifth of the gap between two BF16 values
+    double sum = 0;
+    for (const float weight : download_floats(*gpu_, range.weights)) sum += weight;
+    EXPECT_NEAR(sum / kSize, 1.5 * (1 - 1e-3), 5e-5);
+}
+
+}  // namespace
+}  // namespace llmc::test

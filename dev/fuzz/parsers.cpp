@@ -1,0 +1,108 @@
+// libFuzzer's way into each of our parsers. FUZZ_TARGET names one, and run.sh gives it a folder to work in.
+// Input may be refused. Anything else that is thrown, and any crash, is a finding.
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <functional>
+#include <iterator>
+#include <map>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "llmc/cli/inspect.h"
+#include "llmc/cli/train_plan.h"
+#include "llmc/cli/train_resume.h"
+
+namespace llmc {
+namespace {
+
+using Target = std::function<void(std::string_view)>;
+
+std::string put(const std::string& name, std::string_view bytes) {
+    std::ofstream(name, std::ios::binary) << bytes;
+    return name;
+}
+
+Target inspected_as(const std::string& name) {
+    return [name](std::string_view bytes) { describe_file(put(name, bytes)); };
+}
+
+void use_tokenizer(const Tokenizer& tokenizer) { decode_text(tokenizer, tokenizer.encode("the fox\n")); }
+
+// The mark is made to match, so that the checksum does not hide what lies behind it.
+void fuzz_state(std::string_view bytes) {
+    const std::string state = put("run/" + state_name(2, 0, ".safetensors"), bytes);
+    const MarkedFile weights = MarkedFile::of("run/" + model_name(2, ".bin"));
+    put("run/" + mark_name(2), mark_text({.step = 2, .files = {weights, MarkedFile::of(state)}}));
+    TrainOptions options{.output = "run"};
+    OptionTable table;
+    list_train_options(table, options);
+    Job alone;
+    const Checkpoint checkpoint = find_resumed_run(table, options, {}, alone).value().checkpoint;
+    const OpenedModel model = model_of(checkpoint);
+    if (model.tokenizer) use_tokenizer(*model.tokenizer);
+    describe_model({model.config, checkpoint.optimizer.v});
+}
+
+void fuzz_mark(std::string_view line) {
+    put("run/" + mark_name(2), with_checksum(line));
+    open_checkpoint("run", 2);
+}
+
+void fuzz_llmc_state(std::string_view bytes) {
+    for (const int rank : {0, 1}) put(state_name(2, rank, ".bin"), bytes);
+    const ModelConfig config = open_llmc_model("run/" + model_name(2, ".bin")).config;
+    const OptimizerSources state = open_llmc_state(".", 2, config);
+    describe_model({config, state.master ? state.master : state.v});
+}
+
+void fuzz_flags(std::string_view text) {
+    std::istringstream stream{std::string(text)};
+    const std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
+    TrainOptions options;
+    OptionTable table;
+    list_train_options(table, options);
+    table.parse(words);
+    check_train_options(options);
+    const ModelConfig config = options.shape.applied_to(
+        descriptor_shape(options.model)
+            .value_or(ModelConfig{
+                .context = 64, .vocab = 257, .padded_vocab = 384, .layers = 1, .heads = 1, .channels = 8}));
+    check_shape(config, "flags");
+    settle_mesh(options.parallel, false);
+    check_split(config, options.parallel.mesh());
+    settle_seq_len(options, config, {});
+    settle_step_tokens(options, false);
+    settle_memory(options, memory_needs(options, config, {}, 0), INT64_MAX);
+    adopt_settings(table, table.values(), {});
+}
+
+Target find_target(const std::string& name) {
+    const std::map<std::string, Target> targets = {
+        {"model", inspected_as("model.bin")},
+        {"safetensors", inspected_as("model.safetensors")},
+        {"hf_config", [](std::string_view bytes) { read_hf_config(put("config.json", bytes)); }},
+        {"state", fuzz_state},
+        {"mark", fuzz_mark},
+        {"llmc_state", fuzz_llmc_state},
+        {"tokens", inspected_as("tokens.bin")},
+        {"index", [](std::string_view bytes) { describe_file(put("megatron_text_document.idx", bytes)); }},
+        {"tokenizer", [](std::string_view bytes) { use_tokenizer(load_tokenizer(put("tokenizer", bytes))); }},
+        {"choices", [](std::string_view bytes) { read_choices(put("choices.bin", bytes), 257); }},
+        {"flags", fuzz_flags}};
+    return targets.at(name);
+}
+
+}  // namespace
+}  // namespace llmc
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    static const llmc::Target target = llmc::find_target(llmc::environment("FUZZ_TARGET"));
+    try {
+        target({reinterpret_cast<const char*>(data), size});
+    } catch (const llmc::Error&) {
+        return 0;
+    }
+    return 0;
+}

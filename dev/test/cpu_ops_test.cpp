@@ -1,0 +1,293 @@
+// The CPU ops against their formulas, written naively in double. Shapes cross every block size, and outputs
+// start as NaN. model_test.cpp checks the remaining gradients by finite differences.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "llmc/core/error.h"
+#include "llmc/core/exponential.h"
+#include "llmc/core/random.h"
+#include "llmc/core/token_batch.h"
+#include "llmc/cpu/open.h"
+
+namespace llmc {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+double at(const Tensor& tensor, int64_t row, int64_t col) {
+    return tensor.as<float>()[row * tensor.cols + col];
+}
+
+template <class Term>
+double sum_over(int64_t count, const Term& term) {
+    double total = 0;
+    for (int64_t i = 0; i < count; ++i) total += term(i);
+    return total;
+}
+
+template <class Formula>
+testing::AssertionResult follows(const Tensor& tensor, const Formula& formula) {
+    for (int64_t row = 0; row < tensor.rows; ++row) {
+        for (int64_t col = 0; col < tensor.cols; ++col) {
+            const double found = at(tensor, row, col), expected = formula(row, col);
+            if (std::abs(found - expected) <= 2e-5 * (1 + std::abs(expected))) continue;
+            return testing::AssertionFailure()
+                   << found << " for " << expected << " at " << row << ", " << col;
+        }
+    }
+    return testing::AssertionSuccess();
+}
+
+double exact_gelu(double x) {
+    return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+}
+
+class CpuOps : public testing::Test {
+protected:
+    Tensor filled(int64_t rows, int64_t cols, float value = kNan) {
+        const Tensor tensor = tensors_.emplace_back(cpu->allocate(DType::f32, rows, cols));
+        std::fill_n(tensor.as<float>(), tensor.size(), value);
+        return tensor;
+    }
+    Tensor random(int64_t rows, int64_t cols, float limit = 1) {
+        const Tensor tensor = filled(rows, cols);
+        for (int64_t i = 0; i < tensor.size(); ++i) {
+            tensor.as<float>()[i] = limit * (2 * random_unit(tensors_.size(), i) - 1);
+        }
+        return tensor;
+    }
+    Tensor ids(const std::vector<int32_t>& values) {
+        const Tensor tensor = tensors_.emplace_back(cpu->allocate(DType::i32, 1, std::ssize(values)));
+        cpu->upload(tensor, values.data());
+        return tensor;
+    }
+
+    std::unique_ptr<Backend> cpu = open_cpu_backend({});
+
+private:
+    std::vector<OwnedTensor> tensors_;
+};
+
+// Rows, inputs and outputs.
+constexpr std::array<std::array<int64_t, 3>, 6> kLinearShapes{
+    {{1, 1, 1}, {1, 300, 70}, {7, 13, 17}, {801, 35, 50}, {25, 801, 19}, {13, 50, 1101}}};
+
+TEST_F(CpuOps, LinearAddsBiasAndResidual) {
+    for (const auto& shape : kLinearShapes) {
+        const Linear op{.out = filled(shape[0], shape[2]),
+                        .x = random(shape[0], shape[1]),
+                        .weight = random(shape[2], shape[1]),
+                        .bias = random(1, shape[2]),
+                        .residual = random(shape[0], shape[2])};
+        cpu->run(op);
+        EXPECT_TRUE(follows(op.out, [&](int64_t n, int64_t o) {
+            return sum_over(op.x.cols, [&](int64_t i) { return at(op.x, n, i) * at(op.weight, o, i); }) +
+                   at(op.bias, 0, o) + at(op.residual, n, o);
+        }));
+    }
+}
+
+TEST_F(CpuOps, LinearBackwardOverwritesAndThenAccumulates) {
+    for (const auto& shape : kLinearShapes) {
+        LinearBackward op{.d_x = filled(shape[0], shape[1]),
+                          .d_weight = filled(shape[2], shape[1]),
+                          .d_pre_gelu_bias = filled(1, shape[1]),
+                          .d_out = random(shape[0], shape[2]),
+                          .x = random(shape[0], shape[1]),
+                          .weight = random(shape[2], shape[1]),
+                          .pre_gelu = random(shape[0], shape[1], 6)};
+        cpu->run(op);
+        op.accumulate = true;
+        cpu->run(op);
+        EXPECT_TRUE(follows(op.d_x, [&](int64_t n, int64_t i) {
+            const double y = at(op.pre_gelu, n, i),
+                         slope = (exact_gelu(y + 1e-6) - exact_gelu(y - 1e-6)) / 2e-6;
+            return slope *
+                   sum_over(shape[2], [&](int64_t o) { return at(op.d_out, n, o) * at(op.weight, o, i); });
+        }));
+        EXPECT_TRUE(follows(op.d_weight, [&](int64_t o, int64_t i) {
+            return 2 * sum_over(shape[0], [&](int64_t n) { return at(op.d_out, n, o) * at(op.x, n, i); });
+        }));
+        EXPECT_TRUE(follows(op.d_pre_gelu_bias, [&](int64_t, int64_t i) {
+            return 2 * sum_over(shape[0], [&](int64_t n) { return at(op.d_x, n, i); });
+        }));
+    }
+}
+
+TEST_F(CpuOps, GeluGivesTheBitsThatLinearGave) {
+    const Linear op{
+        .out = filled(37, 53), .pre_gelu = filled(37, 53), .x = random(37, 5, 20), .weight = random(53, 5)};
+    const Tensor again = filled(37, 53);
+    cpu->run(op);
+    cpu->run(Gelu{.out = again, .x = op.pre_gelu});
+    EXPECT_TRUE(follows(op.out, [&](int64_t n, int64_t o) { return exact_gelu(at(op.pre_gelu, n, o)); }));
+    EXPECT_TRUE(std::equal(again.as<float>(), again.as<float>() + again.size(), op.out.as<float>()));
+}
+
+TEST_F(CpuOps, NormOfRowsFarFromZero) {
+    const Norm op{
+        .out = filled(5, 777), .stats = filled(5, 2), .x = random(5, 777), .weight = random(1, 777)};
+    std::for_each_n(op.x.as<float>(), op.x.size(), [](float& x) { x += 50; });
+    cpu->run(op);
+    EXPECT_TRUE(follows(op.out, [&](int64_t n, int64_t c) {
+        const double mean = sum_over(777, [&](int64_t i) { return at(op.x, n, i); }) / 777;
+        const double squares = sum_over(777, [&](int64_t i) { return at(op.x, n, i) * at(op.x, n, i); });
+        return (at(op.x, n, c) - mean) / std::sqrt(squares / 777 - mean * mean + 1e-5) * at(op.weight, 0, c);
+    }));
+}
+
+// One query of one head: adds its share to `out` and `d_qkv`, which have the layout of the op's tensors.
+void attend_naively(const AttentionBackward& op, int64_t n, int head, std::vector<double>& out,
+                    std::vector<double>& d_qkv) {
+    const int64_t channels = op.out.cols, size = channels / op.heads, first = n - n % op.seq_len;
+    const int64_t q = head * size, k = q + channels, v = k + channels, count = n - first + 1;
+    const double scale = 1 / std::sqrt(size);
+    std::vector<double> p(count), d_p(count);
+    for (int64_t j = 0; j < count; ++j) {
+        p[j] = std::exp(scale * sum_over(size, [&](int64_t i) {
+                            return at(op.qkv, n, q + i) * at(op.qkv, first + j, k + i);
+                        }));
+        d_p[j] =
+            sum_over(size, [&](int64_t i) { return at(op.d_out, n, q + i) * at(op.qkv, first + j, v + i); });
+    }
+    const double total = sum_over(count, [&](int64_t j) { return p[j]; });
+    const double mean_d_p = sum_over(count, [&](int64_t j) { return p[j] / total * d_p[j]; });
+    const int64_t place = (n / op.seq_len * op.heads + head) * op.seq_len + n % op.seq_len;
+    EXPECT_NEAR(op.log_sum_exp.as<float>()[place], std::log(total), 1e-5);
+    for (int64_t j = 0; j < count; ++j) {
+        const double share = p[j] / total, d_score = share * (d_p[j] - mean_d_p) * scale;
+        for (int64_t i = 0; i < size; ++i) {
+            out[n * channels + q + i] += share * at(op.qkv, first + j, v + i);
+            d_qkv[n * 3 * channels + q + i] += d_score * at(op.qkv, first + j, k + i);
+            d_qkv[(first + j) * 3 * channels + k + i] += d_score * at(op.qkv, n, q + i);
+            d_qkv[(first + j) * 3 * channels + v + i] += share * at(op.d_out, n, q + i);
+        }
+    }
+}
+
+TEST_F(CpuOps, AttentionForwardAndBackward) {
+    constexpr int kHeads = 3;
+    constexpr int64_t kChannels = 36;
+    for (const int seq_len : {1, 7, 96, 301}) {
+        const int64_t rows = int64_t{2} * seq_len;
+        const AttentionBackward op{.d_qkv = filled(rows, 3 * kChannels),
+                                   .d_out = random(rows, kChannels),
+                                   .out = filled(rows, kChannels),
+                                   .log_sum_exp = filled(rows, kHeads),
+                                   .qkv = random(rows, 3 * kChannels, 2),
+                                   .seq_len = seq_len,
+                                   .heads = kHeads};
+        cpu->run(Attention{op.out, op.log_sum_exp, op.qkv, seq_len, kHeads});
+        cpu->run(op);
+        std::vector<double> out(op.out.size()), d_qkv(op.d_qkv.size());
+        for (int64_t n = 0; n < rows; ++n) {
+            for (int head = 0; head < kHeads; ++head) attend_naively(op, n, head, out, d_qkv);
+        }
+        EXPECT_TRUE(follows(op.out, [&](int64_t n, int64_t c) { return out[n * kChannels + c]; }));
+        EXPECT_TRUE(follows(op.d_qkv, [&](int64_t n, int64_t c) { return d_qkv[n * 3 * kChannels + c]; }));
+    }
+}
+
+TEST_F(CpuOps, ClassifierIgnoresPaddingAndRowsWithoutTarget) {
+    const std::vector<int32_t> targets{0, kNoTarget, 64, 31};
+    const Classifier op{.losses = filled(4, 1),
+                        .d_x = filled(4, 9),
+                        .d_weight = filled(128, 9),
+                        .logits = filled(4, 128),
+                        .x = random(4, 9, 4),
+                        .weight = random(128, 9),
+                        .targets = ids(targets),
+                        .vocab = 65,
+                        .loss_scale = 0.25F};
+    cpu->run(op);
+    const auto odds = [&](int64_t n, int64_t id) {
+        return std::exp(sum_over(9, [&](int64_t c) { return at(op.x, n, c) * at(op.weight, id, c); }));
+    };
+    const auto p = [&](int64_t n, int64_t id) {
+        return odds(n, id) / sum_over(65, [&](int64_t i) { return odds(n, i); });
+    };
+    const auto d_logit = [&](int64_t n, int64_t id) {
+        return targets[n] == kNoTarget || id >= 65 ? 0 : (p(n, id) - (id == targets[n] ? 1 : 0)) / 4;
+    };
+    EXPECT_TRUE(
+        follows(op.losses, [&](int64_t n, int64_t) { return n == 1 ? 0 : -std::log(p(n, targets[n])); }));
+    EXPECT_TRUE(follows(op.d_x, [&](int64_t n, int64_t c) {
+        return sum_over(65, [&](int64_t id) { return d_logit(n, id) * at(op.weight, id, c); });
+    }));
+    EXPECT_TRUE(follows(op.d_weight, [&](int64_t id, int64_t c) {
+        return sum_over(4, [&](int64_t n) { return d_logit(n, id) * at(op.x, n, c); });
+    }));
+}
+
+TEST_F(CpuOps, SumKeepsSmallTerms) {
+    const Tensor x = filled(1, 5'000'001, 0.5F), total = filled(1, 1);
+    x.as<float>()[0] = 0x1p25F;
+    cpu->run(Sum{.total = total, .x = x});
+    EXPECT_EQ(at(total, 0, 0), 0x1p25 + 2'500'000);
+    cpu->run(Sum{.total = total, .x = x.elements(1, 5'000'000), .squares = true, .accumulate = true});
+    EXPECT_EQ(at(total, 0, 0), 0x1p25 + 3'750'000);
+}
+
+TEST_F(CpuOps, AdamWStep) {
+    const AdamRange range{.weights = filled(1, 37, 2),
+                          .gradients = random(1, 37),
+                          .m = filled(1, 37, 0.25F),
+                          .v = filled(1, 37, 0.5F),
+                          .weight_decay = 0.1F};
+    cpu->run(AdamW{.ranges = {&range, 1},
+                   .learning_rate = 0.5F,
+                   .beta1 = 0.9F,
+                   .beta2 = 0.8F,
+                   .m_correction = 0.3F,
+                   .v_correction = 0.6F,
+                   .epsilon = 0.01F,
+                   .gradient_scale = 3});
+    const auto m = [&](int64_t, int64_t i) { return 0.9 * 0.25 + 0.1 * 3 * at(range.gradients, 0, i); };
+    const auto v = [&](int64_t, int64_t i) {
+        return 0.8 * 0.5 + 0.2 * std::pow(3 * at(range.gradients, 0, i), 2);
+    };
+    EXPECT_TRUE(follows(range.m, m));
+    EXPECT_TRUE(follows(range.v, v));
+    EXPECT_TRUE(follows(range.weights, [&](int64_t, int64_t i) {
+        return 2 - 0.5 * (m(0, i) / 0.3 / (std::sqrt(v(0, i) / 0.6) + 0.01) + 0.1 * 2);
+    }));
+}
+
+TEST_F(CpuOps, CopyRoundsToNearestEven) {
+    const Tensor x = filled(1, 2, 1 + 0x1p-8F);
+    x.as<float>()[1] = 1 + 0x3p-8F;
+    const OwnedTensor narrow = cpu->allocate(DType::bf16, 1, 2);
+    cpu->run(Copy{.out = narrow, .x = x});
+    cpu->run(Copy{.out = x, .x = narrow});
+    EXPECT_EQ(at(x, 0, 0), 1);
+    EXPECT_EQ(at(x, 0, 1), 1 + 0x4p-8);
+}
+
+TEST(Exponential, IsAccurateOverItsWholeRange) {
+    for (int i = -87'000; i <= 88'000; ++i) {
+        const float x = static_cast<float>(i) / 1000;
+        ASSERT_NEAR(exponential(x) / std::exp(double{x}), 1, 2e-7) << x;
+    }
+    EXPECT_EQ(exponential(-std::numeric_limits<float>::infinity()), 0);
+    EXPECT_TRUE(std::isfinite(exponential(1e30F)));
+    EXPECT_TRUE(std::isnan(exponential(kNan)));
+}
+
+TEST(CpuBackend, RefusesBf16) {
+    try {
+        open_cpu_backend({.precision = DType::bf16});
+        FAIL() << "BF16 was accepted";
+    } catch (const Error& error) {
+        EXPECT_EQ(error.exit_status(), kExitBadInput);
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, "./train_gpt2cu", error.what());
+    }
+}
+
+}  // namespace
+}  // namespace llmc

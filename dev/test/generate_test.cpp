@@ -1,0 +1,133 @@
+// Drawing tokens, the cache of keys and values, and the generate command.
+#include "dev/test/tool_support.h"
+#include "llmc/cpu/open.h"
+#include "llmc/train/frozen_model.h"
+#include "llmc/train/sampling.h"
+
+namespace llmc {
+namespace {
+
+// How often in 1000 each token is drawn, when the four have probabilities 0.1, 0.4, 0.2 and 0.3.
+void expect_draws(const SamplingRule& rule, const std::vector<double>& expected) {
+    const std::vector<float> logits = {std::log(0.1F), std::log(0.4F), std::log(0.2F), std::log(0.3F)};
+    std::vector<double> counts(4);
+    for (int i = 0; i < 1000; ++i) ++counts.at(draw_token(logits, static_cast<float>(i + 0.5) / 1000, rule));
+    expect_near(counts, expected, 1);
+}
+
+TEST(Drawing, FollowsTemperatureThenTopKThenTopP) {
+    expect_draws({}, {100, 400, 200, 300});
+    expect_draws({.temperature = 0}, {0, 1000, 0, 0});
+    expect_draws({.temperature = 1e-38F}, {0, 1000, 0, 0});
+    expect_draws({.temperature = 0.5F}, {33, 533, 133, 300});
+    expect_draws({.top_k = 2}, {0, 571, 0, 429});
+    expect_draws({.top_k = 9}, {100, 400, 200, 300});
+    expect_draws({.top_p = 0}, {0, 1000, 0, 0});
+    expect_draws({.top_p = 0.75F}, {0, 444, 222, 333});
+    expect_draws({.top_k = 3, .top_p = 0.75F}, {0, 571, 0, 429});
+}
+
+TEST(Drawing, TheWindowHoldsTheLatestTokens) {
+    for (const int window : {1, 8, 400}) {
+        Ids text = letters(window + 3);
+        const Predictor model{[&](std::span<const int32_t> ids) {
+                                  EXPECT_LE(std::ssize(ids), window);
+                                  EXPECT_GT(std::ssize(ids), window - window_stride(window));
+                                  EXPECT_TRUE(std::ranges::equal(ids, std::span(text).last(ids.size())));
+                                  std::vector<float> logits(1000);
+                                  logits[text.emplace_back(text.size())] = 1;
+                                  return logits;
+                              },
+                              window};
+        EXPECT_EQ(sample_text(model, {}, {text, 300, 0, {.temperature = 0}}, [](const std::string&) {}), 300);
+    }
+}
+
+TEST(Drawing, TakesOnlyTheTokenizersIdsAndStopsAtItsEnd) {
+    const Predictor model{[](std::span<const int32_t> ids) {
+                              std::vector<float> logits(384);
+                              logits[300] = 2;
+                              logits[ids.size() == 3 ? 256 : 'a'] = 1;
+                              return logits;
+                          },
+                          16};
+    for (const bool stop : {false, true}) {
+        std::string text;
+        sample_text(model, byte_tokenizer(), {{'x'}, 4, 0, {.temperature = 0}, stop},
+                    [&](const std::string& piece) { text += piece; });
+        EXPECT_EQ(text, stop ? "aa" : "aa<|endoftext|>a");
+    }
+}
+
+TEST(KeyValueCache, GivesTheLogitsOfAWholePass) {
+    const ModelConfig config{
+        .context = 24, .vocab = 130, .padded_vocab = 256, .layers = 3, .heads = 3, .channels = 36};
+    const ModelSource source{config, [](const ParameterRow& row, std::span<float> values) {
+                                 for (size_t i = 0; i < values.size(); ++i) {
+                                     values[i] =
+                                         (row.init == Init::ones ? 0.5F : -0.5F) + random_unit(row.offset, i);
+                                 }
+                             }};
+    const std::unique_ptr<Backend> cpu = open_cpu_backend({});
+    FrozenModel whole(*cpu, source, config.context), in_pieces(*cpu, source, 5);
+    KvCache cache(*cpu, in_pieces.model(), config.context);
+    Ids ids = letters(config.context);
+    const auto compare = [&](size_t count) {
+        const std::vector<float> found = cache.logits_after(std::span(ids).first(count));
+        const auto expected = uncached_predictor(whole.model(), 1).logits_after(std::span(ids).first(count));
+        expect_near({found.begin(), found.end()}, {expected.begin(), expected.end()}, 1e-4);
+    };
+    for (const size_t count : {12, 13, 14, 14, 24, 1, 2, 20}) compare(count);
+    ids[6] = 0;
+    compare(21);
+}
+
+class Generate : public ToolTest {
+protected:
+    Outcome answer(const std::string& lines, const std::string& flags) {
+        put("lines.txt", lines);
+        const std::string command =
+            concat(trainer_path(trainer), " generate --interactive ", flags, " < lines.txt");
+        return Process({"/bin/sh", "-c", command}, at(""), at("shell"), RLIM_INFINITY).finish();
+    }
+};
+
+TEST_F(Generate, ContinuesAPromptPastTheContext) {
+    train("run", "-x 300 -q 0 -t 32");
+    const std::string alphabet = "abcdefghijklmnopqrstuvwxyz";
+    EXPECT_EQ(succeed("generate -e run --prompt abc -g 49 --temperature 0").out, alphabet + alphabet + "\n");
+    const Outcome outcome = succeed("generate -e run -g 2 --top-k 1 --prompt " + alphabet + alphabet);
+    EXPECT_EQ(outcome.out, alphabet + alphabet + "ab\n");
+    EXPECT_TRUE(outcome.warns("only the last 32"));
+}
+
+TEST_F(Generate, ASeedGivesTheSameTextAsInTraining) {
+    const Outcome training = train("run", "-s 30 -g 40 --dropout 0.2");
+    const std::string first = succeed("generate -e run -g 40").out;
+    EXPECT_TRUE(training.says("---\n" + first + "---\n")) << first << training;
+    EXPECT_NE(succeed("generate -e run -g 40 --seed 1").out, first);
+    const std::string both = succeed("generate -e run -g 40 --samples 2").out;
+    EXPECT_TRUE(both.starts_with(first + "---\n"));
+    EXPECT_FALSE(both.ends_with(first));
+}
+
+TEST_F(Generate, AnswersEachLineAndSurvivesABadOne) {
+    train("run", "-x 300 -q 0");
+    const Outcome outcome = answer("\xEF\xBB\xBFklm\r\n\xFF\nab", "-e run -g 3 --temperature 0");
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_EQ(outcome.out, "klmnop\nabcde\n");
+    EXPECT_TRUE(outcome.warns("not UTF-8"));
+}
+
+TEST_F(Generate, RefusesWhatItCannotContinue) {
+    train("run");
+    put("alone/model.bin", contents("run/model_00000030.bin"));
+    EXPECT_EQ(split(succeed("generate -e alone/model.bin -g 5").out, ' ').size(), 5U + 1);
+    expect_refusal("generate -e alone/model.bin --prompt abc", {"--tokenizer"});
+    expect_refusal("generate -e run --prompt two words", {"words", "quotes"});
+    expect_refusal("generate -e run --top-p 90", {"--top-p", "0 to 1"});
+    expect_refusal("generate -e run --interactive --prompt a", {"--prompt"});
+}
+
+}  // namespace
+}  // namespace llmc

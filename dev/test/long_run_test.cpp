@@ -1,0 +1,152 @@
+// What befalls a long run: signals, kills, a full disk, a second writer and divergence.
+#include "dev/test/trainer_support.h"
+
+namespace llmc {
+namespace {
+
+const std::string kEndless = kTinyRun + "-x 10000000 -v 7 ";
+
+class LongRun : public TrainerTest {};
+class LongRunOnDevice : public EveryDeviceTest {};
+LLMC_ON_EVERY_DEVICE(LongRunOnDevice);
+
+TEST_P(LongRunOnDevice, AStopSignalSavesAndTheRunGoesOnWithTheSameBits) {
+    for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
+        Process process = start(kEndless + device_flags + "-o run");
+        ASSERT_TRUE(process.wait_for("step    5/"));
+        process.send(signal);
+        const Outcome stopped = process.finish();
+        EXPECT_EQ(stopped.status, 128 + signal) << stopped;
+        const auto step = static_cast<int>(stopped.losses().size());
+        ASSERT_EQ(marked_steps("run"), std::vector{step});
+
+        const std::string end = concat(" -x ", step + 5);
+        succeed("-y 1 -o run" + end);
+        succeed(kEndless + device_flags + "-o whole" + end);
+        const std::string model = format("/model_%08d.bin", step + 5);
+        EXPECT_TRUE(same_file("run" + model, "whole" + model));
+        EXPECT_TRUE(same_file("run/main.log", "whole/main.log"));
+    }
+}
+
+TEST_P(LongRunOnDevice, ARunMovesBetweenDevicesAndPrecisions) {
+    const Outcome whole = succeed(kTinyRun + device_flags + "-x 12 -o whole");
+    const std::string device = trainer;
+    succeed(kTinyRun + device_flags + "-x 4 -o run");
+    trainer = "train_gpt2";
+    succeed("-y 1 -o run -x 8");
+    trainer = device;
+    const std::vector<double> losses = whole.losses();
+    expect_near(succeed("-y 1 -o run -x 12" + device_flags).losses(), {losses.begin() + 8, losses.end()},
+                tolerance());
+}
+
+TEST_F(LongRun, ASignalDoesNotWaitForALongValidationOrSample) {
+    put("long.bin", token_file(letters(3000000)));
+    Process validating = start(kEndless + "-j long.bin -m -1 -o run");
+    ASSERT_TRUE(validating.wait_until([&] { return exists("run/main.log"); }));
+    validating.send(SIGTERM);
+    EXPECT_TRUE(validating.finish().val_losses().empty());
+    EXPECT_EQ(succeed("-y 1 -o run -m 1 -x 1").val_losses().size(), 2);
+
+    Process sampling = start(kEndless + "-s 3 -g 1000000 -o run");
+    ASSERT_TRUE(sampling.wait_for("generating:"));
+    sampling.send(SIGTERM);
+    EXPECT_EQ(sampling.finish().status, 128 + SIGTERM);
+    EXPECT_EQ(marked_steps("run"), std::vector{3});
+}
+
+TEST_F(LongRun, Sigusr1SavesAndTrainsOn) {
+    Process process = start(kEndless + "-o run");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    process.send(SIGUSR1);
+    ASSERT_TRUE(process.wait_for("Writing checkpoint at step "));
+    const int saved = static_cast<int>(Outcome{.out = contents(".log1.out")}.numbers_after("at step ").at(0));
+    ASSERT_TRUE(process.wait_for(format("step %4d/", saved + 3)));
+    process.send(SIGTERM);
+    const auto last = static_cast<int>(process.finish().losses().size());
+    EXPECT_EQ(marked_steps("run"), (std::vector{saved, last}));
+}
+
+// With -n 1 a save is nearly always in progress. LLMC_KILLS sets how many kills there are.
+TEST_F(LongRun, KillsAtRandomMomentsLoseNothing) {
+    const std::string flags = kTinyRun + "-x 70 -n 1 -nk 2 -v 5 -q 0.1 -y 1 ";
+    succeed(flags + "-n 0 -o whole");
+    const int wanted = environment("LLMC_KILLS").empty() ? 15 : std::stoi(environment("LLMC_KILLS"));
+    int kills = 0;
+    for (uint64_t attempt = 0; kills < wanted; fs::remove_all(at("run"))) {
+        for (Outcome outcome; outcome.status != 0; ++attempt) {
+            Process process = start(flags + "-o run");
+            if (kills < wanted) {
+                // Now and then the kill comes during the start, and otherwise after a save has begun.
+                if (attempt % 4 != 0) process.wait_for("Writing checkpoint");
+                std::this_thread::sleep_for(std::chrono::microseconds(random_bits(7, attempt) % 30000));
+                process.send(SIGKILL);
+            }
+            outcome = process.finish();
+            ASSERT_TRUE(outcome.status == 0 || outcome.status == -SIGKILL) << outcome;
+            kills += outcome.status == -SIGKILL ? 1 : 0;
+        }
+        EXPECT_TRUE(same_file("run/model_00000070.bin", "whole/model_00000070.bin"));
+        EXPECT_TRUE(same_file("run/main.log", "whole/main.log"));
+    }
+}
+
+TEST_F(LongRun, ASecondRunOnTheFolderIsRefused) {
+    Process first = start(kEndless + "-o run");
+    ASSERT_TRUE(first.wait_for("step    1/"));
+    expect_refusal(kTinyRun + "-o run", {"another run"});
+    expect_refusal("-y 1 -o ./run/", {"another run"});
+}
+
+TEST_F(LongRun, AnUnwritableFolderIsRefusedAtTheStart) {
+    expect_refusal(kTinyRun + "-o train.bin/run", {"train.bin/run", "writable"});
+    expect_refusal(kTinyRun + "-o train.bin", {"train.bin", "writable"});
+}
+
+TEST_F(LongRun, AFullDiskLeavesOlderCheckpointsWhole) {
+    succeed(kTinyRun + "-x 4 -n 2 -o run");
+    const std::vector<std::string> names = run_files("run");
+    largest_file = fs::file_size(at("run/state_00000004_00000.safetensors")) / 2;
+    const Outcome outcome = run("-y 1 -o run -x 10 -nk 1");
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_TRUE(outcome.warns("step 6 is not saved") && outcome.warns("could not be saved")) << outcome;
+    EXPECT_EQ(outcome.losses().size(), 6) << "training goes on, in case room is made";
+    EXPECT_EQ(run_files("run"), names);
+    largest_file = RLIM_INFINITY;
+    EXPECT_TRUE(succeed("-y 1 -o run -x 10").says("from step 4"));
+}
+
+TEST_P(LongRunOnDevice, DivergenceFailsAndKeepsTheGoodCheckpoints) {
+    for (const char* steps : {"5", "7", "100"}) {
+        succeed(kTinyRun + device_flags + "-x 4 -n 1 -nk 2 -o run");
+        const Outcome outcome = run(concat("-y 1 -o run -l 1e30 -s 1 -x ", steps));
+        EXPECT_TRUE(outcome.status == 1 && outcome.warns("diverged")) << outcome;
+        EXPECT_LT(outcome.losses().size(), 12);
+        EXPECT_EQ(marked_steps("run"), (std::vector{3, 4}));
+        succeed("inspect run");
+    }
+    EXPECT_EQ(run(kTinyRun + device_flags + "-l 1e30 -x 1").status, 1);
+}
+
+TEST_F(LongRun, OneStepThatIsNotFiniteIsSkippedAndSuchAStateIsNeverSaved) {
+    // An untied model whose embedding of 'A' has a NaN, and data with a single 'A'.
+    succeed(kTinyRun + "--untied -x 0 -o first");
+    std::string model = contents("first/model_00000000.safetensors");
+    const size_t row = 8 + value_at<uint64_t>(model, 0) + size_t{'A'} * 16 * sizeof(float);
+    put("model.safetensors", model.replace(row, sizeof(float), raw_bytes(std::vector{NAN})));
+    Ids ids = letters(4000);
+    ids[1000] = 'A';
+    put("train.bin", token_file(ids));
+    const Outcome outcome = succeed(kTinyRun + "-e model.safetensors");
+    EXPECT_EQ(outcome.numbers_after("skipping update due to a non-finite").size(), 1) << outcome;
+    EXPECT_LT(outcome.val_losses().back(), 2);
+
+    const Outcome saving = run(kTinyRun + "-e model.safetensors -x 2 -n 1 -o run");
+    EXPECT_TRUE(saving.status == 1 && saving.warns("not finite")) << saving;
+    EXPECT_TRUE(marked_steps("run").empty());
+    EXPECT_EQ(run("inspect model.safetensors").status, 2);
+}
+
+}  // namespace
+}  // namespace llmc

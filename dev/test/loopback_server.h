@@ -1,0 +1,84 @@
+// An HTTP server on 127.0.0.1 whose answers a test scripts.
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "llmc/core/files.h"
+
+namespace llmc {
+
+// `fields` are whole lines.
+inline std::string http_answer(int status, const std::string& body = "", const std::string& fields = "") {
+    return concat("HTTP/1.1 ", status, " X\r\nContent-Length: ", body.size(), "\r\n", fields, "\r\n", body);
+}
+
+class LoopbackServer {
+public:
+    // Gets the head of a request and how many came before it, and returns the bytes to send.
+    using Handler = std::function<std::string(const std::string& request, size_t index)>;
+
+    explicit LoopbackServer(Handler handler) : handler_(std::move(handler)) {
+        sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        auto* generic = reinterpret_cast<sockaddr*>(&address);
+        socklen_t size = sizeof address;
+        if (::bind(socket_.get(), generic, size) != 0 || ::listen(socket_.get(), 16) != 0 ||
+            ::getsockname(socket_.get(), generic, &size) != 0) {
+            fail("cannot listen on loopback: ", last_os_error());
+        }
+        url_ = concat("http://127.0.0.1:", ntohs(address.sin_port));
+        thread_ = std::jthread([this] { serve(); });
+    }
+    // Gives these answers in turn, and then the last one again.
+    explicit LoopbackServer(const std::vector<std::string>& answers)
+        : LoopbackServer([answers](const std::string&, size_t index) {
+              return answers[std::min(index, answers.size() - 1)];
+          }) {}
+    LoopbackServer(const LoopbackServer&) = delete;
+    LoopbackServer& operator=(const LoopbackServer&) = delete;
+    ~LoopbackServer() { stop(); }
+
+    // Connections are refused from now on.
+    void stop() { ::shutdown(socket_.get(), SHUT_RDWR); }
+
+    const std::string& url() const { return url_; }
+
+    std::vector<std::string> requests() const {
+        const std::lock_guard lock(mutex_);
+        return requests_;
+    }
+
+private:
+    void serve() {
+        for (size_t index = 0;; ++index) {
+            const Descriptor client(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+            if (!client) return;
+            std::string request;
+            for (char byte = 0; !request.ends_with("\r\n\r\n") && ::recv(client.get(), &byte, 1, 0) == 1;)
+                request += byte;
+            {
+                const std::lock_guard lock(mutex_);
+                requests_.push_back(request);
+            }
+            const std::string answer = handler_(request, index);
+            ::send(client.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+        }
+    }
+
+    Handler handler_;
+    Descriptor socket_{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+    std::string url_;
+    mutable std::mutex mutex_;
+    std::vector<std::string> requests_;
+    std::jthread thread_;
+};
+
+}  // namespace llmc

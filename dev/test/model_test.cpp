@@ -1,0 +1,214 @@
+// The whole model on the CPU: its gradients are the loss's slopes, and how they are computed changes nothing.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "llmc/cpu/open.h"
+#include "llmc/io/llmc_model.h"
+#include "llmc/model/initial_weights.h"
+#include "llmc/train/learner.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace llmc {
+namespace {
+
+constexpr ModelConfig kConfig{
+    .context = 100, .vocab = 65, .padded_vocab = 128, .layers = 3, .heads = 3, .channels = 36};
+
+// Sequences `first` and on of one endless random text.
+TokenBatch random_batch(int sequences, int seq_len, int64_t first = 0) {
+    TokenBatch batch(sequences, seq_len);
+    for (int64_t row = 0; row < batch.rows(); ++row) {
+        batch.inputs[row] = static_cast<int32_t>(random_bits(0, first * seq_len + row) % kConfig.vocab);
+        batch.targets[row] = static_cast<int32_t>(random_bits(0, first * seq_len + row + 1) % kConfig.vocab);
+    }
+    return batch;
+}
+
+TokenBatch with_dropout(TokenBatch batch, int first = 0) {
+    batch.dropout = 0.25F;
+    for (int row = 0; row < batch.sequences; ++row) batch.dropout_keys.push_back(first + row);
+    return batch;
+}
+
+// Its weights are large and its biases not zero, so that every path through it matters.
+struct Rig {
+    Rig(const ModelConfig& config, int64_t rows, Recompute recompute = Recompute::nothing)
+        : learner(*cpu, config, ActivationPlan(config, DType::f32, rows, recompute), {}) {
+        learner.load_weights([](const ParameterRow& row, std::span<float> values) {
+            const float centre = row.init == Init::ones ? 1 : 0;
+            for (size_t i = 0; i < values.size(); ++i)
+                values[i] = centre + (random_unit(row.offset, i) - 0.5F) / 2;
+        });
+    }
+
+    std::vector<float> gradients(const std::vector<TokenBatch>& micro_batches) {
+        learner.compute_gradients(micro_batches);
+        return download_floats(*cpu, learner.gradients().all());
+    }
+
+    double loss(const TokenBatch& batch) {
+        const std::vector<float> losses = learner.model().token_losses(batch);
+        return std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size());
+    }
+
+    std::unique_ptr<Backend> cpu = open_cpu_backend({});
+    Learner learner;
+};
+
+void expect_near(const std::vector<float>& found, const std::vector<float>& expected, double tolerance) {
+    ASSERT_EQ(found.size(), expected.size());
+    for (size_t i = 0; i < found.size(); ++i) ASSERT_NEAR(found[i], expected[i], tolerance) << "at " << i;
+}
+
+// Along its own gradient the loss must rise by the gradient's length, and across it not at all.
+void expect_gradients_are_slopes(const ModelConfig& config, TokenBatch batch = random_batch(2, 11)) {
+    batch.targets[3] = kNoTarget;
+    Rig rig(config, batch.rows());
+    rig.gradients({batch});
+    for (const ParameterRow& row : rig.learner.table().rows()) {
+        const Tensor weights = rig.learner.weights()[row];
+        const std::vector<float> start = download_floats(*rig.cpu, weights);
+        const std::vector<float> gradient = download_floats(*rig.cpu, rig.learner.gradients()[row]);
+        const auto dot = [](const std::vector<float>& a, const std::vector<float>& b) {
+            return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+        };
+        std::vector<float> noise(gradient.size());
+        for (size_t i = 0; i < noise.size(); ++i) noise[i] = random_unit(1, i) - 0.5F;
+        for (const std::vector<float>& direction : {gradient, noise}) {
+            constexpr double kStep = 0.02;
+            const double length = std::sqrt(dot(direction, direction));
+            const auto loss_at = [&](double distance) {
+                for (size_t i = 0; i < start.size(); ++i) {
+                    weights.as<float>()[i] = static_cast<float>(start[i] + distance * direction[i] / length);
+                }
+                return rig.loss(batch);
+            };
+            const double slope = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
+            EXPECT_NEAR(dot(gradient, direction) / length, slope, 2e-3 * std::sqrt(dot(gradient, gradient)))
+                << row.name;
+        }
+        upload_floats(*rig.cpu, weights, start);
+    }
+}
+
+TEST(Model, GradientsAreSlopesInEveryVariant) {
+    for (const Biases biases : {Biases::all, Biases::norms, Biases::none}) {
+        for (const bool tied : {true, false}) {
+            ModelConfig config = kConfig;
+            config.biases = biases;
+            config.tied = tied;
+            SCOPED_TRACE(describe_shape(config));
+            expect_gradients_are_slopes(config);
+        }
+    }
+}
+
+TEST(Model, GradientsAreSlopesUnderDropout) {
+    expect_gradients_are_slopes(kConfig, with_dropout(random_batch(2, 11)));
+}
+
+TEST(Model, DropoutFollowsItsSequenceThroughMicroBatchesAndRecomputation) {
+    const std::vector<float> whole = Rig(kConfig, 80).gradients({with_dropout(random_batch(4, 20))});
+    EXPECT_NE(whole, Rig(kConfig, 80).gradients({random_batch(4, 20)}));
+    EXPECT_NE(whole, Rig(kConfig, 80).gradients({with_dropout(random_batch(4, 20), 4)}));
+    expect_near(Rig(kConfig, 40, Recompute::blocks)
+                    .gradients({with_dropout(random_batch(2, 20)), with_dropout(random_batch(2, 20, 2), 2)}),
+                whole, 1e-7);
+}
+
+TEST(Model, DropoutKeepsItsShareAndItsSitesAreIndependent) {
+    constexpr int kSide = 500;
+    int32_t key = 1;
+    const DropoutMask mask{{&key, DType::i32, 1, 1}, 0.2F, 5};
+    const DropoutStream first(mask, 0), second(mask, 0, 1);
+    double sum = 0, both_dropped = 0, neighbours_dropped = 0;
+    for (int i = 0; i < kSide * kSide; ++i) {
+        const float factor = first.factor(0, i, 0);
+        sum += factor;
+        both_dropped += factor == 0 && second.factor(0, i, 0) == 0 ? 1 : 0;
+        neighbours_dropped += factor == 0 && first.factor(0, i + 1, 0) == 0 ? 1 : 0;
+    }
+    EXPECT_NEAR(sum / (kSide * kSide), 1, 4e-3);
+    EXPECT_NEAR(both_dropped / (kSide * kSide), 0.04, 2e-3);
+    EXPECT_NEAR(neighbours_dropped / (kSide * kSide), 0.04, 2e-3);
+}
+
+TEST(Model, RecomputingChangesNoBit) {
+    const TokenBatch batch = random_batch(2, 100);
+    const std::vector<float> kept = Rig(kConfig, batch.rows()).gradients({batch});
+    for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {
+        EXPECT_EQ(Rig(kConfig, batch.rows(), level).gradients({batch}), kept);
+    }
+}
+
+TEST(Model, ChunksOfLogitsGiveTheSameGradients) {
+    const TokenBatch batch = random_batch(11, 100);
+    ASSERT_LT(ActivationPlan(kConfig, DType::f32, batch.rows(), Recompute::blocks).classifier_rows(),
+              batch.rows());
+    expect_near(Rig(kConfig, batch.rows(), Recompute::blocks).gradients({batch}),
+                Rig(kConfig, batch.rows()).gradients({batch}), 1e-7);
+}
+
+TEST(Model, MicroBatchesAddUpToTheWholeBatchAndLeaveNothingBehind) {
+    for (const bool tied : {true, false}) {
+        ModelConfig config = kConfig;
+        config.tied = tied;
+        Rig rig(config, 120);
+        const std::vector<float> whole = rig.gradients({random_batch(6, 20)});
+        expect_near(rig.gradients({random_batch(2, 20), random_batch(2, 20, 2), random_batch(2, 20, 4)}),
+                    whole, 1e-7);
+        EXPECT_EQ(rig.gradients({random_batch(6, 20)}), whole);
+    }
+}
+
+TEST(Model, LaterTokensDoNotChangeEarlierLogits) {
+    Rig rig(kConfig, 100);
+    expect_near(rig.learner.model().logits(random_batch(1, 100), 0, 37),
+                rig.learner.model().logits(random_batch(1, 37), 0, 37), 1e-5);
+}
+
+TEST(Model, ThreadCountChangesNoBit) {
+#ifdef _OPENMP
+    const ModelConfig wide{
+        .context = 100, .vocab = 900, .padded_vocab = 1024, .layers = 1, .heads = 4, .channels = 200};
+    const auto train = [&](int threads) {
+        omp_set_num_threads(threads);
+        Rig rig(wide, 500);
+        const TokenBatch batch = random_batch(5, 100);
+        rig.learner.update(0, 1e-3F, 1 / rig.learner.compute_gradients({&batch, 1}).gradient_norm);
+        return rig.gradients({batch});
+    };
+    const int usual = omp_get_max_threads();
+    EXPECT_EQ(train(3), train(1));
+    omp_set_num_threads(usual);
+#else
+    GTEST_SKIP() << "built without OpenMP";
+#endif
+}
+
+// The matrices of that model are eight times what PyTorch draws with seed 42.
+TEST(Model, InitialWeightsArePyTorchs) {
+    const ModelSource reference = open_llmc_model("dev/test/data/small.bin");
+    const ParameterTable table(reference.config);
+    const WeightSource ours = initial_weights(reference.config, 42);
+    for (const ParameterRow& row : table.rows()) {
+        std::vector<float> found(row.size()), expected(row.size(), row.role == Role::norm_weight ? 1 : 0);
+        ours(row, found);
+        if (row.decays()) {
+            reference.weights(row, expected);
+            for (float& value : expected) value /= 8;
+        }
+        SCOPED_TRACE(row.name);
+        expect_near(found, expected, 1e-7);
+    }
+}
+
+}  // namespace
+}  // namespace llmc

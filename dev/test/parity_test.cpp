@@ -1,0 +1,114 @@
+// test_gpt2 itself: it accepts PyTorch's results, and nothing that is slightly wrong.
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "dev/test/trainer_support.h"
+#include "llmc/io/llmc_model.h"
+
+namespace llmc {
+namespace {
+
+const std::string kModel = "dev/test/data/small.bin";
+const std::string kState = "dev/test/data/small_debug_state.bin";
+
+class Parity : public DataTest {
+protected:
+    Outcome run(std::vector<std::string> words, const std::string& program = "test_gpt2") {
+        set_variable("OMP_NUM_THREADS", "1");
+        words.insert(words.begin(), trainer_path(program));
+        return Process(words, ".", at(concat("run", ++runs_)), RLIM_INFINITY).finish();
+    }
+
+    static void expect_verdict(const Outcome& outcome, bool okay) {
+        EXPECT_EQ(outcome.status, okay ? 0 : kExitFailure) << outcome;
+        EXPECT_TRUE(outcome.out.ends_with(okay ? "overall okay: 1\n" : "overall okay: 0\n")) << outcome;
+    }
+
+    void expect_refusal(const std::vector<std::string>& words, const std::string& cause) {
+        const Outcome outcome = run(words);
+        EXPECT_EQ(outcome.status, kExitBadInput) << outcome;
+        EXPECT_TRUE(outcome.warns(cause)) << outcome;
+    }
+
+    // On the small model and, with REFERENCE_DIR, on the files that llm.c wrote.
+    std::vector<std::vector<std::string>> references() const {
+        std::vector<std::vector<std::string>> files{{kModel, kState}};
+        if (!reference_.empty()) files.push_back(llmc_files());
+        return files;
+    }
+    std::vector<std::string> llmc_files() const {
+        const fs::path folder = fs::path(reference_) / "fixtures/llmc";
+        return {folder / "model.bin", folder / "debug_state.bin", folder / "expected.json"};
+    }
+
+    const std::string reference_ = environment("REFERENCE_DIR");
+
+private:
+    int runs_ = 0;
+};
+
+TEST_F(Parity, HoldsOnTheSmallModel) {
+    const Outcome outcome = run({kModel, kState});
+    expect_verdict(outcome, true);
+    EXPECT_FALSE(outcome.says("not checked")) << outcome;
+}
+
+TEST_F(Parity, HoldsOnFilesThatLlmcWrote) {
+    if (reference_.empty()) GTEST_SKIP() << "REFERENCE_DIR is not set";
+    expect_verdict(run(llmc_files()), true);
+}
+
+TEST_F(Parity, HoldsOnTheGpu) {
+    if (!fs::exists(trainer_path("test_gpt2cu")) || !fs::exists("/dev/nvidiactl")) GTEST_SKIP() << "no GPU";
+    for (std::vector<std::string> words : references()) {
+        expect_verdict(run(words, "test_gpt2cu"), true);
+        words.emplace_back("--portable-kernels");
+        expect_verdict(run(words, "test_gpt2cu"), true);
+    }
+}
+
+TEST_F(Parity, FailsIfAnyOneGradientIsOffByAThousandth) {
+    const ModelConfig config = open_llmc_model(kModel).config;
+    const ParameterTable table(config);
+    const LlmcLayout layout(config);
+    for (const ParameterRow& row : table.rows()) {
+        std::string state = read_file(kState);
+        const size_t first = state.size() - sizeof(float) * (layout.size() - layout.offset(row));
+        for (size_t at = first; at < first + sizeof(float) * row.size(); at += sizeof(float)) {
+            const float wrong = 1.001F * value_at<float>(state, at);
+            std::memcpy(&state[at], &wrong, sizeof wrong);
+        }
+        const Outcome outcome = run({kModel, put("state.bin", state)});
+        expect_verdict(outcome, false);
+        for (const std::string& line : split(outcome.out, '\n')) {
+            EXPECT_EQ(line.ends_with("WRONG"), line.starts_with("gradient of " + row.name + " ")) << line;
+        }
+    }
+}
+
+TEST_F(Parity, FailsOnOtherLosses) {
+    const std::string expected = put("expected.json", R"({"test_losses": [5, 5, 5, 5, 5, 5, 5, 5, 5, 5]})");
+    expect_verdict(run({kModel, kState, expected}), false);
+}
+
+TEST_F(Parity, RefusesBadFiles) {
+    const std::string state = read_file(kState);
+    expect_refusal({kModel}, "MODEL STATE");
+    expect_refusal({kModel, at("absent.bin")}, "absent.bin");
+    expect_refusal({kModel, kModel}, "not a debug state");
+    expect_refusal({kModel, put("empty.bin", "")}, "not a debug state");
+    expect_refusal({kModel, put("short.bin", state.substr(0, state.size() - 4))}, "cut short");
+    expect_refusal({kModel, put("huge.bin", std::string(state).replace(8, 4, raw_bytes(Ids{INT32_MAX})))},
+                   "cut short");
+    expect_refusal({kModel, put("id.bin", std::string(state).replace(1024, 4, raw_bytes(Ids{101})))},
+                   "vocabulary");
+    expect_refusal({kModel, kState, put("broken.json", "{")}, "test_losses");
+    expect_refusal({kModel, kState, put("few.json", R"({"test_losses": [5]})")}, "needs 10");
+    expect_refusal({"--precision", "bf16"}, "FP32 only");
+}
+
+}  // namespace
+}  // namespace llmc

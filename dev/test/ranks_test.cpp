@@ -1,0 +1,341 @@
+// The real trainers on several ranks of this machine, under mpirun and without it.
+#include "dev/test/trainer_support.h"
+#include "llmc/comm/sockets.h"
+#include "llmc/io/checkpoint.h"
+
+namespace llmc {
+namespace {
+
+// A step has 24 sequences, shorter than the context. The keys' bias has no gradient but rounding errors,
+// which Adam's usual epsilon would turn into whole steps.
+const std::string kRun =
+    "--layers 3 --channels 16 --heads 2 --context 16 --tokenizer byte -i train.bin -j val.bin -t 8 -d 192 "
+    "-l 5e-3 -c 0.1 --eps 1e-5 -k constant --val-tokens 203 -v 0 -s 0 --timeout 60 ";
+
+template <class Base>
+class OnRanks : public Base {
+protected:
+    // Shared memory and loopback only. MPI does not free all that it allocates.
+    Process start_mpi(int ranks, const std::string& arguments) {
+        std::vector<std::string> words =
+            split(concat("/usr/bin/env ASAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root "
+                         "--oversubscribe --bind-to none "
+                         "--mca pml ob1 --mca btl self,vader --mca btl_vader_single_copy_mechanism none "
+                         "--mca oob_tcp_if_include lo --mca odls_base_sigkill_timeout ",
+                         kill_seconds, " -np ", ranks),
+                  ' ');
+        words.insert(words.end(), {trainer_path(this->trainer), "--offline"});
+        std::ranges::copy(split(arguments, ' '), std::back_inserter(words));
+        return {words, this->at(""), this->at(concat(".mpi", ++launches_)), this->largest_file};
+    }
+
+    Outcome succeed_on(int ranks, const std::string& arguments) {
+        Outcome outcome = start_mpi(ranks, arguments).finish();
+        EXPECT_EQ(outcome.status, 0) << arguments << "\n" << outcome;
+        return outcome;
+    }
+
+    // Without MPI.
+    struct Rank {
+        Process process;
+    };
+    std::vector<std::unique_ptr<Rank>> start_each(int ranks, const std::string& arguments) {
+        std::vector<std::unique_ptr<Rank>> started(ranks);
+        for (int rank = ranks - 1; rank >= 0; --rank) {
+            // NOLINTNEXTLINE(modernize-make-unique): a process cannot be moved
+            started[rank].reset(new Rank{this->start(concat(arguments, " -pn ", ranks, " -pr ", rank))});
+        }
+        return started;
+    }
+
+    std::vector<double> metric(const std::string& folder, const std::string& name) const {
+        return Outcome{.out = this->contents(folder + "/metrics.jsonl")}.numbers_after(
+            concat('"', name, "\":"));
+    }
+
+    std::vector<double> weights(const std::string& folder) const {
+        const ModelSource model = newest_checkpoint(this->at(folder)).value().model;
+        const ParameterTable table(model.config);
+        std::vector<double> all;
+        for (const ParameterRow& row : table.rows()) {
+            std::vector<float> values(row.size());
+            model.weights(row, values);
+            all.insert(all.end(), values.begin(), values.end());
+        }
+        return all;
+    }
+
+    void expect_same_run(const std::string& found, const std::string& expected,
+                         double tolerance = 1e-4) const {
+        for (const char* name : {"loss", "grad_norm"}) {
+            SCOPED_TRACE(name);
+            expect_near(metric(found, name), metric(expected, name), tolerance);
+        }
+        EXPECT_NEAR(metric(found, "val_loss").back(), metric(expected, "val_loss").back(), tolerance);
+        const std::vector<double> ours = weights(found), theirs = weights(expected);
+        ASSERT_EQ(ours.size(), theirs.size());
+        for (size_t i = 0; i < ours.size(); ++i) ASSERT_NEAR(ours[i], theirs[i], tolerance) << "weight " << i;
+    }
+
+    int kill_seconds = 0;
+
+private:
+    int launches_ = 0;
+};
+
+#ifdef LLMC_HAVE_MPI
+#define LLMC_NEEDS_MPI()
+#else
+#define LLMC_NEEDS_MPI() GTEST_SKIP() << "built without MPI"
+#endif
+
+class Ranks : public OnRanks<TrainerTest> {};
+
+class RanksOnDevice : public OnRanks<EveryDeviceTest> {
+protected:
+    static double limit() { return is_bf16() ? tolerance() : 1e-4; }
+
+    // Returns the samples of one rank and of the layout.
+    std::pair<std::string, std::string> expect_like_one_rank(int ranks, const std::string& layout) {
+        const std::string flags = kRun + device_flags + "-x 20 -s 20 -g 4 ";
+        const Outcome alone = succeed(flags + "-b 24 -o alone");
+        const Outcome many = succeed_on(ranks, flags + layout + " -o many");
+        EXPECT_EQ(many.losses().size(), 20) << "only rank 0 speaks";
+        expect_same_run("many", "alone", limit());
+        const auto sample = [](const Outcome& outcome) {
+            const size_t start = std::min(outcome.out.find("generating:"), outcome.out.size());
+            return outcome.out.substr(start, outcome.out.rfind("\n---") - start);
+        };
+        return {sample(alone), sample(many)};
+    }
+
+    void check_layout(int ranks, const std::string& layout) {
+        LLMC_NEEDS_MPI();
+        const auto [alone, many] = expect_like_one_rank(ranks, layout);
+        EXPECT_FALSE(many.empty());
+        EXPECT_TRUE(is_bf16() || many == alone) << many << " for " << alone;
+    }
+};
+LLMC_ON_EVERY_DEVICE(RanksOnDevice);
+
+TEST_P(RanksOnDevice, Data2Zero0) { check_layout(2, "-b 4"); }
+TEST_P(RanksOnDevice, Data3Zero2) { check_layout(3, "-b 4 -z 2"); }
+TEST_P(RanksOnDevice, Data8Zero1) { check_layout(8, "-b 1 -z 1"); }
+TEST_P(RanksOnDevice, Tensor2) { check_layout(2, "-b 24 --tp 2"); }
+TEST_P(RanksOnDevice, Pipeline2) { check_layout(2, "-b 8 --pp 2"); }
+TEST_P(RanksOnDevice, Mesh2x2x2Zero1) { check_layout(8, "-b 6 --tp 2 --pp 2 -z 1"); }
+
+TEST_P(RanksOnDevice, DropoutIsTheSameOnAnyMeshAndAfterAResume) {
+    LLMC_NEEDS_MPI();
+    const std::string flags = kRun + device_flags + "--dropout 0.2 ";
+    succeed(flags + "-b 24 -x 8 -o alone");
+    succeed_on(4, flags + "-b 6 -x 4 --tp 2 --pp 2 -o run");
+    succeed("-y 1 -o run -x 8");
+    expect_same_run("run", "alone", limit());
+}
+
+TEST_P(RanksOnDevice, ARunSavedOnTwoRanksGoesOnWithOne) {
+    LLMC_NEEDS_MPI();
+    succeed(kRun + device_flags + "-b 24 -x 8 -o alone");
+    succeed_on(2, kRun + device_flags + "-b 4 -x 4 -z 1 -o run");
+    succeed("-y 1 -o run -x 8");
+    expect_same_run("run", "alone", limit());
+}
+
+TEST_P(RanksOnDevice, RanksMeetThroughAFolderThatHoldsAStaleFile) {
+    const std::string flags = kRun + device_flags + "-b 4 -x 4 ",
+                      meeting = "-pi fs -pf meeting -ps 127.0.0.1 ";
+    succeed(flags + "-o alone");
+    fs::create_directory(at("meeting"));
+    {
+        Process killed = start(flags + meeting + "-pn 2 -pr 0");
+        ASSERT_TRUE(killed.wait_until([&] {
+            return std::ranges::any_of(names_in("meeting"),
+                                       [](const std::string& name) { return !name.ends_with(".tmp"); });
+        }));
+    }
+    for (const auto& rank : start_each(2, flags + meeting + "-z 1 --reduce-precision bf16 -o run")) {
+        const Outcome outcome = rank->process.finish();
+        EXPECT_EQ(outcome.status, 0) << outcome;
+    }
+    expect_same_run("run", "alone", std::max(limit(), 1e-2));
+}
+
+TEST_F(Ranks, TheyMeetAtAnAddressDespiteStrayCallers) {
+    succeed(kRun + "-b 4 -x 4 -o alone");
+    const Endpoint server = own_end_of(listen_at({"127.0.0.1", 0}));
+    const std::string flags = kRun + "-b 4 -x 4 --pp 3 -o run -pi tcp -ps " + server.text();
+    set_variable("SLURM_STEP_NUM_TASKS", "3");
+    set_variable("SLURM_JOB_ID", "7");
+    set_variable("SLURM_PROCID", "0");
+    Process leader = start(flags);
+    Descriptor silent;
+    ASSERT_TRUE(leader.wait_until(
+        [&] { return static_cast<bool>(silent = connect_to(server, seconds_from_now(5))); }));
+    const Descriptor talkative = connect_to(server, seconds_from_now(5));
+    std::string request = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    EXPECT_EQ(move_bytes(talkative.get(), true, request.data(), std::ssize(request)), std::ssize(request));
+    set_variable("SLURM_PROCID", "1");
+    set_variable("SLURM_JOB_ID", "8");
+    const Outcome stranger = run(flags + " --timeout 1");
+    EXPECT_TRUE(stranger.status == 1 && stranger.warns("could not join rank 0")) << stranger;
+    set_variable("SLURM_JOB_ID", "7");
+    Process second = start(flags), third = start(flags + " -pr 2");
+    for (Process* rank : {&leader, &second, &third}) EXPECT_EQ(rank->finish().status, 0);
+    expect_same_run("run", "alone");
+}
+
+// Five replicas do not divide the step, and one rank cannot keep the --tp that it inherits.
+TEST_F(Ranks, ARunMovesFromLayoutToLayout) {
+    LLMC_NEEDS_MPI();
+    succeed(kRun + "-b 24 -x 12 -o alone");
+    succeed(kRun + "-b 4 -x 2 -o run");
+    succeed_on(6, "-y 1 -o run -x 4 --tp 2 -z 2");
+    succeed_on(5, "-y 1 -o run -x 6");
+    succeed_on(3, "-y 1 -o run -x 8 --pp 3");
+    succeed_on(2, "-y 1 -o run -x 10 --tp 2");
+    succeed("-y 1 -o run -x 12");
+    expect_same_run("run", "alone");
+    succeed("inspect run");
+}
+
+TEST_F(Ranks, QuestionsAreSharedAndCountOnce) {
+    LLMC_NEEDS_MPI();
+    std::vector<uint16_t> body;
+    for (uint16_t index = 0; index < 11; ++index) {
+        const uint16_t letter = 'a' + index;
+        body.insert(body.end(), {65535, 30, index, static_cast<uint16_t>(index % 2), 4, 1, letter, 1,
+                                 static_cast<uint16_t>(letter + 1), 1, 'A', 1, 'B', 1, 'C'});
+    }
+    put("dev/data/hellaswag/hellaswag_val.bin", header_bytes({20240522, 1, 11, 30}) + raw_bytes(body));
+    const std::string flags = kRun + "-b 6 -x 20 -h 1 ";
+    const std::vector<double> right = succeed(flags).numbers_after("HellaSwag: ");
+    ASSERT_GT(right.at(0), 0);
+    EXPECT_EQ(succeed_on(4, flags + "--pp 2").numbers_after("HellaSwag: "), right);
+}
+
+TEST_F(Ranks, BadInputGivesOneMessage) {
+    LLMC_NEEDS_MPI();
+    Ids ids = letters(1 << 20);
+    ids.resize(ids.size() + 2000, 300);  // beyond those that are checked at the start
+    put("bad.bin", token_file(ids));
+    for (const auto& [flags, words] :
+         std::vector<std::pair<std::string, std::string>>{{"-b 4x", "'4x'"},
+                                                          {"-i missing.bin", "missing.bin"},
+                                                          {"--tp 3", "These counts do: 1 2."},
+                                                          {"-b 5", "3 x 5 x 8"},
+                                                          {"-b 8 -i bad.bin -o run", "id 300"}}) {
+        const Outcome outcome = start_mpi(3, kRun + flags).finish();
+        EXPECT_EQ(outcome.status, 2) << outcome;
+        EXPECT_EQ(Outcome{.out = outcome.err}.numbers_after("error: ").size(), 1) << outcome;
+        EXPECT_TRUE(outcome.warns(words)) << outcome;
+    }
+    EXPECT_EQ(marked_steps("run"), std::vector{static_cast<int>(metric("run", "loss").size())});
+}
+
+TEST_F(Ranks, ImpossibleLayoutsAreRefused) {
+    expect_refusal(kRun + "--tp 2", {"--tp 2", "2 ranks"});
+    expect_refusal(kRun + "--dry-run -pn 4 --pp 4", {"--pp 3 or less"});
+    expect_refusal(kRun + "--dry-run -pr 5", {"-pr 5"});
+    expect_refusal(kRun + "-pn 2", {"mpirun", "-pi tcp"});
+    expect_refusal(kRun + "-pi tcp -pn 2 -pr 2", {"-pr 2"});
+    expect_refusal(kRun + "-pi tcp -pn 2 -ps 127.0.0.1:x", {"-ps", "HOST:PORT"});
+    expect_refusal(kRun + "-pi fs -pn 2", {"-pf"});
+    const std::string flags = kRun + "-pi fs -pf meeting -ps 127.0.0.1 -pn 2 ";
+    Process second = start(flags + "-pr 1 -x 3");
+    expect_refusal(flags + "-x 4", {"rank 1", "--steps 4", "--steps 3"});
+    EXPECT_EQ(second.finish().status, 2);
+}
+
+TEST_F(Ranks, ADryRunPlansForRanksThatAreNotThere) {
+    const Outcome plan =
+        succeed("--dry-run -e gpt3:c12288 -pn 1024 --tp 8 --pp 16 -z 1 -b 1 -t 2048 -d 3145728");
+    EXPECT_TRUE(plan.says("8 data x 8 tensor x 16 pipeline") &&
+                plan.says("ranks 960 to 1023, with layers 90 to 95"))
+        << plan;
+    EXPECT_EQ(plan.numbers_after("to slices").size(), 16);
+}
+
+const std::string kWithoutMpi = " -pi fs -pf meeting -ps 127.0.0.1 ";
+
+TEST_F(Ranks, ASignalToOneRankSavesAndStopsAll) {
+    const std::string flags = kRun + kWithoutMpi + "-b 4 -z 1 ";
+    const auto ranks = start_each(3, flags + "-x 1000000 -o run");
+    Process& leader = ranks[0]->process;
+    ASSERT_TRUE(leader.wait_for("step    2/"));
+    ranks[1]->process.send(SIGUSR1);
+    ASSERT_TRUE(leader.wait_until([&] { return !marked_steps("run").empty(); }));
+    ranks[2]->process.send(SIGTERM);
+    for (const auto& rank : ranks) EXPECT_EQ(rank->process.finish().status, 128 + SIGTERM);
+    EXPECT_EQ(marked_steps("run").back(), leader.finish().losses().size());
+    succeed("inspect run");
+}
+
+// In the seconds before mpirun passes the signal on, it reads no output, and this run prints a great deal.
+TEST_F(Ranks, ASignalToMpirunSaves) {
+    LLMC_NEEDS_MPI();
+    kill_seconds = 2;
+    Process mpirun = start_mpi(2, kRun + "-b 4 -z 1 -x 1000000 -o run");
+    ASSERT_TRUE(mpirun.wait_for("step    2/"));
+    mpirun.send(SIGTERM);
+    mpirun.finish();
+    EXPECT_EQ(marked_steps("run"), std::vector{static_cast<int>(metric("run", "loss").size())});
+}
+
+TEST_F(Ranks, AllExitWhenOneDiesOrStalls) {
+    for (const int signal : {SIGKILL, SIGSTOP}) {
+        const auto ranks = start_each(3, kRun + kWithoutMpi + "-b 4 -x 1000000 --timeout 3");
+        ASSERT_TRUE(ranks[0]->process.wait_for("step    2/"));
+        ranks[2]->process.send(signal);
+        const Outcome first = ranks[0]->process.finish(), second = ranks[1]->process.finish();
+        EXPECT_TRUE(first.status == 1 && second.status == 1) << first << second;
+        const Outcome both{.err = first.err + second.err};
+        EXPECT_TRUE(both.warns(signal == SIGKILL ? "rank 2 has ended" : "has waited 3 s for rank 2 at "))
+            << both;
+    }
+    const Outcome lonely = run(kRun + kWithoutMpi + "-pn 2 --timeout 1");
+    EXPECT_TRUE(lonely.status == 1 && lonely.warns("rank 1 of 2 did not join")) << lonely;
+}
+
+TEST_F(Ranks, OneRankThatCannotWriteLeavesOlderCheckpointsWhole) {
+    const std::string flags = kRun + kWithoutMpi + "-b 4 -z 1 -n 2 -nk 1 -y 1 -o run ";
+    for (const auto& rank : start_each(2, flags + "-x 2")) EXPECT_EQ(rank->process.finish().status, 0);
+    const std::vector<std::string> names = run_files("run");
+    Process leader = start(flags + "-x 6 -pn 2");
+    largest_file = 2000;
+    EXPECT_EQ(run(flags + "-x 6 -pn 2 -pr 1").status, 1);
+    const Outcome outcome = leader.finish();
+    EXPECT_TRUE(outcome.status == 1 && outcome.warns("state_00000004_00001")) << outcome;
+    EXPECT_EQ(run_files("run"), names);
+}
+
+// With -n 1 a save is nearly always in progress. LLMC_KILLS sets how many kills there are.
+TEST_F(Ranks, KillsAtRandomMomentsLoseNothing) {
+    const std::string flags = kRun + kWithoutMpi + "-b 6 --pp 2 -z 1 -x 20 -v 5 -n 1 -nk 2 -y 1 ";
+    for (const auto& rank : start_each(4, flags + "-n 0 -o whole"))
+        ASSERT_EQ(rank->process.finish().status, 0);
+    const int wanted = environment("LLMC_KILLS").empty() ? 6 : std::stoi(environment("LLMC_KILLS"));
+    int kills = 0;
+    for (uint64_t attempt = 0; kills < wanted; fs::remove_all(at("run"))) {
+        for (Outcome outcome; outcome.status != 0; ++attempt) {
+            const auto ranks = start_each(4, flags + "-o run");
+            // Now and then the kill comes during the start.
+            // One rank goes first, and the others a moment later.
+            if (kills < wanted && attempt % 4 != 0) ranks[0]->process.wait_for("Writing checkpoint");
+            for (uint64_t i = 0; kills < wanted && i < 4; ++i) {
+                std::this_thread::sleep_for(
+                    std::chrono::microseconds(random_bits(i, attempt) % (i == 0 ? 100000 : 1000)));
+                ranks[(random_bits(9, attempt) + i) % 4]->process.send(SIGKILL);
+            }
+            outcome = ranks[0]->process.finish();
+            const bool was_killed = outcome.status == -SIGKILL || outcome.warns("has ended");
+            ASSERT_TRUE(outcome.status == 0 || (was_killed && kills < wanted)) << outcome;
+            kills += was_killed ? 1 : 0;
+        }
+        EXPECT_TRUE(same_file("run/model_00000020.bin", "whole/model_00000020.bin"));
+        EXPECT_TRUE(same_file("run/main.log", "whole/main.log"));
+    }
+}
+
+}  // namespace
+}  // namespace llmc

@@ -1,0 +1,26 @@
+// For tests of the commands that use a saved model.
+#pragma once
+
+#include <string>
+
+#include "dev/test/trainer_support.h"
+#include "llmc/core/json.h"
+
+namespace llmc {
+
+class ToolTest : public TrainerTest {
+protected:
+    void SetUp() override {
+        TrainerTest::SetUp();
+        offline = false;  // the command word has to come first
+        set_variable("HF_HUB_OFFLINE", "1");
+    }
+
+    Outcome train(const std::string& folder, const std::string& flags = "") {
+        return succeed(concat(kTinyRun, "-x 30 -m -1 -o ", folder, " ", flags));
+    }
+
+    Json evaluate(const std::string& flags) { return Json::parse(succeed("eval --json " + flags).out); }
+};
+
+}  // namespace llmc

@@ -1,0 +1,257 @@
+// The trainer's parts that need no process: schedules, the guard, the memory plan and model files.
+#include <cstring>
+
+#include "dev/test/data_support.h"
+#include "llmc/cli/inspect.h"
+#include "llmc/io/open_model.h"
+#include "llmc/optim/schedule.h"
+#include "llmc/optim/update_guard.h"
+#include "llmc/train/gpu_monitor.h"
+#include "llmc/train/memory_plan.h"
+#include "llmc/train/sampling.h"
+
+namespace llmc {
+namespace {
+
+TEST(Schedule, EachKindHasItsShape) {
+    const auto rate = [](ScheduleKind kind, int step) { return Schedule{kind, 2, 10, 0.1}.rate(step, 110); };
+    for (const ScheduleKind kind : {ScheduleKind::cosine, ScheduleKind::linear, ScheduleKind::wsd}) {
+        EXPECT_FLOAT_EQ(rate(kind, 0), 0.2F);
+        EXPECT_FLOAT_EQ(rate(kind, 9), 2);
+        EXPECT_FLOAT_EQ(rate(kind, 10), 2);
+    }
+    EXPECT_FLOAT_EQ(rate(ScheduleKind::constant, 0), 2);
+    EXPECT_FLOAT_EQ(rate(ScheduleKind::cosine, 35), 0.2F + 0.9F * (1 + std::sqrt(0.5F)));
+    EXPECT_FLOAT_EQ(rate(ScheduleKind::linear, 35), 1.55F);
+    EXPECT_FLOAT_EQ(rate(ScheduleKind::wsd, 88), 2);
+    EXPECT_FLOAT_EQ(rate(ScheduleKind::wsd, 99), 0.2F + 1.8F * (1 - std::sqrt(0.5F)));
+}
+
+TEST(UpdateGuard, SkipsSpikesButAcceptsANewLevel) {
+    UpdateGuard guard;
+    const SpikeLimits limits{.loss = 5, .gradient_norm = 5};
+    for (int step = 0; step < 128; ++step) EXPECT_TRUE(std::isnan(guard.judge(2, 1, limits).loss_z));
+    EXPECT_NEAR(guard.judge(3, 1, limits).loss_z, std::sqrt(127), 1e-9);
+    EXPECT_EQ(guard.judge(2, 9, limits).skip, Skip::norm_spike);
+    EXPECT_EQ(guard.judge(2, INFINITY, limits).skip, Skip::not_finite);
+    EXPECT_EQ(guard.judge(2, 1, limits).skip, Skip::no);
+    int skipped = 0;
+    while (skipped < 1000 && guard.judge(3, 1, limits).skip == Skip::loss_spike) ++skipped;
+    EXPECT_EQ(skipped, UpdateGuard::kMaxSpikes);
+}
+
+TEST(MemoryPlan, TakesTheLeastRecomputationAndThenTheLargestBatch) {
+    const MemoryNeeds needs{descriptor_shape("d12").value(), DType::bf16, true, true, 1024};
+    const auto bytes = [&](int batch, Recompute level) {
+        return MemoryPlan(needs, batch, level).to_allocate();
+    };
+    EXPECT_EQ(plan_memory(needs, 512, {}, {}, INT64_MAX).flags(), "-b 64 -r 0");
+    EXPECT_EQ(plan_memory(needs, 480, {}, {}, INT64_MAX).flags(), "-b 60 -r 0");
+    EXPECT_EQ(plan_memory(needs, 512, {}, {}, bytes(64, Recompute::nothing) - 1).flags(), "-b 32 -r 0");
+    EXPECT_EQ(plan_memory(needs, 512, 64, {}, bytes(64, Recompute::nothing) - 1).flags(), "-b 64 -r 1");
+    EXPECT_EQ(plan_memory(needs, 512, 64, {}, bytes(64, Recompute::blocks)).flags(), "-b 64 -r 3");
+    EXPECT_TRUE(
+        is_refused([&] { plan_memory(needs, 512, 64, Recompute::nothing, bytes(8, Recompute::nothing)); },
+                   {"-b 64 -r 0 needs", "-b 8 -r 0 -d 524288"}));
+}
+
+TEST(Sampling, DrawsInProportionAndAlwaysARealId) {
+    const std::vector<float> logits = {100, -INFINITY, 100 + std::log(3.0F)};
+    EXPECT_EQ(draw_token(logits, 0.24F), 0);
+    EXPECT_EQ(draw_token(logits, 0.26F), 2);
+    EXPECT_EQ(draw_token({NAN, NAN}, 0.5F), 1);
+}
+
+TEST(Crc32, IsThatOfZlib) {
+    EXPECT_EQ(crc32_of(""), 0);
+    EXPECT_EQ(crc32_of("123456789"), 0xcbf43926);
+    EXPECT_EQ(crc32_of("The quick brown fox jumps over the lazy dog"), 0x414fa339);
+}
+
+TEST(GpuMonitor, PrintsWhatTheDriverAnswers) {
+    const std::map<std::string, void*> driver = {
+        {"cuCtxGetDevice", reinterpret_cast<void*>(+[](int*) { return 0; })},
+        {"cuDeviceGetPCIBusId", reinterpret_cast<void*>(+[](char*, int, int) { return 0; })},
+        {"nvmlInit_v2", reinterpret_cast<void*>(+[] { return 0; })},
+        {"nvmlDeviceGetHandleByPciBusId_v2", reinterpret_cast<void*>(+[](const char*, void**) { return 0; })},
+        {"nvmlDeviceGetPowerUsage",
+         reinterpret_cast<void*>(+[](void*, unsigned* out) { return *out = 650123, 0; })}};
+    const GpuMonitor monitor(
+        [&](const std::string& name) { return driver.contains(name) ? driver.at(name) : nullptr; });
+    EXPECT_TRUE(monitor.line().ends_with("|    0 MHz /    0 MHz | 650 W /   0 W | 0°C / 0°C | no cap"));
+    EXPECT_TRUE(is_refused([] { GpuMonitor([](const std::string&) { return nullptr; }).line(); }, {"-lg"}));
+}
+
+TEST(Safetensors, HalfPrecisionWidensExactly) {
+    EXPECT_EQ(fp16_to_float(0xc100), -2.5F);
+    EXPECT_EQ(fp16_to_float(0x7bff), 65504.0F);
+    EXPECT_EQ(fp16_to_float(0x0001), 0x1p-24F);
+    EXPECT_EQ(fp16_to_float(0x7c00), INFINITY);
+}
+
+class ModelFiles : public DataTest {
+protected:
+    static constexpr ModelConfig kShape{
+        .context = 4, .vocab = 5, .padded_vocab = 128, .layers = 2, .heads = 2, .channels = 6};
+
+    static std::vector<float> all_values(const ModelSource& model) {
+        std::vector<float> values;
+        const ParameterTable table(model.config);
+        for (const ParameterRow& row : table.rows()) {
+            values.resize(values.size() + row.size());
+            model.weights(row, std::span(values).last(row.size()));
+        }
+        return values;
+    }
+
+    // new_model(kShape, 1) as transformers would save it, in two files.
+    void write_hugging_face_folder() const {
+        const ModelSource model = new_model(kShape, 1);
+        const ParameterTable table(kShape);
+        std::array headers = {SafetensorsHeader({}), SafetensorsHeader({})};
+        std::array<std::string, 2> bodies;
+        Json index;
+        for (const ParameterRow& row : table.rows()) {
+            std::vector<float> ours(row.size()), theirs;
+            model.weights(row, ours);
+            const int64_t rows = row.has_vocab_rows() ? kShape.vocab : row.rows;
+            for (int64_t i = 0; i < rows * row.cols; ++i) {
+                theirs.push_back(ours[row.hf_transposed() ? i % rows * row.cols + i / rows : i]);
+            }
+            std::vector<int64_t> shape = {rows, row.cols};
+            if (row.hf_transposed()) shape = {row.cols, rows};
+            if (rows == 1) shape = {row.cols};
+            const int part = row.layer == 1 ? 1 : 0;
+            headers[part].list("transformer." + row.hf_name, "F32", shape);
+            bodies[part] += raw_bytes(theirs);
+            index["weight_map"]["transformer." + row.hf_name] = concat(part, ".safetensors");
+        }
+        put("hf/model.safetensors.index.json", index.dump());
+        put("hf/config.json", config.dump());
+        for (const int part : {0, 1}) {
+            AtomicFile file(at(concat("hf/", part, ".safetensors")));
+            headers[part].begin(file);
+            file.write(bodies[part]);
+            file.commit();
+        }
+    }
+
+    const Json config = {{"model_type", "gpt2"}, {"n_positions", 4}, {"vocab_size", 5},   {"n_layer", 2},
+                         {"n_head", 2},          {"n_embd", 6},      {"n_inner", nullptr}};
+};
+
+TEST_F(ModelFiles, RoundTripInBothFormatsAndPrecisions) {
+    for (const bool tied : {true, false}) {
+        ModelConfig shape = kShape;
+        shape.tied = tied;
+        const std::string path = at(concat("model", model_ending(shape)));
+        std::vector<float> values = all_values(new_model(shape, 1));
+        for (const DType dtype : {DType::f32, DType::bf16}) {
+            write_model_file(path, new_model(shape, 1), dtype);
+            for (float& value : values)
+                value = dtype == DType::f32 ? value : bf16_to_float(float_to_bf16(value));
+            EXPECT_EQ(open_model(path).config, shape);
+            EXPECT_EQ(all_values(open_model(path)), values);
+        }
+    }
+}
+
+TEST_F(ModelFiles, AShardedHuggingFaceFolderLoads) {
+    write_hugging_face_folder();
+    EXPECT_EQ(open_model(at("hf")).config, kShape);
+    EXPECT_EQ(all_values(open_model(at("hf"))), all_values(new_model(kShape, 1)));
+}
+
+TEST_F(ModelFiles, WhatWeCannotComputeIsRefusedByName) {
+    write_hugging_face_folder();
+    const Json changes = {{"model_type", "llama"},
+                          {"activation_function", "relu"},
+                          {"layer_norm_epsilon", 1e-6},
+                          {"n_inner", 7},
+                          {"n_layer", -1},
+                          {"scale_attn_by_inverse_layer_idx", true}};
+    for (const auto& change : changes.items()) {
+        Json changed = config;
+        changed[change.key()] = change.value();
+        put("hf/config.json", changed.dump());
+        EXPECT_TRUE(is_refused([&] { open_model(at("hf")); }, {"config.json", change.key()}));
+    }
+}
+
+TEST_F(ModelFiles, AnIndexCannotLeadOutOfItsFolder) {
+    write_hugging_face_folder();
+    for (const std::string& name : {std::string("../hf/0.safetensors"), at("hf/0.safetensors")}) {
+        put("hf/model.safetensors.index.json", Json{{"weight_map", {{"wte.weight", name}}}}.dump());
+        EXPECT_TRUE(is_refused([&] { open_model(at("hf")); }, {"same folder"}));
+    }
+}
+
+TEST_F(ModelFiles, ClaimsAreCheckedBeforeAllocating) {
+    const auto refuses = [&](const std::string& header, uint64_t length, std::string_view word) {
+        const std::string path = put("bad.safetensors", raw_bytes(std::vector{length}) + header + "12345678");
+        return is_refused([&] { open_model(path); }, {"bad.safetensors", word});
+    };
+    EXPECT_TRUE(refuses("{}", UINT64_MAX - 3, "cut short"));
+    for (const auto& [header, word] : std::map<std::string, std::string>{
+             {std::string(1000, '['), "deep"},
+             {"[]", "an object"},
+             {R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[4,12]}})", "outside"},
+             {R"({"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", "shape"}}) {
+        EXPECT_TRUE(refuses(header, header.size(), word));
+    }
+}
+
+// Whatever happens to a file's bytes, it loads or is refused.
+TEST_F(ModelFiles, DamageNeverCrashes) {
+    for (const bool tied : {true, false}) {
+        ModelConfig shape = kShape;
+        shape.tied = tied;
+        const std::string name = concat("model", model_ending(shape));
+        write_model_file(at(name), new_model(shape, 1), DType::bf16);
+        const std::string good = read_file(at(name));
+        int refused = 0;
+        for (uint64_t trial = 0; trial < 400; ++trial) {
+            std::string bytes = good;
+            bytes[random_bits(1, trial) % (tied ? 32 : 2000)] =
+                static_cast<char>(random_bits(2, trial) % 128);
+            if (trial % 8 == 0) bytes.resize(random_bits(3, trial) % bytes.size());
+            try {
+                all_values(open_model(put(name, bytes)));
+            } catch (const Error& error) {
+                EXPECT_EQ(error.exit_status(), kExitBadInput);
+                ++refused;
+            }
+        }
+        EXPECT_GT(refused, 200);
+    }
+}
+
+TEST_F(ModelFiles, DamageToTheOtherFilesNeverCrashes) {
+    fs::copy("dev/test/data/run_format_1", at("run"));
+    put("run/tokens.bin", token_file({5, 6, 7}));
+    put("run/choices.bin", header_bytes({kChoicesMagic, 1, 1, 22}) +
+                               raw_bytes(std::vector<uint16_t>{65535, 22, 0, 1, 2, 1, 97, 1, 98, 1, 99}));
+    for (const std::string& name : llmc::names_in(at("run"))) {
+        const fs::path path = at("run/" + name);
+        if (is_uncheckable(path) || name.ends_with(".txt") || name.starts_with('.')) continue;
+        const std::string good = read_file(path);
+        int refused = 0;
+        for (uint64_t trial = 0; trial < 100; ++trial) {
+            std::string bytes = good;
+            const size_t reach = std::min<size_t>(bytes.size(), trial % 2 == 0 ? 16 : 2000);
+            bytes[random_bits(1, trial) % reach] = static_cast<char>(random_bits(2, trial));
+            if (trial % 8 == 0) bytes.resize(random_bits(3, trial) % bytes.size());
+            try {
+                describe_file(put("run/" + name, bytes));
+            } catch (const Error& error) {
+                EXPECT_EQ(error.exit_status(), kExitBadInput) << name;
+                ++refused;
+            }
+        }
+        EXPECT_GT(refused, 20) << name;
+        EXPECT_NO_THROW(describe_file(put("run/" + name, good))) << name;
+    }
+}
+
+}  // namespace
+}  // namespace llmc

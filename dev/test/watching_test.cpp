@@ -1,0 +1,104 @@
+// The progress bar, TensorBoard's files and the report.
+// dev/reference/check_models.py has TensorBoard read them.
+#include "dev/test/tool_support.h"
+#include "llmc/core/progress_bar.h"
+#include "llmc/train/event_file.h"
+#include "llmc/train/report_page.h"
+
+namespace llmc {
+namespace {
+
+class Watching : public ToolTest {};
+
+TEST(ProgressBarText, GivesTheTimeLeftOnceThePaceIsKnown) {
+    EXPECT_EQ(bar_text(0, 8, 0, "x"), "[                    ]   0% x");
+    EXPECT_EQ(bar_text(30, 120, 1, "x"), "[#####               ]  25% x, 1:30 left");
+    EXPECT_EQ(bar_text(3725, 7450, 1, "x"), "[##########          ]  50% x, 1:02:05 left");
+}
+
+TEST_F(Watching, OnlyATerminalGetsTheBar) {
+    EXPECT_EQ(train("run").err, "");
+    const Descriptor terminal(::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK));
+    ASSERT_TRUE(terminal && ::grantpt(terminal.get()) == 0 && ::unlockpt(terminal.get()) == 0);
+    const std::string command =
+        concat(trainer_path(trainer), " ", kTinyRun, "-x 4 2> ", ::ptsname(terminal.get()));
+    const Outcome outcome = Process({"/bin/sh", "-c", command}, at(""), at("shell"), RLIM_INFINITY).finish();
+    EXPECT_EQ(outcome.losses().size(), 4U);
+    EXPECT_FALSE(outcome.says("\r"));
+    std::string shown;
+    for (char letter = 0; ::read(terminal.get(), &letter, 1) == 1;) shown += letter;
+    EXPECT_NE(shown.find(" 75% 3/4 steps, 0:"), shown.npos) << shown;
+    EXPECT_TRUE(shown.ends_with(" left\033[K\r\033[K"));
+}
+
+TEST_F(Watching, EventFilesAreChecksummedAndGoAsideWithTheirRun) {
+    EXPECT_EQ(tensorboard::masked_crc("123456789"), std::rotr(0xe3069283U, 15) + 0xa282ead8U);
+    EXPECT_EQ(tensorboard::scalar("a", 1), std::string("\n\x08\n\x01"
+                                                       "a\x15\0\0\x80\x3f",
+                                                       10));
+    train("run");
+    train("run");
+    for (const char* folder : {"run", "run/previous_1"}) {
+        const auto is_events = [](const std::string& name) { return name.starts_with(kEventsPrefix); };
+        EXPECT_EQ(std::ranges::count_if(names_in(folder), is_events), 1) << folder;
+    }
+}
+
+TEST_F(Watching, BothLogsOfARunTellTheSameHistory) {
+    train("run", "-s 20");
+    const RunHistory metrics = read_run_history(at("run")), main = read_run_history(at("run/main.log"));
+    EXPECT_EQ(metrics.curves.at("loss").size(), 30U);
+    EXPECT_EQ(metrics.samples.size(), 2U);
+    for (const char* key : {"loss", "val_loss", "lr", "grad_norm"}) {
+        ASSERT_EQ(main.curves.at(key).size(), metrics.curves.at(key).size());
+        for (const auto& [step, value] : metrics.curves.at(key))
+            EXPECT_NEAR(main.curves.at(key).at(step), value, 0.006);
+    }
+}
+
+TEST_F(Watching, ReadsLlmcsLogAfterAResumeAndAKill) {
+    put("log/main.log",
+        "\xEF\xBB\xBFs:0 trl:9\r\ns:1 trl:8\ns:2 trl:7\n\ns:1 trl:6 lr:0.1\ns:2 eval:0.25\ns:2 tel:-nan\ns:2 "
+        "tr");
+    const RunHistory run = read_run_history(at("log"));
+    EXPECT_EQ(run.curves.at("loss"), (Curve{{1, 9}, {2, 6}}));
+    EXPECT_EQ(run.curves.at("hellaswag"), (Curve{{2, 0.25}}));
+    EXPECT_EQ(chart_svg({&run, 1}, "val_loss"), "");
+    EXPECT_EQ(chart_svg({&run, 1}, "lr").find("nan"), std::string::npos);
+}
+
+TEST(Chart, ThinsALongCurveToMeansAndLeavesGaps) {
+    Curve curve;
+    for (int step = 1; step <= 2000; ++step) curve[step] = step == 6 ? NAN : 2.0 * step;
+    const std::vector<ChartPoint> points = thinned(curve);
+    ASSERT_EQ(points.size(), 500U);
+    EXPECT_EQ(points[0].step, 2.5);
+    EXPECT_EQ(points[0].value, 5);
+    const std::string svg = curve_svg(std::span(points).first(4), Axis(0, 20, 0, 20), Axis(0, 30, 0, 30), 0);
+    EXPECT_NE(svg.find(R"(d="M2.5 5.0M10.5 21.0L14.5 29.0")"), svg.npos) << svg;
+}
+
+TEST_F(Watching, NamesAndSamplesStayTextInTheReport) {
+    put("<b>\xFF/metrics.jsonl", R"({"step":1,"loss":2.5}
+{"step":1,"sample":"</pre><script>a&&\"é\u001b"})");
+    succeed("report <b>\xFF -o page.html");
+    const std::string page = contents("page.html");
+    EXPECT_EQ(page.find("<script"), page.npos);
+    EXPECT_EQ(page.find("<b>"), page.npos);
+    EXPECT_EQ(valid_utf8_length(page), page.size());
+    EXPECT_NE(page.find("&#60;/pre&#62;&#60;script&#62;a&#38;&#38;&#34;é\uFFFD</pre>"), page.npos);
+}
+
+TEST_F(Watching, TheReportRefusesWhatIsNoRun) {
+    put("notes/main.log", "hello\n");
+    put("data/a.txt", "hello\n");
+    expect_refusal("report", {"RUN"});
+    expect_refusal("report notes", {"main.log", "no steps"});
+    expect_refusal("report data", {"data", "metrics.jsonl"});
+    expect_refusal("report missing", {"missing"});
+    expect_refusal("report val.bin", {"val.bin"});
+    expect_refusal("report data -o notes/main.log", {".html"});
+}
+
+}  // namespace
+}  // namespace llmc
