@@ -116,10 +116,10 @@ protected:
             model.weights(row, ours);
             const int64_t rows = row.has_vocab_rows() ? kShape.vocab : row.rows;
             for (int64_t i = 0; i < rows * row.cols; ++i) {
-                theirs.push_back(ours[row.hf_transposed() ? i % rows * row.cols + i / rows : i]);
+                theirs.push_back(ours[row.hf_transposed ? i % rows * row.cols + i / rows : i]);
             }
             std::vector<int64_t> shape = {rows, row.cols};
-            if (row.hf_transposed()) shape = {row.cols, rows};
+            if (row.hf_transposed) shape = {row.cols, rows};
             if (rows == 1) shape = {row.cols};
             const int part = row.layer == 1 ? 1 : 0;
             headers[part].list("transformer." + row.hf_name, "F32", shape);

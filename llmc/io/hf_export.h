@@ -56,7 +56,7 @@ inline void write_hf_weights(const fs::path& path, const ModelSource& model, DTy
     for (const ParameterRow& row : table.rows()) {
         read_finite(model, row, values);
         if (row.has_vocab_rows()) values.resize(model.config.vocab * row.cols);
-        if (row.hf_transposed()) {
+        if (row.hf_transposed) {
             transposed.resize(values.size());
             transpose(values, transposed, row.cols, row.rows);
             values.swap(transposed);

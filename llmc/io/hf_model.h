@@ -87,7 +87,7 @@ inline void transpose(std::span<const float> in, std::span<float> out, int64_t r
 
 inline std::vector<int64_t> hf_shape(const ParameterRow& row, const ModelConfig& config) {
     if (!row.decays()) return {row.cols};
-    if (row.hf_transposed()) return {row.cols, row.rows};
+    if (row.hf_transposed) return {row.cols, row.rows};
     return {row.has_vocab_rows() ? config.vocab : row.rows, row.cols};
 }
 
@@ -112,7 +112,7 @@ inline ModelSource open_hf_model(const fs::path& config_path, const std::vector<
     return {config, [config, files, tensors, stored = std::vector<float>()](const ParameterRow& row,
                                                                             std::span<float> values) mutable {
                 const StoredTensor& tensor = tensors.at(row.hf_name);
-                if (row.hf_transposed()) {
+                if (row.hf_transposed) {
                     stored.resize(values.size());
                     tensor.read(stored);
                     return transpose(stored, values, row.rows, row.cols);

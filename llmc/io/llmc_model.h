@@ -18,7 +18,7 @@ constexpr int32_t kLlmcModelFp32 = 3;  // the version says the precision
 constexpr int32_t kLlmcModelBf16 = 5;
 
 inline bool llmc_can_express(const ModelConfig& config) {
-    return config.biases == Biases::all && config.tied;
+    return !config.llama && config.biases == Biases::all && config.tied;
 }
 
 // Where each row of the parameter table lies among the 16 tensors, in elements.

@@ -27,12 +27,50 @@ constexpr int kMaxLayers = 1024;
 constexpr int kMaxChannels = 1 << 16;
 constexpr int kMaxContext = 1 << 20;
 constexpr int kMaxVocab = 1 << 24;
+constexpr int kMaxHidden = 4 * kMaxChannels;
+
+inline std::string divisors_of(int number) {
+    std::string divisors;
+    for (int divisor = 1; divisor <= 128; ++divisor) {
+        if (number % divisor == 0) divisors += concat(" ", divisor);
+    }
+    return divisors;
+}
+
+inline void check_setting(const std::string& origin, const char* what, double value, double low,
+                          double high) {
+    if (value >= low && value <= high) return;
+    refuse(origin, format(": the model has %.10g as its %s, which must be from %.10g to %.10g.", value, what,
+                          low, high));
+}
+
+inline void check_llama(const ModelConfig& config, const LlamaSettings& llama, const std::string& origin) {
+    check_setting(origin, "key-value heads", llama.kv_heads, 1, config.heads);
+    if (config.heads % llama.kv_heads != 0) {
+        refuse(origin, ": ", llama.kv_heads, " key-value heads do not divide ", config.heads,
+               " heads. These counts do:", divisors_of(config.heads), ".");
+    }
+    const int largest_head = kMaxChannels / config.heads;
+    check_setting(origin, "head size", llama.head_size, 2, largest_head);
+    if (llama.head_size % 2 != 0) {
+        refuse(origin, ": rotary positions turn pairs of channels, but the head size is ", llama.head_size,
+               ". Make it even.");
+    }
+    check_setting(origin, "MLP's width", llama.hidden, 1, kMaxHidden);
+    check_setting(origin, "norm's epsilon", llama.norm_epsilon, 1e-30, 1);
+    check_setting(origin, "RoPE base", llama.rope_theta, 1, 1e15);
+    const RopeScaling& scaling = llama.rope_scaling;
+    check_setting(origin, "RoPE scaling factor", scaling.factor, 1, kMaxContext);
+    check_setting(origin, "RoPE low-frequency factor", scaling.low_turns, 0, kMaxContext);
+    check_setting(origin, "RoPE high-frequency factor", scaling.high_turns, scaling.low_turns, kMaxContext);
+    check_setting(origin, "original context", scaling.original_context, 1, kMaxContext);
+    if (config.biases != Biases::none) refuse(origin, ": a Llama has no biases. Leave out --bias.");
+}
 
 // `origin` is the file or the flags that claim this shape.
 inline void check_shape(const ModelConfig& config, const std::string& origin) {
     const auto check_range = [&](const char* what, int value, int limit) {
-        if (value >= 1 && value <= limit) return;
-        refuse(origin, ": the model has ", value, " as its ", what, ", which must be from 1 to ", limit, ".");
+        check_setting(origin, what, value, 1, limit);
     };
     check_range("layers", config.layers, kMaxLayers);
     check_range("channels", config.channels, kMaxChannels);
@@ -44,22 +82,26 @@ inline void check_shape(const ModelConfig& config, const std::string& origin) {
         refuse(origin, ": a vocabulary of ", config.vocab, " is padded to ", config.padded_vocab,
                ". It should be ", pad_vocab(config.vocab), ".");
     }
+    if (config.llama) return check_llama(config, *config.llama, origin);
     if (config.channels % config.heads != 0) {
-        std::string divisors;
-        for (int heads = 1; heads <= 128; ++heads) {
-            if (config.channels % heads == 0) divisors += concat(" ", heads);
-        }
         refuse(origin, ": ", config.heads, " heads do not divide ", config.channels,
-               " channels. These counts do:", divisors, ".");
+               " channels. These counts do:", divisors_of(config.channels), ".");
     }
+}
+
+inline std::string describe_block(const ModelConfig& config) {
+    if (const std::optional<LlamaSettings>& llama = config.llama) {
+        return concat(", Llama with ", llama->kv_heads, " key-value heads of ", llama->head_size, ", MLP of ",
+                      llama->hidden, format(", RoPE base %.10g", llama->rope_theta),
+                      llama->rope_scaling.factor > 1 ? " (scaled)" : "", llama->qk_norm ? ", QK-norm" : "");
+    }
+    if (config.biases == Biases::all) return "";
+    return config.biases == Biases::norms ? ", biases in norms only" : ", no biases";
 }
 
 inline std::string describe_shape(const ModelConfig& config) {
     return concat(config.layers, " layers, ", config.channels, " channels, ", config.heads,
-                  " heads, context ", config.context, ", vocabulary ", config.vocab,
-                  config.biases == Biases::all     ? ""
-                  : config.biases == Biases::norms ? ", biases in norms only"
-                                                   : ", no biases",
+                  " heads, context ", config.context, ", vocabulary ", config.vocab, describe_block(config),
                   config.tied ? "" : ", untied");
 }
 
@@ -101,6 +143,7 @@ inline void read_finite(const ModelSource& model, const ParameterRow& row, std::
 
 // The same function as a plain GPT-2, for formats that know no other: a bias that is missing becomes zeros.
 inline ModelSource with_all_biases(const ModelSource& model) {
+    assert(!model.config.llama);
     ModelConfig config = model.config;
     config.biases = Biases::all;
     return {config,

@@ -14,35 +14,65 @@ namespace llmc {
 constexpr const char* kShapeKey = "llmcpp.shape";
 constexpr std::array<const char*, 3> kBiasNames = {"all", "norms", "none"};
 
+inline Json llama_to_json(const LlamaSettings& llama) {
+    const RopeScaling& scaling = llama.rope_scaling;
+    return {{"kv_heads", llama.kv_heads},
+            {"head_size", llama.head_size},
+            {"hidden", llama.hidden},
+            {"qk_norm", llama.qk_norm},
+            {"norm_epsilon", llama.norm_epsilon},
+            {"rope_theta", llama.rope_theta},
+            {"rope_factor", scaling.factor},
+            {"rope_low_turns", scaling.low_turns},
+            {"rope_high_turns", scaling.high_turns},
+            {"rope_original_context", scaling.original_context}};
+}
+
+inline LlamaSettings llama_from_json(const JsonView& llama) {
+    return {.kv_heads = llama["kv_heads"].count(),
+            .head_size = llama["head_size"].count(),
+            .hidden = llama["hidden"].count(),
+            .qk_norm = llama["qk_norm"].boolean(),
+            .norm_epsilon = llama["norm_epsilon"].number(),
+            .rope_theta = llama["rope_theta"].number(),
+            .rope_scaling = {.factor = llama["rope_factor"].number(),
+                             .low_turns = llama["rope_low_turns"].number(),
+                             .high_turns = llama["rope_high_turns"].number(),
+                             .original_context = llama["rope_original_context"].count()}};
+}
+
 inline Json shape_to_json(const ModelConfig& config) {
-    return {{"context", config.context},
-            {"vocab", config.vocab},
-            {"padded_vocab", config.padded_vocab},
-            {"layers", config.layers},
-            {"heads", config.heads},
-            {"channels", config.channels},
-            {"biases", kBiasNames.at(static_cast<size_t>(config.biases))},
-            {"tied", config.tied}};
+    Json shape = {{"context", config.context},
+                  {"vocab", config.vocab},
+                  {"padded_vocab", config.padded_vocab},
+                  {"layers", config.layers},
+                  {"heads", config.heads},
+                  {"channels", config.channels},
+                  {"biases", kBiasNames.at(static_cast<size_t>(config.biases))},
+                  {"tied", config.tied}};
+    if (config.llama) shape["llama"] = llama_to_json(*config.llama);
+    return shape;
 }
 
 inline ModelConfig shape_from_json(const JsonView& shape) {
     const auto* const biases = std::ranges::find(kBiasNames, shape["biases"].text());
     if (biases == kBiasNames.end()) shape["biases"].reject("all, norms or none");
-    const ModelConfig config{.context = shape["context"].count(),
-                             .vocab = shape["vocab"].count(),
-                             .padded_vocab = shape["padded_vocab"].count(),
-                             .layers = shape["layers"].count(),
-                             .heads = shape["heads"].count(),
-                             .channels = shape["channels"].count(),
-                             .biases = static_cast<Biases>(biases - kBiasNames.begin()),
-                             .tied = shape["tied"].boolean()};
+    ModelConfig config{.context = shape["context"].count(),
+                       .vocab = shape["vocab"].count(),
+                       .padded_vocab = shape["padded_vocab"].count(),
+                       .layers = shape["layers"].count(),
+                       .heads = shape["heads"].count(),
+                       .channels = shape["channels"].count(),
+                       .biases = static_cast<Biases>(biases - kBiasNames.begin()),
+                       .tied = shape["tied"].boolean()};
+    if (shape.has("llama")) config.llama = llama_from_json(shape["llama"]);
     check_shape(config, shape.origin());
     return config;
 }
 
 inline void check_stored_tensor(const fs::path& path, const std::string& name, const StoredTensor* tensor,
                                 const std::vector<int64_t>& shape) {
-    if (tensor == nullptr) refuse(path, " lacks the tensor ", name, ". Name a whole GPT-2 model.");
+    if (tensor == nullptr) refuse(path, " lacks the tensor ", name, ". Name a whole model.");
     if (!tensor->is_float()) {
         refuse(path, ": the tensor ", name, " has type ", tensor->type, ". Save it as F32, F16 or BF16.");
     }

@@ -48,10 +48,13 @@ public:
         return all_.view(row.offset - shift_of(*table_, layer_buffers_, row.bucket), row.rows, row.cols);
     }
 
-    // Empty if the model has no such tensor, which is how ops are told to leave out a bias.
+    // With the tensors that continue it. Empty if the model has none, which tells an op to leave out a bias.
     Tensor operator()(Param param, int layer = kNoLayer) const {
         const ParameterRow* row = table_->find(param, layer);
-        return row != nullptr ? (*this)[*row] : Tensor{};
+        if (row == nullptr) return {};
+        Tensor tensor = (*this)[*row];
+        while (row != &table_->rows().back() && (++row)->continues_matrix()) tensor.rows += row->rows;
+        return tensor;
     }
 
 private:
