@@ -9,6 +9,7 @@
 #include "llmc/cpu/open.h"
 #include "llmc/io/llmc_model.h"
 #include "llmc/model/initial_weights.h"
+#include "llmc/model/kv_cache.h"
 #include "llmc/train/learner.h"
 
 #ifdef _OPENMP
@@ -20,6 +21,17 @@ namespace {
 
 constexpr ModelConfig kConfig{
     .context = 100, .vocab = 65, .padded_vocab = 128, .layers = 3, .heads = 3, .channels = 36};
+
+// Its heads are together wider than its channels.
+ModelConfig llama_config(int kv_heads, bool qk_norm) {
+    ModelConfig config = kConfig;
+    config.heads = 4;
+    config.biases = Biases::none;
+    config.tied = !qk_norm;
+    config.llama = {
+        .kv_heads = kv_heads, .head_size = 10, .hidden = 50, .qk_norm = qk_norm, .rope_theta = 50};
+    return config;
+}
 
 // Sequences `first` and on of one endless random text.
 TokenBatch random_batch(int sequences, int seq_len, int64_t first = 0) {
@@ -90,7 +102,9 @@ void expect_gradients_are_slopes(const ModelConfig& config, TokenBatch batch = r
                 }
                 return rig.loss(batch);
             };
-            const double slope = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
+            const auto secant = [&](double step) { return (loss_at(step) - loss_at(-step)) / (2 * step); };
+            const double slope =
+                (4 * secant(kStep) - secant(2 * kStep)) / 3;  // the curvature's error cancels
             EXPECT_NEAR(dot(gradient, direction) / length, slope, 2e-3 * std::sqrt(dot(gradient, gradient)))
                 << row.name;
         }
@@ -110,7 +124,17 @@ TEST(Model, GradientsAreSlopesInEveryVariant) {
     }
 }
 
+TEST(Model, LlamaGradientsAreSlopes) {
+    for (const int kv_heads : {1, 2, 4}) {
+        for (const bool qk_norm : {false, true}) {
+            SCOPED_TRACE(describe_shape(llama_config(kv_heads, qk_norm)));
+            expect_gradients_are_slopes(llama_config(kv_heads, qk_norm));
+        }
+    }
+}
+
 TEST(Model, GradientsAreSlopesUnderDropout) {
+    expect_gradients_are_slopes(llama_config(2, true), with_dropout(random_batch(2, 11)));
     expect_gradients_are_slopes(kConfig, with_dropout(random_batch(2, 11)));
 }
 
@@ -142,9 +166,11 @@ TEST(Model, DropoutKeepsItsShareAndItsSitesAreIndependent) {
 
 TEST(Model, RecomputingChangesNoBit) {
     const TokenBatch batch = random_batch(2, 100);
-    const std::vector<float> kept = Rig(kConfig, batch.rows()).gradients({batch});
-    for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {
-        EXPECT_EQ(Rig(kConfig, batch.rows(), level).gradients({batch}), kept);
+    for (const ModelConfig& config : {kConfig, llama_config(2, false), llama_config(2, true)}) {
+        const std::vector<float> kept = Rig(config, batch.rows()).gradients({batch});
+        for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {
+            EXPECT_EQ(Rig(config, batch.rows(), level).gradients({batch}), kept);
+        }
     }
 }
 
@@ -157,9 +183,9 @@ TEST(Model, ChunksOfLogitsGiveTheSameGradients) {
 }
 
 TEST(Model, MicroBatchesAddUpToTheWholeBatchAndLeaveNothingBehind) {
-    for (const bool tied : {true, false}) {
-        ModelConfig config = kConfig;
-        config.tied = tied;
+    ModelConfig untied = kConfig;
+    untied.tied = false;
+    for (const ModelConfig& config : {kConfig, untied, llama_config(2, true)}) {
         Rig rig(config, 120);
         const std::vector<float> whole = rig.gradients({random_batch(6, 20)});
         expect_near(rig.gradients({random_batch(2, 20), random_batch(2, 20, 2), random_batch(2, 20, 4)}),
@@ -172,6 +198,18 @@ TEST(Model, LaterTokensDoNotChangeEarlierLogits) {
     Rig rig(kConfig, 100);
     expect_near(rig.learner.model().logits(random_batch(1, 100), 0, 37),
                 rig.learner.model().logits(random_batch(1, 37), 0, 37), 1e-5);
+}
+
+TEST(Model, ALlamasCacheGivesTheLogitsOfAWholePass) {
+    const TokenBatch batch = random_batch(1, 30);
+    const std::vector<float> whole = Rig(llama_config(2, true), 30).learner.model().logits(batch, 0, 30);
+    Rig rig(llama_config(2, true), 8);
+    KvCache cache(*rig.cpu, rig.learner.model(), 30);
+    for (int length = 20; length <= 30; ++length) {
+        const auto row = whole.begin() + (length - 1) * kConfig.vocab;
+        expect_near(cache.logits_after(std::span(batch.inputs).first(length)), {row, row + kConfig.vocab},
+                    1e-5);
+    }
 }
 
 TEST(Model, ThreadCountChangesNoBit) {

@@ -81,6 +81,15 @@ private:
 
 constexpr ModelConfig kModel{
     .context = 12, .vocab = 65, .padded_vocab = 128, .layers = 4, .heads = 6, .channels = 12};
+constexpr ModelConfig kLlama{
+    .context = 12,
+    .vocab = 65,
+    .padded_vocab = 128,
+    .layers = 4,
+    .heads = 4,
+    .channels = 12,
+    .biases = Biases::none,
+    .llama = LlamaSettings{.kv_heads = 2, .head_size = 6, .hidden = 26, .qk_norm = true}};
 constexpr int kSeqLen = 7, kStepSequences = 12, kSteps = 3;
 
 struct Layout {
@@ -212,6 +221,18 @@ TEST_F(Parallel, SlicesAndStagesMatchOneRank) {
     expect_like_one_rank(kModel, {{.stages = 4}, {}, Recompute::gelu, 6});
     expect_like_one_rank(kModel, {{.replicas = 2, .stages = 3}, {2}});
     expect_like_one_rank(kModel, {{.slices = 2, .replicas = 2}, {2}, Recompute::nothing, 3});
+}
+
+TEST_F(Parallel, LlamasMatchOneRank) {
+    ModelConfig plain = kLlama;
+    plain.tied = false;
+    plain.llama->qk_norm = false;
+    for (const ModelConfig& config : {kLlama, plain}) {
+        expect_like_one_rank(config, {{.slices = 2}, {}, Recompute::gelu, 4});
+        expect_like_one_rank(config, {{.stages = 3}, {}, Recompute::nothing, 2});
+        expect_like_one_rank(config, {{.slices = 2, .replicas = 3}, {2}, Recompute::norms, 2});
+        expect_like_one_rank(config, {{.slices = 2, .replicas = 2, .stages = 2}, {1}, Recompute::blocks, 2});
+    }
 }
 
 TEST_F(Parallel, ThePoisonShowsAMissingWait) {

@@ -56,7 +56,7 @@ inline ModelConfig new_shape(const ModelConfig& base, const ShapeOptions& flags,
     ModelConfig config = flags.applied_to(base);
     config.vocab = tokenizer ? tokenizer->vocab_size() : kGpt2Vocab;
     config.padded_vocab = pad_vocab(config.vocab);
-    check_shape(config, "--channels and --heads");
+    check_shape(config, kShapeFlags);
     return config;
 }
 
@@ -64,8 +64,7 @@ inline OpenedModel open_saved_model(const std::string& name, const TrainOptions&
     OpenedModel model = open_model(name, hub_options(options.offline));
     if (options.shape.applied_to(model.config) == model.config) return model;
     refuse("-e ", name, " is a saved model of ", describe_shape(model.config),
-           ". --layers, --channels, --heads, ",
-           "--context, --bias and --untied shape only a new one, such as -e d12.");
+           ". --layers, --channels and the like shape only a new one, such as -e d12.");
 }
 
 // For --dry-run, which tokenizes no data and does not download the default model only to learn its shape.
@@ -170,7 +169,7 @@ inline TrainInputs open_named_inputs(const TrainOptions& options, const Program&
                                      std::optional<OpenedModel> model) {
     const std::string name = model_to_open(options, program);
     const std::optional<ModelConfig> base = model ? std::nullopt : descriptor_shape(name);
-    if (base) check_shape(options.shape.applied_to(*base), "--channels and --heads");
+    if (base) check_shape(options.shape.applied_to(*base), kShapeFlags);
     if (!model && !base) model = open_saved_model(name, options);
     TokenizerChoice choice(options, model);
     const DataSplit data = open_data_split(options, choice);

@@ -7,35 +7,13 @@
 
 #include "llmc/cli/options.h"
 #include "llmc/cli/program.h"
+#include "llmc/cli/shape_options.h"
 #include "llmc/cli/text_flags.h"
 #include "llmc/core/environment.h"
 #include "llmc/data/text_options.h"
 #include "llmc/train/training_loop.h"
 
 namespace llmc {
-
-// Each replaces that part of a new model's shape.
-struct ShapeOptions {
-    std::optional<int> layers, channels, heads, context;
-    std::optional<Biases> biases;
-    bool untied = false;
-
-    bool any() const { return layers || channels || heads || context || biases || untied; }
-
-    ModelConfig applied_to(ModelConfig config) const {
-        constexpr int kUsualHeadSize = 64;
-        if (channels && *channels != config.channels && *channels % kUsualHeadSize == 0) {
-            config.heads = *channels / kUsualHeadSize;
-        }
-        config.layers = layers.value_or(config.layers);
-        config.channels = channels.value_or(config.channels);
-        config.heads = heads.value_or(config.heads);
-        config.context = context.value_or(config.context);
-        config.biases = biases.value_or(config.biases);
-        config.tied = config.tied && !untied;
-        return config;
-    }
-};
 
 constexpr int kMaxRanks = 1 << 16;
 
@@ -98,15 +76,8 @@ inline void list_input_options(OptionTable& table, TrainOptions& o) {
 
     table.section("Model");
     table.text("-e --model", "MODEL", o.model,
-               "a file, a folder, gpt2, hf:OWNER/NAME, or a new one: d12, gpt3:c768, ...");
-    table.number("--layers", o.shape.layers, {1, kMaxLayers}, "of a new model");
-    table.number("--channels", o.shape.channels, {1, kMaxChannels}, "of a new model");
-    table.number("--heads", o.shape.heads, {1, kMaxChannels}, "of a new model");
-    table.number("--context", o.shape.context, {1, kMaxContext}, "of a new model: its longest sequence");
-    table.choice("--bias", o.shape.biases,
-                 {{"all", Biases::all}, {"norms", Biases::norms}, {"none", Biases::none}},
-                 "where a new model has biases");
-    table.flag("--untied", o.shape.untied, "give a new model a head apart from its token embedding");
+               "a file, a folder, gpt2, hf:OWNER/NAME, or a new one: d12, gpt3:c768, llama:d12, ...");
+    list_shape_options(table, o.shape);
     table.number("--seed", o.adam.seed, {0, UINT32_MAX}, "of new weights, data order, rounding and samples");
 }
 

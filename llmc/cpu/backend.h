@@ -19,6 +19,7 @@
 #include "llmc/cpu/machine.h"
 #include "llmc/cpu/norm.h"
 #include "llmc/cpu/open.h"
+#include "llmc/cpu/rotary.h"
 #include "llmc/cpu/sliced_softmax.h"
 #include "llmc/cpu/sum.h"
 
@@ -55,6 +56,9 @@ protected:
     void execute(const Linear& op) override { cpu::linear(op); }
     void execute(const LinearBackward& op) override { cpu::linear_backward(op); }
     void execute(const Gelu& op) override { cpu::gelu(op); }
+    void execute(const SwiGlu& op) override { cpu::swiglu(op); }
+    void execute(const Rotary& op) override { cpu::rotary(op); }
+    void execute(const RotaryBackward& op) override { cpu::rotary_backward(op); }
     void execute(const Dropout& op) override { cpu::dropout(op); }
     void execute(const CachedAttention& op) override { cpu::cached_attention(op); }
     void execute(const Attention& op) override { cpu::attention(op); }

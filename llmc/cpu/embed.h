@@ -31,10 +31,10 @@ inline void embed_backward(const EmbedBackward& op) {
         for (int64_t n = 0; n < op.d_out.rows; ++n) {
             const float* d_out = row_of(op.d_out, n);
             float* d_token = row_of_token(op.d_token_table, op.tokens.as<int32_t>()[n] - op.first_token);
-            float* d_position = row_of(op.d_position_table, n % op.seq_len);
+            float* d_position = op.d_position_table ? row_of(op.d_position_table, n % op.seq_len) : nullptr;
             for (int64_t c = first; c < end; ++c) {
                 if (d_token != nullptr) d_token[c] += d_out[c];
-                d_position[c] += d_out[c];
+                if (d_position != nullptr) d_position[c] += d_out[c];
             }
         }
     });

@@ -6,14 +6,15 @@
 #include "llmc/cpu/gelu.h"
 #include "llmc/cpu/matmul.h"
 #include "llmc/cpu/sum.h"
+#include "llmc/cpu/swiglu.h"
 #include "llmc/ops/ops.h"
 
 namespace llmc::cpu {
 
 inline void linear(const Linear& op) {
-    const Tensor& y = op.pre_gelu ? op.pre_gelu : op.out;
-    if (y.rows ==
-        1) {  // a generated token: each weight is used once, so packing it would cost more than it saves
+    const Tensor& y = op.pre_gelu ? op.pre_gelu : op.pre_swiglu ? op.pre_swiglu : op.out;
+    // A generated token uses each weight once, so packing it would cost more than it saves.
+    if (y.rows == 1) {
         parallel_rows(y.cols, op.x.cols,
                       [&](int64_t i) { floats(y)[i] = dot(floats(op.x), row_of(op.weight, i), op.x.cols); });
     } else {
@@ -27,11 +28,14 @@ inline void linear(const Linear& op) {
         if (op.residual) add(row_of(op.residual, n));
     });
     if (op.pre_gelu) gelu({.out = op.out, .x = op.pre_gelu});
+    if (op.pre_swiglu) swiglu({.out = op.out, .x = op.pre_swiglu});
 }
 
 inline void linear_backward(const LinearBackward& op) {
     parallel_multiply(matrix(op.d_weight), matrix(op.d_out).transposed(), matrix(op.x), op.accumulate);
-    parallel_multiply(matrix(op.d_x), matrix(op.d_out), matrix(op.weight), false);
+    // A SwiGLU's input is wider than x, so x itself, which is done with, holds the gradient on its way there.
+    parallel_multiply(matrix(op.pre_swiglu ? op.x : op.d_x), matrix(op.d_out), matrix(op.weight), false);
+    if (op.pre_swiglu) swiglu_backward(op.d_x, op.x, op.pre_swiglu);
     if (op.pre_gelu) gelu_backward(op.d_x, op.pre_gelu);
     sum_columns_of(op.d_pre_gelu_bias, op.d_x, op.accumulate);
 }

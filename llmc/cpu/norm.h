@@ -1,4 +1,5 @@
 // LayerNorm: each row gets mean 0 and variance 1, and then a learnt scale and shift for each channel.
+// RMSNorm only scales.
 #pragma once
 
 #include <cmath>
@@ -22,9 +23,9 @@ inline void norm(const Norm& op) {
     const float *weight = floats(op.weight), *bias = floats(op.bias);
     parallel_rows(op.x.rows, channels, [&](int64_t n) {
         const float* x = row_of(op.x, n);
-        const float mean = mean_of(channels, [&](int64_t c) { return x[c]; });
+        const float mean = op.is_rms ? 0 : mean_of(channels, [&](int64_t c) { return x[c]; });
         const float variance = mean_of(channels, [&](int64_t c) { return (x[c] - mean) * (x[c] - mean); });
-        const float rstd = 1 / std::sqrt(variance + kNormEpsilon);
+        const float rstd = 1 / std::sqrt(variance + op.epsilon);
         float* out = row_of(op.out, n);
         for (int64_t c = 0; c < channels; ++c) {
             out[c] = (x[c] - mean) * rstd * weight[c] + (bias != nullptr ? bias[c] : 0);
@@ -51,7 +52,7 @@ inline void norm_backward(const NormBackward& op) {
     // Shifting or stretching a row changes no output, so those two directions are taken out of its gradient.
     parallel_rows(op.x.rows, channels, [&](int64_t n) {
         const auto d_normalised = [&](int64_t c) { return d_out[n * channels + c] * weight[c]; };
-        const float shift = mean_of(channels, d_normalised);
+        const float shift = op.is_rms ? 0 : mean_of(channels, d_normalised);
         const float stretch =
             mean_of(channels, [&](int64_t c) { return d_normalised(c) * normalised(n, c); });
         const float rstd = stats[2 * n + 1];

@@ -9,8 +9,6 @@
 
 namespace llmc::cuda {
 
-enum Part { kQuery, kKey, kValue };
-
 // A "unit" is one head of one sequence. Units are independent.
 struct AttentionShape {
     int sequences;

@@ -19,6 +19,7 @@
 #include "llmc/cuda/linear.cuh"
 #include "llmc/cuda/norm.cuh"
 #include "llmc/cuda/open.h"
+#include "llmc/cuda/rotary.cuh"
 #include "llmc/cuda/sliced_softmax.cuh"
 #include "llmc/cuda/sum.cuh"
 #include "llmc/cuda/uploader.cuh"
@@ -118,6 +119,9 @@ protected:
     void execute(const Linear& op) override { dispatch(linear, op, blas_); }
     void execute(const LinearBackward& op) override { dispatch(linear_backward, op, blas_); }
     void execute(const Gelu& op) override { dispatch(gelu_of_tensor, op); }
+    void execute(const SwiGlu& op) override { dispatch(swiglu, op); }
+    void execute(const Rotary& op) override { dispatch(rotary, op); }
+    void execute(const RotaryBackward& op) override { dispatch(rotary_backward, op); }
     void execute(const CachedAttention& op) override { dispatch(cached_attention, op); }
     void execute(const Dropout& op) override { dispatch(dropout, op); }
     void execute(const Attention& op) override { dispatch(attention, op); }

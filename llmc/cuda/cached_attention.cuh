@@ -2,8 +2,8 @@
 // stretch at a time: first a thread scores one key, then it sums one column over a share of the values.
 #pragma once
 
-#include "llmc/cuda/embed.cuh"
 #include "llmc/cuda/reduce.cuh"
+#include "llmc/ops/ops.h"
 
 namespace llmc::cuda {
 

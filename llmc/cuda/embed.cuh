@@ -7,18 +7,6 @@
 
 namespace llmc::cuda {
 
-struct Place {
-    int64_t row;
-    int64_t col;
-};
-
-// This thread's pack in a matrix of `cols` columns, under a flat grid.
-template <int kWidth>
-__device__ Place flat_place(int64_t cols) {
-    const int64_t element = flat_thread() * kWidth;
-    return {element / cols, element % cols};
-}
-
 template <int kWidth>
 __device__ void add_to(float* address, Floats<kWidth> sum) {
     store(address, sum += load<kWidth>(address));
@@ -124,7 +112,9 @@ inline void embed_backward(Queue queue, const EmbedBackward& op) {
     const int64_t cols = op.d_out.cols, chunks = ceil_div(op.d_out.rows, kEmbedChunk);
     float* carries = queue.take<float>(chunks * cols);
     with_packs(op.d_out.dtype, cols, [&]<class T, int kWidth>() {
-        launch(queue, position_gradient_kernel<T, kWidth>, flat_grid(op.seq_len * cols / kWidth), op);
+        if (op.d_position_table) {
+            launch(queue, position_gradient_kernel<T, kWidth>, flat_grid(op.seq_len * cols / kWidth), op);
+        }
         launch(queue, token_gradient_kernel<T, kWidth>, flat_grid(chunks * cols / kWidth), op, carries);
         launch(queue, token_carry_kernel<kWidth>, flat_grid(chunks * cols / kWidth), op, carries);
     });

@@ -6,6 +6,7 @@
 #include "llmc/cuda/elementwise.cuh"
 #include "llmc/cuda/linear_row.cuh"
 #include "llmc/cuda/sm90/linear.cuh"
+#include "llmc/cuda/swiglu.cuh"
 
 namespace llmc::cuda {
 
@@ -30,6 +31,10 @@ inline bool own_product_wins(const Queue& queue, const Tensor& y, int64_t depth,
 }
 
 inline void linear(const Queue& queue, Blas& blas, const Linear& op) {
+    if (op.pre_swiglu) {
+        linear(queue, blas, {.out = op.pre_swiglu, .x = op.x, .weight = op.weight});
+        return swiglu(queue, {.out = op.out, .x = op.pre_swiglu});
+    }
     if (op.x.rows == 1) return linear_row(queue, op);
     if (own_product_wins(queue, op.out, op.x.cols, op.pre_gelu)) return sm90::linear(queue, op);
     blas.multiply(queue.stream, {.out = op.pre_gelu ? op.pre_gelu : op.out,
@@ -42,6 +47,10 @@ inline void linear(const Queue& queue, Blas& blas, const Linear& op) {
 }
 
 inline void input_gradient(const Queue& queue, Blas& blas, const LinearBackward& op) {
+    if (op.pre_swiglu) {
+        input_gradient(queue, blas, {.d_x = op.x, .d_out = op.d_out, .weight = op.weight});
+        return swiglu_backward(queue, op.d_x, op.x, op.pre_swiglu);
+    }
     if (own_product_wins(queue, op.d_x, op.d_out.cols, op.pre_gelu)) return sm90::input_gradient(queue, op);
     blas.multiply(queue.stream, {.out = op.d_x, .a = op.d_out, .b = op.weight});
     if (!op.pre_gelu) return;

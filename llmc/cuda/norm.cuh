@@ -1,5 +1,5 @@
-// LayerNorm, forward and backward. Both go from the last row to the first: the product before them ended
-// with those rows, which are still in the L2 cache, and the product after them begins with the first.
+// LayerNorm and RMSNorm, forward and backward. They go from the last row to the first: the product before
+// them ended with those rows, which are still in the L2 cache, and the one after them begins with the first.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 namespace llmc::cuda {
 
 // A warp for each row. It reads the row three times, and the L1 cache serves the last two.
-template <class T, int kWidth>
+template <class T, int kWidth, bool kRms>
 __global__ void norm_kernel(Norm op) {
     // A lone row, as in generation, has no other warp's work to cover its waits for these.
     for (int col = threadIdx.x * kWidth; op.x.rows == 1 && col < op.x.cols; col += blockDim.x * kWidth) {
@@ -24,10 +24,13 @@ __global__ void norm_kernel(Norm op) {
     const int cols = static_cast<int>(op.x.cols), first = lane_id() * kWidth;
     const T* x = elements<T>(op.x, row);
 
-    float sum = 0;
+    float mean = 0;
+    if constexpr (!kRms) {
+        float sum = 0;
 #pragma unroll 4
-    for (int col = first; col < cols; col += 32 * kWidth) sum += sum_of(load<kWidth>(x + col));
-    const float mean = warp_sum(sum) / cols;
+        for (int col = first; col < cols; col += 32 * kWidth) sum += sum_of(load<kWidth>(x + col));
+        mean = warp_sum(sum) / cols;
+    }
 
     float squares = 0;
     for (int col = first; col < cols; col += 32 * kWidth) {
@@ -35,7 +38,7 @@ __global__ void norm_kernel(Norm op) {
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) squares += (values[i] - mean) * (values[i] - mean);
     }
-    const float rstd = rsqrtf(warp_sum(squares) / cols + kNormEpsilon);
+    const float rstd = rsqrtf(warp_sum(squares) / cols + op.epsilon);
     if (lane_id() == 0) store(elements<float>(op.stats, row), Floats<2>{mean, rstd});
 
     for (int col = first; col < cols; col += 32 * kWidth) {
@@ -49,6 +52,7 @@ __global__ void norm_kernel(Norm op) {
 }
 
 // With n = (x - mean) rstd and g = d_out weight:  d_x = d_skip + rstd (g - mean(g) - n mean(g n))
+// RMSNorm has no mean(g).
 template <int kWidth>
 struct NormTerms {
     Floats<kWidth> n;
@@ -79,7 +83,7 @@ constexpr int kMostNormTeams = 8;
 // thread, so the three column sums stay in registers. A team takes several rows at once to keep enough loads
 // in flight, and its warps exchange their row sums at one barrier, through buffers used in turn.
 // partials (3, gridDim.x, C): for the weight, the bias and the branch's bias.
-template <class T>
+template <class T, bool kRms>
 __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBackward op, float* partials) {
     constexpr int kRows = 8 / sizeof(T);
     __shared__ Floats<2> row_sums[2][kNormThreads / 32][kRows];
@@ -109,7 +113,7 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBack
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {
             const NormTerms<kWide> terms(x[r].floats(), d_out[r].floats(), weight, stats[r]);
-            const Floats<2> of_warp{warp_sum(sum_of(terms.g)), warp_sum(dot(terms.g, terms.n))};
+            const Floats<2> of_warp{kRms ? 0 : warp_sum(sum_of(terms.g)), warp_sum(dot(terms.g, terms.n))};
             if (lane_id() == 0) row_sums[turn][first_warp + threadIdx.x / 32][r] = of_warp;
         }
         sync_group(1 + threadIdx.y, blockDim.x);
@@ -171,7 +175,7 @@ __global__ void general_norm_backward_kernel(NormBackward op) {
         sum_g += terms.g[0];
         sum_gn += dot(terms.g, terms.n);
     }
-    const float mean_g = warp_sum(sum_g) / cols, mean_gn = warp_sum(sum_gn) / cols;
+    const float mean_g = op.is_rms ? 0 : warp_sum(sum_g) / cols, mean_gn = warp_sum(sum_gn) / cols;
     for (int64_t col = lane_id(); col < cols; col += 32) {
         const Floats<1> skip = op.d_skip.data ? load<1>(elements<T>(op.d_skip, row, col)) : Floats<1>{};
         store(elements<T>(op.d_x, row, col), norm_terms_at<T>(op, row, col).d_x(skip, mean_g, mean_gn));
@@ -180,7 +184,8 @@ __global__ void general_norm_backward_kernel(NormBackward op) {
 
 inline void norm(const Queue& queue, const Norm& op) {
     with_packs(op.x.dtype, op.x.cols, [&]<class T, int kWidth>() {
-        launch(queue, norm_kernel<T, kWidth>, warp_per_row(op.x.rows), op);
+        launch(queue, op.is_rms ? norm_kernel<T, kWidth, true> : norm_kernel<T, kWidth, false>,
+               warp_per_row(op.x.rows), op);
     });
 }
 
@@ -198,7 +203,8 @@ inline void norm_backward(Queue queue, const NormBackward& op) {
         const int teams = std::min(kMostNormTeams, kNormThreads / team_threads);
         const int blocks = queue.multiprocessors;
         float* partials = queue.take<float>(3 * blocks * cols);
-        launch(queue, norm_backward_kernel<T>, {dim3(blocks), dim3(team_threads, teams)}, op, partials);
+        launch(queue, op.is_rms ? norm_backward_kernel<T, true> : norm_backward_kernel<T, false>,
+               {dim3(blocks), dim3(team_threads, teams)}, op, partials);
         add_bands(queue, {op.d_weight.as<float>(), op.d_bias.as<float>(), op.d_branch_bias.as<float>()},
                   partials, blocks, cols, op.accumulate);
     });

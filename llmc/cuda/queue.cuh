@@ -47,6 +47,18 @@ inline Grid warp_per_row(int64_t rows) { return flat_grid(rows * 32); }
 __device__ inline int64_t flat_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int lane_id() { return threadIdx.x % 32; }
 
+struct Place {
+    int64_t row;
+    int64_t col;
+};
+
+// This thread's pack in a matrix of `cols` columns, under a flat grid.
+template <int kWidth>
+__device__ Place flat_place(int64_t cols) {
+    const int64_t element = flat_thread() * kWidth;
+    return {element / cols, element % cols};
+}
+
 // On Hopper a kernel starts while the one before it drains, which hides the launch. In return, every kernel
 // calls this before it touches global memory.
 __device__ inline void await_previous_kernel() {

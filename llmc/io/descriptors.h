@@ -1,14 +1,15 @@
-// The shapes of new models, by the names that llm.c gives them.
+// The shapes of new models: GPT-2's and GPT-3's by the names that llm.c gives them, and Llama's.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "llmc/core/text.h"
-#include "llmc/model/config.h"
+#include "llmc/io/model_source.h"
 
 namespace llmc {
 
@@ -42,11 +43,40 @@ constexpr std::array<NamedShape, 18> kNamedShapes = {{{"d6", 6, 384, 6, 1024},
                                                       {"gpt3:c12288", 96, 12288, 96, 2048},
                                                       {"nanogpt", 6, 384, 6, 256, Biases::none}}};
 
+constexpr int kUsualHeadSize = 64;
+
+// Its SwiGLU has as many weights as GPT-2's MLP, give or take the rounding.
+inline LlamaSettings usual_llama(int channels, int heads) {
+    const int granule = channels >= 256 ? 256 : 8;
+    return {.kv_heads = heads,
+            .head_size = channels / heads,
+            .hidden = round_up(ceil_div(8 * channels, 3), granule)};
+}
+
+// "llama:d12", for any depth.
+inline std::optional<ModelConfig> llama_shape(std::string_view name) {
+    constexpr std::string_view kPrefix = "llama:d";
+    if (!name.starts_with(kPrefix)) return std::nullopt;
+    int depth = 0;
+    const char* const end = name.data() + name.size();
+    if (std::from_chars(name.data() + kPrefix.size(), end, depth).ptr != end || depth < 1 ||
+        depth > kMaxLayers)
+        return std::nullopt;
+    return ModelConfig{.context = 1024,
+                       .vocab = kGpt2Vocab,
+                       .padded_vocab = pad_vocab(kGpt2Vocab),
+                       .layers = depth,
+                       .heads = depth,
+                       .channels = kUsualHeadSize * depth,
+                       .biases = Biases::none,
+                       .llama = usual_llama(kUsualHeadSize * depth, depth)};
+}
+
 // With GPT-2's vocabulary. Nothing if `name` is not a descriptor.
 inline std::optional<ModelConfig> descriptor_shape(std::string_view name) {
     const std::string_view key = name.starts_with("gpt2:d") ? name.substr(5) : name;
     const auto* const shape = std::ranges::find(kNamedShapes, key, &NamedShape::name);
-    if (shape == kNamedShapes.end()) return std::nullopt;
+    if (shape == kNamedShapes.end()) return llama_shape(name);
     return ModelConfig{.context = shape->context,
                        .vocab = kGpt2Vocab,
                        .padded_vocab = pad_vocab(kGpt2Vocab),
@@ -59,7 +89,7 @@ inline std::optional<ModelConfig> descriptor_shape(std::string_view name) {
 inline std::string descriptor_names() {
     std::string names;
     for (const NamedShape& shape : kNamedShapes) names += concat(names.empty() ? "" : ", ", shape.name);
-    return names;
+    return names + ", or llama:d12 with any depth";
 }
 
 }  // namespace llmc

@@ -151,7 +151,7 @@ inline void write_gguf(const fs::path& path, const ModelSource& source, const To
     header.set("gpt2.feed_forward_length", static_cast<uint32_t>(config.hidden()));
     header.set("gpt2.block_count", static_cast<uint32_t>(config.layers));
     header.set("gpt2.attention.head_count", static_cast<uint32_t>(config.heads));
-    header.set("gpt2.attention.layer_norm_epsilon", kNormEpsilon);
+    header.set("gpt2.attention.layer_norm_epsilon", static_cast<float>(config.norm_epsilon()));
     set_gguf_tokenizer(header, tokenizer);
 
     const auto rows_of = [&](const ParameterRow& row) {

@@ -27,6 +27,7 @@ constexpr int kMaxLayers = 1024;
 constexpr int kMaxChannels = 1 << 16;
 constexpr int kMaxContext = 1 << 20;
 constexpr int kMaxVocab = 1 << 24;
+constexpr int kMaxRotaryHead = 1024;
 constexpr int kMaxHidden = 4 * kMaxChannels;
 
 inline std::string divisors_of(int number) {
@@ -44,13 +45,19 @@ inline void check_setting(const std::string& origin, const char* what, double va
                           low, high));
 }
 
+inline void check_heads_divide(const ModelConfig& config, const std::string& origin) {
+    if (config.channels % config.heads == 0) return;
+    refuse(origin, ": ", config.heads, " heads do not divide ", config.channels,
+           " channels. These counts do:", divisors_of(config.channels), ".");
+}
+
 inline void check_llama(const ModelConfig& config, const LlamaSettings& llama, const std::string& origin) {
     check_setting(origin, "key-value heads", llama.kv_heads, 1, config.heads);
     if (config.heads % llama.kv_heads != 0) {
         refuse(origin, ": ", llama.kv_heads, " key-value heads do not divide ", config.heads,
                " heads. These counts do:", divisors_of(config.heads), ".");
     }
-    const int largest_head = kMaxChannels / config.heads;
+    const int largest_head = std::min(kMaxRotaryHead, kMaxChannels / config.heads);
     check_setting(origin, "head size", llama.head_size, 2, largest_head);
     if (llama.head_size % 2 != 0) {
         refuse(origin, ": rotary positions turn pairs of channels, but the head size is ", llama.head_size,
@@ -82,11 +89,7 @@ inline void check_shape(const ModelConfig& config, const std::string& origin) {
         refuse(origin, ": a vocabulary of ", config.vocab, " is padded to ", config.padded_vocab,
                ". It should be ", pad_vocab(config.vocab), ".");
     }
-    if (config.llama) return check_llama(config, *config.llama, origin);
-    if (config.channels % config.heads != 0) {
-        refuse(origin, ": ", config.heads, " heads do not divide ", config.channels,
-               " channels. These counts do:", divisors_of(config.channels), ".");
-    }
+    config.llama ? check_llama(config, *config.llama, origin) : check_heads_divide(config, origin);
 }
 
 inline std::string describe_block(const ModelConfig& config) {

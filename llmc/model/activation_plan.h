@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <initializer_list>
+#include <utility>
 
 #include "llmc/core/numbers.h"
 #include "llmc/core/tensor.h"
@@ -12,44 +14,52 @@
 
 namespace llmc {
 
-// What backward computes again instead of keeping. Each level includes those before it.
+// What backward computes again instead of keeping. Each level includes those before it; `gelu` is a Llama's
+// SwiGLU too.
 enum class Recompute { nothing, gelu, norms, blocks };
 
 enum class Act {
     residual,  // a block's input; the copy after the last is the final norm's input
     norm1,
     norm1_stats,
+    projected,  // a Llama's q, k and v, before they are turned
     qkv,
     attended,
     log_sum_exp,
     middle,  // the residual stream between attention and MLP
     norm2,
     norm2_stats,
-    pre_gelu,
+    pre_activation,
     hidden,
     final_norm,
     final_norm_stats,
     losses,
     slice_summaries,
-    d_narrow,  // whichever (rows, channels) gradient is on its way through a branch
+    d_normed,  // the gradient of whichever norm's output is next
+    d_attended,
     d_residual,
-    d_wide,  // the gradient of pre_gelu, then of qkv
+    d_pre_activation,
+    d_qkv,
+    d_projected,
     logits,
 };
 
 class ActivationPlan {
 public:
-    // Any batch of at most `rows` tokens can then run, whatever its sequence length.
+    // Any batch of at most `rows` tokens can then run, in sequences of up to `longest` and the context.
     // A pipeline's stage has up to `in_flight` micro-batches between their forward and their backward pass.
     ActivationPlan(const ModelConfig& config, DType precision, int64_t rows, Recompute recompute,
-                   const Mesh& mesh = {}, int in_flight = 1)
+                   const Mesh& mesh = {}, int in_flight = 1, int64_t longest = INT64_MAX)
         : config_(config),
           rows_(rows),
+          longest_(std::min({rows, longest, int64_t{config.context}})),
           recompute_(recompute),
           layers_(layers_of(config, mesh)),
           in_flight_(in_flight) {
-        const int64_t c = config.channels, own_channels = c / mesh.slices,
-                      own_hidden = config.hidden() / mesh.slices;
+        const int64_t c = config.channels, queries = config.query_width() / mesh.slices;
+        const int64_t projected = config.llama ? queries + 2 * config.key_width() / mesh.slices : 0;
+        const int64_t hidden = config.hidden() / mesh.slices,
+                      pre_activation = config.llama ? 2 * hidden : hidden;
         const int layers = static_cast<int>(layers_.count);
         // What is recomputed needs one copy, which all layers and micro-batches share.
         const auto copies_below = [&](Recompute level) { return recompute < level ? layers : kShared; };
@@ -57,31 +67,34 @@ public:
         place(Act::residual, precision, c, layers + 1);
         place(Act::norm1, precision, c, copies_below(Recompute::norms));
         place(Act::norm1_stats, DType::f32, 2, per_block);
-        place(Act::qkv, precision, 3 * own_channels, per_block);
-        place(Act::attended, precision, own_channels, per_block);
+        place(Act::projected, precision, projected, config.has_qk_norm() ? per_block : kShared);
+        place(Act::qkv, precision, 3 * queries, per_block);
+        place(Act::attended, precision, queries, per_block);
         place(Act::log_sum_exp, DType::f32, config.heads / mesh.slices, per_block);
         place(Act::middle, precision, c, per_block);
         place(Act::norm2, precision, c, copies_below(Recompute::norms));
         place(Act::norm2_stats, DType::f32, 2, per_block);
-        place(Act::pre_gelu, precision, own_hidden, per_block);
-        place(Act::hidden, precision, own_hidden, copies_below(Recompute::gelu));
+        place(Act::pre_activation, precision, pre_activation, per_block);
+        place(Act::hidden, precision, hidden, copies_below(Recompute::gelu));
         if (mesh.is_last_stage()) {
             place(Act::final_norm, precision, c);
             place(Act::final_norm_stats, DType::f32, 2);
             place(Act::losses, DType::f32, 1);
             if (mesh.slices > 1) place(Act::slice_summaries, DType::f32, 2 * mesh.slices);
         }
-        place(Act::d_narrow, precision, c);
-        // The logits are dead before backward writes these two, so they take the same memory.
+        place_in_turn({{Act::d_normed, c}, {Act::d_attended, queries}}, precision);
+        // The logits are dead before backward writes the rest, so they take the same memory.
         const Slot logits{precision, mesh.is_last_stage() ? tokens_of(config, mesh).count : 0, kShared,
                           bytes_, 0};
         place(Act::d_residual, precision, c);
-        place(Act::d_wide, precision, own_hidden);
+        place_in_turn({{Act::d_pre_activation, pre_activation}, {Act::d_qkv, 3 * queries}}, precision);
+        place(Act::d_projected, precision, projected);
         slots_[static_cast<size_t>(Act::logits)] = logits;
         bytes_ = std::max(bytes_, logits.offset + aligned_bytes(precision, classifier_rows() * logits.cols));
     }
 
     int64_t rows() const { return rows_; }
+    int64_t longest() const { return longest_; }
     Recompute recompute() const { return recompute_; }
     int in_flight() const { return in_flight_; }
     int64_t bytes() const { return bytes_; }
@@ -94,9 +107,10 @@ public:
 
     int64_t scratch_bytes() const {
         return llmc::scratch_bytes({.rows = rows_,
-                                    .seq_len = std::min<int64_t>(rows_, config_.context),
-                                    .channels = config_.channels,
+                                    .seq_len = longest_,
+                                    .channels = std::max<int64_t>(config_.channels, config_.query_width()),
                                     .heads = config_.heads,
+                                    .head_size = config_.head_size(),
                                     .classifier_rows = classifier_rows(),
                                     .padded_vocab = config_.padded_vocab});
     }
@@ -130,8 +144,20 @@ private:
         bytes_ += (copies == kShared ? 1 : int64_t{copies} * in_flight_) * stride;
     }
 
+    // These are never needed at the same time.
+    void place_in_turn(std::initializer_list<std::pair<Act, int64_t>> acts, DType dtype) {
+        const int64_t start = bytes_;
+        int64_t end = start;
+        for (const auto& [act, cols] : acts) {
+            place(act, dtype, cols);
+            end = std::max(end, std::exchange(bytes_, start));
+        }
+        bytes_ = end;
+    }
+
     ModelConfig config_;
     int64_t rows_;
+    int64_t longest_;
     Recompute recompute_;
     Range layers_;
     int in_flight_;

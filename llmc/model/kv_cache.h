@@ -22,13 +22,16 @@ public:
           entries_(backend.allocate(backend.device().precision, model.config().layers,
                                     layer_size(model.config(), capacity))),
           length_(backend.allocate(DType::i32, 1, 1)),
-          position_embeddings_(backend.allocate(entries_.dtype, capacity, model.config().channels)) {
+          rotations_(model.config().llama ? upload_rotations(backend, *model.config().llama, capacity)
+                                          : OwnedTensor{}),
+          positions_(backend.allocate(all_positions().dtype, capacity, all_positions().cols)) {
         assert(capacity <= model.config().context && model.weights().table().mesh().ranks() == 1);
     }
 
     static int64_t bytes(const ModelConfig& config, DType precision, int64_t capacity) {
-        return (config.layers * layer_size(config, capacity) + capacity * config.channels) *
-               size_of(precision);
+        const int64_t position = config.llama ? 2 * size_of(DType::f32) * config.head_size()
+                                              : size_of(precision) * config.channels;
+        return config.layers * layer_size(config, capacity) * size_of(precision) + capacity * position;
     }
 
     int capacity() const { return capacity_; }
@@ -39,7 +42,7 @@ public:
         assert(!ids.empty() && std::ssize(ids) <= capacity_);
         held_.erase(std::ranges::mismatch(held_, ids.first(ids.size() - 1)).in1, held_.end());
         while (held_.size() < ids.size()) {
-            append(ids.subspan(held_.size(), std::min<size_t>(ids.size() - held_.size(), model_.capacity())));
+            append(ids.subspan(held_.size(), std::min<size_t>(ids.size() - held_.size(), model_.longest())));
         }
         std::vector<float> logits = download_floats(backend_, model_.last_logits());
         logits.resize(model_.config().vocab);
@@ -48,7 +51,11 @@ public:
 
 private:
     static int64_t layer_size(const ModelConfig& config, int64_t capacity) {
-        return capacity * 2 * config.channels;
+        return capacity * 2 * config.query_width();
+    }
+
+    Tensor all_positions() const {
+        return rotations_ ? Tensor(rotations_) : model_.weights()(Param::position_embedding);
     }
 
     void append(std::span<const int32_t> ids) {
@@ -57,9 +64,9 @@ private:
         model_.load(batch);
         const auto length = static_cast<int32_t>(held_.size());
         backend_.upload(length_, &length);
-        backend_.run(Copy{.out = position_embeddings_.row_range(0, batch.rows()),
-                          .x = model_.weights()(Param::position_embedding).row_range(length, batch.rows())});
-        const auto pass = [&] { model_.continue_sequence({entries_, length_, position_embeddings_}); };
+        backend_.run(Copy{.out = positions_.row_range(0, batch.rows()),
+                          .x = all_positions().row_range(length, batch.rows())});
+        const auto pass = [&] { model_.continue_sequence({entries_, length_, positions_}); };
         // All that depends on the position is in backend memory,
         // so the pass of every single token is the same work.
         ids.size() == 1 ? backend_.repeat(token_pass_, pass) : pass();
@@ -71,7 +78,8 @@ private:
     int capacity_;
     OwnedTensor entries_;
     OwnedTensor length_;
-    OwnedTensor position_embeddings_;
+    OwnedTensor rotations_;
+    OwnedTensor positions_;  // those of the loaded rows
     std::vector<int32_t> held_;
     std::unique_ptr<Backend::Recording> token_pass_;
 };

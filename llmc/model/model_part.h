@@ -27,13 +27,15 @@ inline Range tokens_of(const ModelConfig& config, const Mesh& mesh) {
 
 inline void check_split(const ModelConfig& config, const Mesh& mesh) {
     const auto fits = [&](int slices) {
-        return config.heads % slices == 0 && slices <= config.padded_vocab / kVocabGranule;
+        return config.kv_heads() % slices == 0 && config.hidden() % slices == 0 &&
+               slices <= config.padded_vocab / kVocabGranule;
     };
     if (!fits(mesh.slices)) {
         std::string counts;
         for (int slices = 1; slices <= config.heads; ++slices)
             counts += fits(slices) ? concat(" ", slices) : "";
-        refuse("--tp ", mesh.slices, " does not divide a model of ", config.heads, " heads and ",
+        refuse("--tp ", mesh.slices, " does not divide a model of ", config.kv_heads(),
+               config.llama ? concat(" key-value heads, an MLP of ", config.hidden()) : " heads", " and ",
                config.vocab, " tokens. These counts do:", counts, ".");
     }
     if (mesh.stages > config.layers) {

@@ -11,6 +11,7 @@
 #include "llmc/model/activation_plan.h"
 #include "llmc/model/device_batch.h"
 #include "llmc/model/parameters.h"
+#include "llmc/model/rotations.h"
 #include "llmc/ops/backend.h"
 
 namespace llmc {
@@ -41,15 +42,17 @@ public:
           memory_(backend.allocate(DType::f32, 1, plan.bytes() / size_of(DType::f32))) {
         for (int i = 0; i < plan.in_flight(); ++i) batches_.emplace_back(backend, plan.rows(), config_.vocab);
         backend.reserve_scratch(plan.scratch_bytes());
+        if (config_.llama) rotations_ = upload_rotations(backend, *config_.llama, plan.longest());
     }
 
     const Parameters& weights() const { return weights_; }
     const ModelConfig& config() const { return config_; }
-    // The most tokens that a batch may hold.
+    // The most tokens that a batch may hold, and one of its sequences.
     int64_t capacity() const { return plan_.rows(); }
+    int64_t longest() const { return plan_.longest(); }
 
     void load(const TokenBatch& tokens) {
-        assert(tokens.seq_len <= config_.context);
+        assert(tokens.seq_len <= plan_.longest());
         batches_[flight_].load(tokens);
     }
 
@@ -102,6 +105,7 @@ protected:
     int end_layer_;
     int first_token_;
     ActivationPlan plan_;
+    OwnedTensor rotations_;  // a Llama's
 
 private:
     Parcel parcel(const Tensor& tensor, int stage) const {

@@ -119,6 +119,9 @@ protected:
     virtual void execute(const Linear& op) = 0;
     virtual void execute(const LinearBackward& op) = 0;
     virtual void execute(const Gelu& op) = 0;
+    virtual void execute(const SwiGlu& op) = 0;
+    virtual void execute(const Rotary& op) = 0;
+    virtual void execute(const RotaryBackward& op) = 0;
     virtual void execute(const CachedAttention& op) = 0;
     virtual void execute(const Dropout& op) = 0;
     virtual void execute(const Attention& op) = 0;

@@ -30,8 +30,9 @@ inline void check(const Embed& op) {
 inline void check(const EmbedBackward& op) {
     assert(is_vector(op.tokens, DType::i32, op.d_out.rows) && op.d_out.rows % op.seq_len == 0);
     assert(is_vector(op.rows_by_token, DType::i32, op.d_out.rows));
-    assert(op.d_token_table.cols == op.d_out.cols && op.d_position_table.cols == op.d_out.cols);
-    assert(op.seq_len <= op.d_position_table.rows);
+    assert(op.d_token_table.cols == op.d_out.cols);
+    assert(!op.d_position_table ||
+           (op.d_position_table.cols == op.d_out.cols && op.seq_len <= op.d_position_table.rows));
 }
 
 inline void check(const Norm& op) {
@@ -46,9 +47,13 @@ inline void check(const NormBackward& op) {
     assert(!op.d_branch_bias || (op.d_skip && is_gradient_of(op.d_branch_bias, op.weight)));
 }
 
+inline void check(const SwiGlu& op) { assert(is_matrix(op.x, op.out.dtype, op.out.rows, 2 * op.out.cols)); }
+
 inline void check(const Linear& op) {
     assert(op.weight.dtype == op.x.dtype && op.weight.cols == op.x.cols);
-    assert(is_matrix(op.out, op.x.dtype, op.x.rows, op.weight.rows));
+    assert(is_matrix(op.pre_swiglu ? op.pre_swiglu : op.out, op.x.dtype, op.x.rows, op.weight.rows));
+    assert(!op.pre_swiglu || !(op.pre_gelu || op.bias || op.residual));
+    if (op.pre_swiglu) check(SwiGlu{op.out, op.pre_swiglu});
     assert(!op.bias || is_vector(op.bias, op.x.dtype, op.out.cols));
     assert(!op.pre_gelu || (is_like(op.pre_gelu, op.out) && !op.residual));
     assert(!op.residual || (is_like(op.residual, op.out) && op.residual.data != op.out.data));
@@ -57,7 +62,9 @@ inline void check(const Linear& op) {
 inline void check(const LinearBackward& op) {
     assert(op.weight.dtype == op.x.dtype && op.weight.cols == op.x.cols);
     assert(is_matrix(op.d_out, op.x.dtype, op.x.rows, op.weight.rows));
-    assert(is_like(op.d_x, op.x) && op.d_x.data != op.x.data && is_gradient_of(op.d_weight, op.weight));
+    assert(is_like(op.d_x, op.pre_swiglu ? op.pre_swiglu : op.x) && op.d_x.data != op.x.data);
+    assert(is_gradient_of(op.d_weight, op.weight) && !(op.pre_swiglu && op.pre_gelu));
+    if (op.pre_swiglu) check(SwiGlu{op.x, op.pre_swiglu});
     assert(!op.pre_gelu || is_like(op.pre_gelu, op.x));
     assert(!op.d_pre_gelu_bias || (op.pre_gelu && is_vector(op.d_pre_gelu_bias, DType::f32, op.x.cols)));
 }
@@ -72,6 +79,25 @@ inline void check(const Dropout& op) {
     assert(is_like(op.out, op.x) && (!op.residual || is_like(op.residual, op.x)));
     assert(!op.column_sums || is_vector(op.column_sums, DType::f32, op.x.cols));
     assert(covers(op.mask, op.x.rows / op.seq_len));
+}
+
+inline void check(const Rotary& op) {
+    const int64_t size = op.turns.cols;
+    assert(op.turns.dtype == DType::f32 && op.seq_len <= op.turns.rows && size % 2 == 0);
+    assert(op.qkv.rows % op.seq_len == 0 && op.qkv.cols == 3 * size * op.heads &&
+           op.heads % op.kv_heads == 0);
+    assert(is_matrix(op.projected, op.qkv.dtype, op.qkv.rows, size * (op.heads + 2 * op.kv_heads)));
+    assert(op.query_weight
+               ? is_vector(op.query_weight, op.qkv.dtype, size) && is_like(op.key_weight, op.query_weight)
+               : !op.key_weight);
+}
+
+inline void check(const RotaryBackward& op) {
+    check(op.forward);
+    assert(is_like(op.d_qkv, op.forward.qkv) && is_like(op.d_projected, op.forward.projected));
+    assert(op.forward.query_weight ? is_gradient_of(op.d_query_weight, op.forward.query_weight) &&
+                                         is_like(op.d_key_weight, op.d_query_weight)
+                                   : !op.d_query_weight);
 }
 
 inline void check(const Attention& op) {

@@ -36,14 +36,20 @@ inline OpCost cost_of(const NormBackward& op) {
 }
 inline OpCost cost_of(const Linear& op) {
     return {"linear", product_flops(op.x, op.weight),
-            bytes_of({op.x, op.weight, op.residual, op.pre_gelu, op.out}), op.weight.cols, op.weight.rows};
+            bytes_of({op.x, op.weight, op.residual, op.pre_gelu, op.pre_swiglu, op.out}), op.weight.cols,
+            op.weight.rows};
 }
 inline OpCost cost_of(const LinearBackward& op) {
     return {"linear backward", 2 * product_flops(op.x, op.weight),
-            bytes_of({op.x, op.weight, op.pre_gelu, op.d_out, op.d_x, op.d_weight}), op.weight.cols,
-            op.weight.rows};
+            bytes_of({op.x, op.weight, op.pre_gelu, op.pre_swiglu, op.d_out, op.d_x, op.d_weight}),
+            op.weight.cols, op.weight.rows};
 }
 inline OpCost cost_of(const Gelu& op) { return {"gelu", 0, bytes_of({op.x, op.out})}; }
+inline OpCost cost_of(const SwiGlu& op) { return {"swiglu", 0, bytes_of({op.x, op.out})}; }
+inline OpCost cost_of(const Rotary& op) { return {"rotary", 0, bytes_of({op.projected, op.qkv})}; }
+inline OpCost cost_of(const RotaryBackward& op) {
+    return {"rotary backward", 0, bytes_of({op.d_qkv, op.d_projected})};
+}
 inline OpCost cost_of(const Dropout& op) { return {"dropout", 0, bytes_of({op.x, op.residual, op.out})}; }
 inline OpCost cost_of(const Attention& op) {
     return {"attention", 2 * causal_flops(op.out, op.seq_len), bytes_of({op.qkv, op.out})};

@@ -15,8 +15,6 @@
 
 namespace llmc {
 
-constexpr float kNormEpsilon = 1e-5F;
-
 // out[n] = token_table[tokens[n] - first_token] + position_table[n % seq_len]
 // The table may be a slice of the vocabulary. A token outside it adds nothing.
 struct Embed {
@@ -31,7 +29,7 @@ struct Embed {
 // Always adds to both tables.
 struct EmbedBackward {
     Tensor d_token_table;
-    Tensor d_position_table;
+    Tensor d_position_table;  // optional
     Tensor d_out;
     Tensor tokens;
     Tensor rows_by_token;  // 0..N-1, stably sorted by token: a fixed order in which to sum without atomics
@@ -39,13 +37,15 @@ struct EmbedBackward {
     int first_token = 0;
 };
 
-// LayerNorm of each row: out = (x - mean) * rstd * weight + bias
+// LayerNorm of each row: out = (x - mean) * rstd * weight + bias. RMSNorm takes the mean to be 0.
 struct Norm {
     Tensor out;    // (N, C)
     Tensor stats;  // (N, 2): mean and reciprocal standard deviation
     Tensor x;      // (N, C)
     Tensor weight;
     Tensor bias;  // optional
+    bool is_rms = false;
+    float epsilon = 1e-5F;
 };
 
 // d_x = d_skip + the gradient through the norm. In a block, x also reaches the loss around the branch that
@@ -61,19 +61,22 @@ struct NormBackward {
     Tensor weight;
     Tensor stats;
     bool accumulate;
+    bool is_rms = false;
 };
 
-// y = x weight^T + bias. With `pre_gelu`, that receives y and out = gelu(y). Otherwise out = y + residual.
+// y = x weight^T + bias. With `pre_gelu` or `pre_swiglu`, that receives y, and `out` what the activation
+// makes of it. Otherwise out = y + residual.
 struct Linear {
-    Tensor out;       // (N, outputs)
-    Tensor pre_gelu;  // optional (N, outputs)
-    Tensor x;         // (N, inputs)
-    Tensor weight;    // (outputs, inputs)
-    Tensor bias;      // optional
-    Tensor residual;  // optional (N, outputs)
+    Tensor out;         // (N, outputs)
+    Tensor pre_gelu;    // optional (N, outputs)
+    Tensor x;           // (N, inputs)
+    Tensor weight;      // (outputs, inputs)
+    Tensor bias;        // optional
+    Tensor residual;    // optional (N, outputs)
+    Tensor pre_swiglu;  // optional (N, outputs); `out` is then half as wide
 };
 
-// d_weight = d_out^T x and d_x = d_out weight. If x was gelu(pre_gelu), d_x goes on through the GELU.
+// d_weight = d_out^T x and d_x = d_out weight. If x came out of an activation, d_x goes on through it.
 struct LinearBackward {
     Tensor d_x;
     Tensor d_weight;
@@ -83,12 +86,19 @@ struct LinearBackward {
     Tensor weight;
     Tensor pre_gelu;  // optional (N, inputs)
     bool accumulate;
+    Tensor pre_swiglu;  // optional (N, 2 inputs), as d_x is then. It leaves x undefined
 };
 
 // The tanh form of GELU. It gives the bits that Linear gave, so recomputing changes no result.
 struct Gelu {
     Tensor out;
     Tensor x;
+};
+
+// out = gate * sigmoid(gate) * up. It too gives the bits that Linear gave.
+struct SwiGlu {
+    Tensor out;  // (N, width)
+    Tensor x;    // (N, 2 width): gate, then up
 };
 
 // out = x times the mask, plus `residual`. Given a gradient as x, it is its own backward.
@@ -99,6 +109,32 @@ struct Dropout {
     Tensor residual;  // optional
     DropoutMask mask;
     int seq_len;
+    bool accumulate;
+};
+
+// The thirds of a row of `qkv`.
+enum Part { kQuery, kKey, kValue };
+
+// Readies a Llama's heads, of size D, for attention. Queries and keys pass through an RMSNorm if there are
+// weights for one, and turn by their position. A key or value is written once for each query that it serves.
+struct Rotary {
+    Tensor qkv;           // (N, 3 heads D)
+    Tensor projected;     // (N, (heads + 2 kv_heads) D): q, then k, then v
+    Tensor query_weight;  // optional: D values
+    Tensor key_weight;    // with query_weight
+    Tensor turns;         // FP32 (at least seq_len, D): cosines, then sines. Channel i pairs with i + D / 2
+    int seq_len;
+    int heads;
+    int kv_heads;
+    float epsilon;
+};
+
+struct RotaryBackward {
+    Tensor d_projected;
+    Tensor d_query_weight;  // if there is such a weight
+    Tensor d_key_weight;
+    Tensor d_qkv;
+    Rotary forward;  // its `qkv` is not read, nor without weights its `projected`
     bool accumulate;
 };
 

@@ -13,8 +13,9 @@ namespace llmc {
 struct OpLimits {
     int64_t rows;
     int64_t seq_len;
-    int64_t channels;
+    int64_t channels;  // or those of all heads together, if they are more
     int64_t heads;
+    int64_t head_size;
     int64_t classifier_rows;
     int64_t padded_vocab;
 };
@@ -31,7 +32,7 @@ inline int64_t scratch_bytes(const OpLimits& limits) {
     const int64_t slice = attention_slice_rows(limits.rows);
     const int64_t column_sums = (3 * slice / 16 + 2048) * limits.channels * kFloat;
     const int64_t query_gradients =
-        kQuerySumSlots * round_up(limits.seq_len, 128) * (limits.channels / limits.heads) * kFloat;
+        kQuerySumSlots * round_up(limits.seq_len, 128) * limits.head_size * kFloat;
     const int64_t attention = column_sums + query_gradients + 2 * slice * limits.heads * kFloat;
     const int64_t classifier =
         limits.classifier_rows * (limits.channels + limits.padded_vocab / 128 + 8) * kFloat;

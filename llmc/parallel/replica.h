@@ -21,6 +21,7 @@ public:
           weights_(backend, plan.table(), backend.device().precision),
           gradients_(backend, plan.table(), DType::f32, plan.layer_buffers()),
           gathers_(plan.table().buckets().size(), kNothingPending) {
+        if (plan.table().mesh().slices > 1) head_norms_ = plan.updated_head_norms();
         if (plan.shards_gradients()) shard_ = backend.allocate(DType::f32, 1, plan.state_size());
         if (plan.narrow_buffer_size() > 0) {
             narrow_ =
@@ -72,9 +73,12 @@ public:
     // Call it after each micro-batch's backward pass.
     void finish_pass() { finish_reductions(0); }
 
-    // The two copies of a tied embedding get the same gradient, bit for bit, and so they stay equal.
+    // Sums the gradients of which other ranks' copies hold a part. All copies then get the same bits, and so
+    // they stay equal.
     void finish_gradients() {
         const ParameterTable& table = plan_.table();
+        for (const Segment& norms : head_norms_)
+            ranks_->run(Collective::all_reduce, Group::tensor, gradient_of(norms));
         const ParameterRow* embedding = table.find(Param::token_embedding);
         if (table.mesh().stages == 1 || !table.config().tied || embedding == nullptr) return;
         ranks_->run(Collective::all_reduce, Group::ends, gradient_of(plan_.updated(*embedding)));
@@ -123,6 +127,7 @@ private:
     OwnedTensor shard_;   // with sharded gradients: laid out like the optimizer's state
     OwnedTensor narrow_;  // buffers for gradients that travel in BF16
     std::vector<Ticket> gathers_;
+    std::vector<Segment> head_norms_;  // of a model in slices
     std::deque<Reduction> reductions_;
     int64_t reductions_begun_ = 0;
     bool is_first_ = true;

@@ -71,6 +71,9 @@ public:
     std::vector<Segment> updated() const {
         return list([&](const ParameterRow& row) { return updated(row); });
     }
+    std::vector<Segment> updated_head_norms() const {
+        return list([&](const ParameterRow& row) { return row.is_head_norm() ? updated(row) : Segment{}; });
+    }
     std::vector<Segment> answered_for() const {
         return list([&](const ParameterRow& row) {
             return segment(row, row.is_copy ? Range{} : share_of(row.bucket));

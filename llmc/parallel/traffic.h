@@ -38,6 +38,9 @@ inline Traffic step_traffic(const ShardPlan& plan, DType precision, Recompute re
                                                                           : layers;
     traffic.tensor = (4 * layers + repeated + ends) * 2 * ring(stream, mesh.slices);
     if (mesh.is_last_stage()) traffic.tensor += (mesh.slices - 1) * rows * 2 * size_of(DType::f32);
+    for (const Segment& norms : plan.updated_head_norms()) {
+        traffic.tensor += 2 * ring(norms.range.count * size_of(DType::f32), mesh.slices);
+    }
     traffic.pipeline = (2 - ends) * stream;
     if (ends == 1 && config.tied) {
         traffic.pipeline +=

@@ -34,8 +34,7 @@ inline int length_granule(const Backend& backend) { return backend.device().is_g
 // A sequence length that holds `length` tokens, and is a multiple of `granule` where the model has room.
 // A GPU is fastest on few and round shapes. Padding at the end changes nothing before it.
 inline int padded_length(const Transformer& model, int64_t length, int granule) {
-    return static_cast<int>(
-        std::min<int64_t>({round_up(length, granule), model.capacity(), model.config().context}));
+    return static_cast<int>(std::min<int64_t>(round_up(length, granule), model.longest()));
 }
 
 // The rows that the longest question takes with one of its endings.

@@ -52,7 +52,8 @@ struct MemoryPlan {
         : micro_batch(sequences),
           activations(needs.config, needs.precision,
                       std::max(int64_t{sequences} * needs.seq_len, needs.other_rows), recompute, needs.mesh,
-                      micro_batches_in_flight(needs.mesh, ceil_div(needs.replica_sequences, sequences))) {
+                      micro_batches_in_flight(needs.mesh, ceil_div(needs.replica_sequences, sequences)),
+                      std::max<int64_t>(needs.seq_len, needs.other_rows)) {
         const ParameterTable table(needs.config, needs.mesh);
         const ShardPlan shards(table, needs.sharding);
         const int64_t state = shards.state_size() * size_of(DType::f32);

@@ -119,7 +119,7 @@ inline Predictor uncached_predictor(Transformer& model, int granule) {
                 std::ranges::copy(ids, batch.inputs.begin());
                 return model.logits(batch, std::ssize(ids) - 1, 1);
             },
-            std::min<int64_t>(model.capacity(), model.config().context)};
+            model.longest()};
 }
 
 // The size of the cache with which training draws a sample of `tokens`. Several ranks use none.

@@ -1,0 +1,77 @@
+// The flags that shape a new model.
+#pragma once
+
+#include <optional>
+
+#include "llmc/cli/options.h"
+#include "llmc/io/descriptors.h"
+
+namespace llmc {
+
+constexpr const char* kShapeFlags = "--channels, --heads and the like";
+
+// Each replaces that part of a model's shape.
+struct ShapeOptions {
+    std::optional<int> layers, channels, heads, context;
+    std::optional<Biases> biases;
+    bool untied = false;
+    std::optional<int> kv_heads, mlp_width;
+    std::optional<double> rope_theta;
+    bool qk_norm = false;
+
+    bool any_for_llama() const { return kv_heads || mlp_width || rope_theta || qk_norm; }
+    bool any() const { return layers || channels || heads || context || biases || untied || any_for_llama(); }
+
+    ModelConfig applied_to(const ModelConfig& base) const {
+        ModelConfig config = base;
+        if (channels && *channels != config.channels && *channels % kUsualHeadSize == 0) {
+            config.heads = *channels / kUsualHeadSize;
+        }
+        config.layers = layers.value_or(config.layers);
+        config.channels = channels.value_or(config.channels);
+        config.heads = heads.value_or(config.heads);
+        config.context = context.value_or(config.context);
+        config.biases = biases.value_or(config.biases);
+        config.tied = config.tied && !untied;
+        if (config.llama) {
+            apply_to_llama(config, *config.llama, base);
+        } else if (any_for_llama()) {
+            refuse(
+                "--kv-heads, --mlp-width, --rope-theta and --qk-norm shape a Llama, and this model is a "
+                "GPT-2. ",
+                "Start a new one with -e llama:d12.");
+        }
+        return config;
+    }
+
+private:
+    void apply_to_llama(const ModelConfig& config, LlamaSettings& llama, const ModelConfig& base) const {
+        if (config.channels != base.channels || config.heads != base.heads) {
+            check_heads_divide(config, kShapeFlags);
+            llama = usual_llama(config.channels, config.heads);
+        }
+        llama.kv_heads = kv_heads.value_or(llama.kv_heads);
+        llama.hidden = mlp_width.value_or(llama.hidden);
+        llama.rope_theta = rope_theta.value_or(llama.rope_theta);
+        llama.qk_norm = llama.qk_norm || qk_norm;
+    }
+};
+
+inline void list_shape_options(OptionTable& table, ShapeOptions& shape) {
+    table.number("--layers", shape.layers, {1, kMaxLayers}, "of a new model");
+    table.number("--channels", shape.channels, {1, kMaxChannels}, "of a new model");
+    table.number("--heads", shape.heads, {1, kMaxChannels}, "of a new model");
+    table.number("--context", shape.context, {1, kMaxContext}, "of a new model: its longest sequence");
+    table.choice("--bias", shape.biases,
+                 {{"all", Biases::all}, {"norms", Biases::norms}, {"none", Biases::none}},
+                 "where a new model has biases");
+    table.flag("--untied", shape.untied, "give a new model a head apart from its token embedding");
+    table.number("--kv-heads", shape.kv_heads, {1, kMaxChannels},
+                 "of a new Llama (default: one for each head)");
+    table.number("--mlp-width", shape.mlp_width, {1, kMaxHidden},
+                 "of a new Llama (default: 8/3 of the channels)");
+    table.number("--rope-theta", shape.rope_theta, {1, 1e15}, "of a new Llama (default 10000)");
+    table.flag("--qk-norm", shape.qk_norm, "give a new Llama an RMSNorm on queries and keys");
+}
+
+}  // namespace llmc

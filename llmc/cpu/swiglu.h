@@ -1,0 +1,39 @@
+// SwiGLU: the first half of each row gates the second. out = gate * sigmoid(gate) * up
+#pragma once
+
+#include <cstdint>
+
+#include "llmc/core/exponential.h"
+#include "llmc/cpu/matrix.h"
+#include "llmc/cpu/parallel.h"
+#include "llmc/ops/ops.h"
+
+namespace llmc::cpu {
+
+inline float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+
+// Linear calls this too. One copy of the machine code is what guarantees the same bits.
+[[gnu::noinline]] inline void swiglu(const SwiGlu& op) {
+    const int64_t width = op.out.cols;
+    parallel_rows(op.out.rows, width, [&](int64_t n) {
+        const float *gate = row_of(op.x, n), *up = gate + width;
+        float* out = row_of(op.out, n);
+        for (int64_t i = 0; i < width; ++i) out[i] = gate[i] * sigmoid(gate[i]) * up[i];
+    });
+}
+
+inline void swiglu_backward(const Tensor& d_x, const Tensor& d_out, const Tensor& x) {
+    const int64_t width = d_out.cols;
+    parallel_rows(d_out.rows, width, [&](int64_t n) {
+        const float *gate = row_of(x, n), *up = gate + width, *d = row_of(d_out, n);
+        float *d_gate = row_of(d_x, n), *d_up = d_gate + width;
+#pragma omp simd
+        for (int64_t i = 0; i < width; ++i) {
+            const float open = sigmoid(gate[i]);
+            d_gate[i] = d[i] * up[i] * open * (1 + gate[i] * (1 - open));
+            d_up[i] = d[i] * gate[i] * open;
+        }
+    });
+}
+
+}  // namespace llmc::cpu
