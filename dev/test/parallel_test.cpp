@@ -7,6 +7,7 @@
 #include "llmc/comm/host_communicator.h"
 #include "llmc/comm/tcp_transport.h"
 #include "llmc/cpu/open.h"
+#include "llmc/io/descriptors.h"
 #include "llmc/parallel/traffic.h"
 #include "llmc/train/memory_plan.h"
 #include "llmc/train/rank_state.h"
@@ -97,6 +98,7 @@ struct Layout {
     Sharding sharding;
     Recompute recompute = Recompute::nothing;
     int micro_batch = 1;
+    std::optional<MuonSettings> muon;
 };
 
 struct Trained {
@@ -123,7 +125,8 @@ Trained train_rank(const ModelConfig& config, const Layout& layout, Communicator
     const ActivationPlan plan(config, DType::f32, layout.micro_batch * kSeqLen, layout.recompute, mesh,
                               micro_batches_in_flight(mesh, count));
     // The keys' bias has no gradient but rounding errors, which a small epsilon would turn into whole steps.
-    Learner learner(*cpu, config, plan, {.epsilon = 1e-4F, .weight_decay = 0.1F}, ranks, layout.sharding);
+    Learner learner(*cpu, config, plan, {.epsilon = 1e-4F, .weight_decay = 0.1F, .muon = layout.muon}, ranks,
+                    layout.sharding);
     learner.load_weights([](const ParameterRow& row, std::span<float> values) {
         for (size_t i = 0; i < values.size(); ++i) {
             values[i] = (row.init == Init::ones ? 1.0F : 0.0F) + random_unit(row.offset, i) - 0.5F;
@@ -178,7 +181,7 @@ protected:
         const Mesh& mesh = layout.mesh;
         SCOPED_TRACE(concat("tp ", mesh.slices, " dp ", mesh.replicas, " pp ", mesh.stages, " z ",
                             layout.sharding.zero_stage));
-        const Trained alone = train_rank(config, {}, nullptr, 0);
+        const Trained alone = train_rank(config, {.muon = layout.muon}, nullptr, 0);
         const std::vector<Trained> ranks = train(config, layout);
         ASSERT_EQ(ranks[0].figures.size(), alone.figures.size());
         for (size_t i = 0; i < alone.figures.size(); ++i)
@@ -191,9 +194,10 @@ protected:
             }
             // What --dry-run predicts, which leaves out the sum of the loss and the norm.
             const ParameterTable table(config, own);
-            const Traffic plan = step_traffic(ShardPlan(table, layout.sharding), DType::f32, layout.recompute,
-                                              kStepSequences / mesh.replicas / layout.micro_batch,
-                                              kStepSequences / mesh.replicas * kSeqLen);
+            const Traffic plan =
+                step_traffic(ShardPlan(table, layout.sharding), DType::f32, layout.recompute,
+                             kStepSequences / mesh.replicas / layout.micro_batch,
+                             kStepSequences / mesh.replicas * kSeqLen, layout.muon.has_value());
             EXPECT_NEAR(ranks[rank].sent_in_a_step, plan.data + plan.tensor + plan.pipeline,
                         8 * mesh.ranks());
         }
@@ -235,6 +239,18 @@ TEST_F(Parallel, LlamasMatchOneRank) {
     }
 }
 
+// Shares cut through matrices. In the last layout, some replicas get no matrix to make orthogonal.
+TEST_F(Parallel, MuonMatchesOneRank) {
+    const MuonSettings muon{.rate_factor = 2};
+    for (const int zero_stage : {0, 1, 2}) {
+        expect_like_one_rank(kLlama, {{.replicas = 3}, {zero_stage}, Recompute::nothing, 2, muon});
+    }
+    expect_like_one_rank(kLlama, {{.replicas = 2, .stages = 2}, {1}, Recompute::blocks, 2, muon});
+    ModelConfig one_layer = kModel;
+    one_layer.layers = 1;
+    expect_like_one_rank(one_layer, {{.replicas = 6}, {1}, Recompute::nothing, 2, muon});
+}
+
 TEST_F(Parallel, ThePoisonShowsAMissingWait) {
     EXPECT_TRUE(std::isnan(train(kModel, {{.replicas = 2}}, true)[0].figures[1]));
 }
@@ -271,6 +287,27 @@ TEST(Layouts, EachParameterIsAnsweredForOnce) {
         }
         EXPECT_EQ(std::ranges::count(counts, 1), whole.count());
         EXPECT_EQ(std::ranges::max(counts), 1);
+    }
+}
+
+TEST(Layouts, EachMatrixHasOneOwnerAndTheLoadIsEven) {
+    const ModelConfig config = descriptor_shape("llama:d12").value();
+    const auto cost = [](const MatrixPlan& plan) {
+        int64_t total = 0;
+        for (const MatrixBatch& batch : plan.own_batches())
+            total += batch.size() * std::min(batch.rows, batch.cols);
+        return total;
+    };
+    const int64_t whole = cost(MatrixPlan(ParameterTable(config)));
+    for (const int replicas : {2, 3, 8}) {
+        int64_t total = 0;
+        for (int rank = 0; rank < replicas; ++rank) {
+            const int64_t own =
+                cost(MatrixPlan(ParameterTable(config, {.replicas = replicas, .rank = rank})));
+            EXPECT_LT(own, whole / replicas * 21 / 20);
+            total += own;
+        }
+        EXPECT_EQ(total, whole);
     }
 }
 

@@ -94,7 +94,7 @@ inline TrainInputs open_demo_inputs(const TrainOptions& options, OptionTable& ta
         const Tokenizer tokenizer = small_model_tokenizer(options, program);
         ModelConfig small = kSmallModel;
         small.context = std::max(small.context, options.seq_len.value_or(0));
-        model = new_model(new_shape(small, options.shape, tokenizer), options.adam.seed);
+        model = new_model(small, options, tokenizer);
         model->tokenizer = tokenizer;
         name = "a small new model";
     }

@@ -26,7 +26,7 @@ inline void print_rank_plans(const TrainOptions& options, MemoryNeeds needs, con
         print_to(stdout, MemoryPlan(needs, chosen.micro_batch, recompute).describe());
         const ParameterTable table(needs.config, needs.mesh);
         const Traffic sent = step_traffic(ShardPlan(table, needs.sharding), needs.precision, recompute,
-                                          micro_batches, needs.replica_sequences * needs.seq_len);
+                                          micro_batches, needs.replica_sequences * needs.seq_len, needs.muon);
         say("sent in a step:");
         print_to(stdout, bytes_line("to replicas", sent.data) + bytes_line("to slices", sent.tensor) +
                              bytes_line("to stages", sent.pipeline));

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cassert>
+#include <cctype>
 #include <charconv>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -41,6 +43,21 @@ T parse_number(std::string_view flag, std::string_view text, Bounds bounds) {
     if (error == std::errc() && stop == end && wide >= bounds.low && wide <= bounds.high) return value;
     refuse(flag, " needs ", std::is_integral_v<T> ? "a whole number" : "a number (such as 0.5 or 3e-4)",
            format(" from %.10g to %.10g", bounds.low, bounds.high), ", not '", text, "'.");
+}
+
+// A large count, such as 300000, 3e5, 300K, 20M or 2.5B.
+inline int64_t parse_amount(std::string_view flag, std::string_view text) {
+    constexpr std::string_view kThousands = "KMBT";
+    const size_t suffix =
+        text.empty()
+            ? kThousands.npos
+            : kThousands.find(static_cast<char>(std::toupper(static_cast<unsigned char>(text.back()))));
+    const char* const end = text.data() + text.size() - (suffix == kThousands.npos ? 0 : 1);
+    double amount = 0;
+    const bool is_number = std::from_chars(text.data(), end, amount).ptr == end;
+    if (suffix != kThousands.npos) amount *= std::pow(1e3, suffix + 1);
+    if (is_number && amount >= 1 && amount <= 1e15) return std::llround(amount);
+    refuse(flag, " needs a count from 1 to 1e15, such as 500000, 20M or 2.5B, not '", text, "'.");
 }
 
 // The shortest text that parses back to the same value.
@@ -149,17 +166,6 @@ public:
         options_.back().help = std::move(help);
     }
 
-    // A flag that users of other trainers give, of which we support one value. The help leaves it out.
-    void fixed(std::string_view name, const std::string& only, const std::string& reason) {
-        custom(
-            name, only, "",
-            [=](std::string_view flag, const std::string& value) {
-                if (value != only && value != only + ".0")
-                    refuse(flag, " ", value, ": ", reason, ". Leave it out.");
-            },
-            [] { return std::nullopt; });
-    }
-
     // Sets the variables, and returns the arguments that are not options.
     // Of a repeated flag, the last counts.
     std::vector<std::string> parse(Arguments arguments) {
@@ -208,7 +214,6 @@ public:
         constexpr size_t kColumn = 32;
         std::string text;
         for (const Option& option : options_) {
-            if (option.help.empty()) continue;
             if (!option.section.empty()) text += concat("\n", option.section, ":\n");
             std::string usage = format("  %-4s%s %s", option.short_name.c_str(), option.long_name.c_str(),
                                        option.placeholder.c_str());

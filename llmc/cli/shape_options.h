@@ -5,6 +5,7 @@
 
 #include "llmc/cli/options.h"
 #include "llmc/io/descriptors.h"
+#include "llmc/model/initial_weights.h"
 
 namespace llmc {
 
@@ -18,9 +19,12 @@ struct ShapeOptions {
     std::optional<int> kv_heads, mlp_width;
     std::optional<double> rope_theta;
     bool qk_norm = false;
+    std::optional<InitScheme> init;
 
     bool any_for_llama() const { return kv_heads || mlp_width || rope_theta || qk_norm; }
-    bool any() const { return layers || channels || heads || context || biases || untied || any_for_llama(); }
+    bool any() const {
+        return layers || channels || heads || context || biases || untied || init || any_for_llama();
+    }
 
     ModelConfig applied_to(const ModelConfig& base) const {
         ModelConfig config = base;
@@ -72,6 +76,8 @@ inline void list_shape_options(OptionTable& table, ShapeOptions& shape) {
                  "of a new Llama (default: 8/3 of the channels)");
     table.number("--rope-theta", shape.rope_theta, {1, 1e15}, "of a new Llama (default 10000)");
     table.flag("--qk-norm", shape.qk_norm, "give a new Llama an RMSNorm on queries and keys");
+    table.choice("--init", shape.init, {{"normal", InitScheme::normal}, {"zero", InitScheme::zero}},
+                 "zero starts a new model's branches and untied head at 0 (default normal)");
 }
 
 }  // namespace llmc

@@ -9,6 +9,7 @@
 
 #include "llmc/cli/demo.h"
 #include "llmc/cli/dry_run.h"
+#include "llmc/cli/recipe.h"
 #include "llmc/cli/train_banner.h"
 #include "llmc/cli/train_inputs.h"
 #include "llmc/cli/train_plan.h"
@@ -65,6 +66,7 @@ private:
         Neighbours neighbours(*job_);
         open_folder();
         settle_mesh(options_.parallel, true);
+        options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
         if (is_finished()) return 0;
         backend_ = neighbours.open_backend(program_, options_.backend, options_.parallel.gpus_per_node);
         const DeviceInfo& device = backend_->device();
@@ -100,6 +102,8 @@ private:
                    "in -i 'data/*.bin'. --help lists the commands and flags.");
         }
         if (table_.given("-m") && options_.val_tokens) refuse("--val-tokens replaces -m. Give only one.");
+        if (table_.given("-x") && options_.total_tokens) refuse("--tokens replaces -x. Give only one.");
+        if (options_.recipe) set_fast_recipe(table_, options_, program_);
         check_train_options(options_);
         if (options_.model == "nanogpt") table_.set_default("--tokenizer", "char");
     }
@@ -116,6 +120,7 @@ private:
         if (options_.resume && !options_.output.empty())
             resumed_ = find_resumed_run(table_, options_, program_, *job_);
         settle_mesh(options_.parallel, true);
+        options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
         const ModelConfig config = shape_to_plan();
         check_split(config, options_.parallel.mesh());
         settle_seq_len(options_, config, program_);
@@ -280,7 +285,8 @@ private:
                      validation.batch_count());
         if (!folder_) say("Nothing will be saved, because no run folder was named with -o.");
 
-        Learner learner(*backend_, config, plan.activations, options_.adam, ranks,
+        Learner learner(*backend_, config, plan.activations,
+                        options_.optimizer.applied_to(options_.adam, options_.loop.schedule.peak), ranks,
                         options_.parallel.sharding());
         load_state(learner, inputs.model.weights);
         // Until now there was nothing to lose.

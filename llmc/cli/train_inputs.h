@@ -57,14 +57,23 @@ inline ModelConfig new_shape(const ModelConfig& base, const ShapeOptions& flags,
     config.vocab = tokenizer ? tokenizer->vocab_size() : kGpt2Vocab;
     config.padded_vocab = pad_vocab(config.vocab);
     check_shape(config, kShapeFlags);
+    if (flags.init == InitScheme::zero && config.tied) {
+        refuse("--init zero starts the head at 0, which the token embedding cannot be. Add --untied.");
+    }
     return config;
+}
+
+inline OpenedModel new_model(const ModelConfig& base, const TrainOptions& options,
+                             const std::optional<Tokenizer>& tokenizer) {
+    return new_model(new_shape(base, options.shape, tokenizer), options.adam.seed,
+                     options.shape.init.value_or(InitScheme::normal));
 }
 
 inline OpenedModel open_saved_model(const std::string& name, const TrainOptions& options) {
     OpenedModel model = open_model(name, hub_options(options.offline));
-    if (options.shape.applied_to(model.config) == model.config) return model;
+    if (options.shape.applied_to(model.config) == model.config && !options.shape.init) return model;
     refuse("-e ", name, " is a saved model of ", describe_shape(model.config),
-           ". --layers, --channels and the like shape only a new one, such as -e d12.");
+           ". --layers, --channels, --init and the like shape only a new one, such as -e d12.");
 }
 
 // For --dry-run, which tokenizes no data and does not download the default model only to learn its shape.
@@ -169,14 +178,14 @@ inline TrainInputs open_named_inputs(const TrainOptions& options, const Program&
                                      std::optional<OpenedModel> model) {
     const std::string name = model_to_open(options, program);
     const std::optional<ModelConfig> base = model ? std::nullopt : descriptor_shape(name);
-    if (base) check_shape(options.shape.applied_to(*base), kShapeFlags);
+    if (base) new_shape(*base, options.shape, std::nullopt);  // refuses before any text is tokenized
     if (!model && !base) model = open_saved_model(name, options);
     TokenizerChoice choice(options, model);
     const DataSplit data = open_data_split(options, choice);
     const std::optional<Tokenizer> tokenizer =
         options.loop.sample_every > 0 ? choice.for_samples() : choice.known();
     choice.agree_with(data.train);
-    if (base) model = new_model(new_shape(*base, options.shape, tokenizer), options.adam.seed);
+    if (base) model = new_model(*base, options, tokenizer);
     model.value().tokenizer = tokenizer;
     return {.model = *model, .model_name = name, .data = data};
 }

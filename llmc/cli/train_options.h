@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "llmc/cli/optimizer_options.h"
 #include "llmc/cli/options.h"
 #include "llmc/cli/program.h"
 #include "llmc/cli/shape_options.h"
@@ -39,6 +40,8 @@ inline std::string describe_mesh(const RankOptions& parallel) {
                   " tensor x ", parallel.stages, " pipeline, -z ", parallel.zero_stage);
 }
 
+enum class Recipe { fast };
+
 // An empty string or optional is a flag that was left out.
 struct TrainOptions {
     std::string train_data, val_data, model, tokenizer, output;
@@ -49,6 +52,8 @@ struct TrainOptions {
     std::optional<int> seq_len;
     int64_t step_tokens = -1;
     int64_t steps = -1;
+    std::optional<int64_t> total_tokens;
+    std::optional<Recipe> recipe;
     int val_batches = 20;
     std::optional<int64_t> val_tokens;
     std::optional<Recompute> recompute;
@@ -57,6 +62,7 @@ struct TrainOptions {
     bool resume = false, hellaswag = false, overfit = false, dry_run = false, offline = false;
     LoopSettings loop;
     AdamSettings adam;
+    OptimizerOptions optimizer;
     BackendOptions backend;
     RankOptions parallel;
 
@@ -77,6 +83,8 @@ inline void list_input_options(OptionTable& table, TrainOptions& o) {
     table.section("Model");
     table.text("-e --model", "MODEL", o.model,
                "a file, a folder, gpt2, hf:OWNER/NAME, or a new one: d12, gpt3:c768, llama:d12, ...");
+    table.choice("--recipe", o.recipe, {{"fast", Recipe::fast}},
+                 "a new Llama with Muon: give only -i, --layers and --tokens");
     list_shape_options(table, o.shape);
     table.number("--seed", o.adam.seed, {0, UINT32_MAX}, "of new weights, data order, rounding and samples");
 }
@@ -94,9 +102,14 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
                  "sequence length (default 1024, CPU 64, or the context if shorter)");
     table.number("-d --step-tokens", o.step_tokens, {-1, 1 << 30}, "tokens in a step; -1 is one micro-batch");
     table.number("-x --steps", o.steps, {-1, kMaxSteps}, "steps in the run; -1 is one epoch");
+    table.custom(
+        "--tokens", "N", "to train on, such as 20M or 2.5B, in place of -x",
+        [&o](std::string_view flag, const std::string& value) { o.total_tokens = parse_amount(flag, value); },
+        [&o] { return o.total_tokens ? std::optional(number_text(*o.total_tokens)) : std::nullopt; });
     table.toggle("-a --overfit", o.overfit, "train on the first validation batch again and again");
 
     table.section("Optimizer");
+    list_optimizer_options(table, o.optimizer);
     Schedule& schedule = o.loop.schedule;
     table.number("-l --learning-rate", schedule.peak, {0, 1e38}, "peak learning rate");
     table.number("-u --warmup", schedule.warmup_steps, {0, kMaxSteps}, "warm-up steps");
@@ -105,7 +118,8 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
                  {{"cosine", ScheduleKind::cosine},
                   {"linear", ScheduleKind::linear},
                   {"constant", ScheduleKind::constant},
-                  {"wsd", ScheduleKind::wsd}},
+                  {"wsd", ScheduleKind::wsd},
+                  {"trapezoid", ScheduleKind::trapezoid}},
                  "how the rate falls");
     table.number("-c --weight-decay", o.adam.weight_decay, {0, 1000}, "on matrices and embeddings");
     table.number("--beta1", o.adam.beta1, {0, 0.9999999}, "AdamW's decay of the mean gradient");
@@ -190,7 +204,6 @@ inline void list_train_options(OptionTable& table, TrainOptions& options) {
     list_output_options(table, options);
     list_device_options(table, options);
     list_rank_options(table, options.parallel);
-    table.fixed("--optimizer", "adamw", "this version has no other optimizer");
 }
 
 // Flags that contradict each other, whatever the model and the data.

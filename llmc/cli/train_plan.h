@@ -30,8 +30,12 @@ inline void settle_mesh(RankOptions& parallel, bool is_inherited) {
     parallel.slices = parallel.stages = 1;
 }
 
+inline int default_seq_len(int context, const Program& program) {
+    return std::min(context, program.uses_gpu ? 1024 : 64);
+}
+
 inline void settle_seq_len(TrainOptions& options, const ModelConfig& config, const Program& program) {
-    options.seq_len = options.seq_len.value_or(std::min(config.context, program.uses_gpu ? 1024 : 64));
+    options.seq_len = options.seq_len.value_or(default_seq_len(config.context, program));
     if (*options.seq_len <= config.context) return;
     refuse("-t ", *options.seq_len, " is beyond the model's context of ", config.context, ". Use -t ",
            config.context, " or less, or give a new model a longer --context.");
@@ -78,7 +82,8 @@ inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelConfig& 
             .mesh = mesh,
             .sharding = options.parallel.sharding(),
             .replica_sequences = ceil_div(options.step_tokens / *options.seq_len, mesh.replicas),
-            .cached_tokens = cached_sample_tokens(config, mesh, sample_rows)};
+            .cached_tokens = cached_sample_tokens(config, mesh, sample_rows),
+            .muon = options.optimizer.is_muon()};
 }
 
 // Settles -b.
@@ -91,7 +96,9 @@ inline MemoryPlan settle_memory(TrainOptions& options, const MemoryNeeds& needs,
 
 inline void settle_steps(TrainOptions& options, const TokenData& data) {
     if (options.steps >= 0) return;
-    options.steps = std::min(data.size() / options.step_tokens, kMaxSteps);
+    const int64_t step = options.step_tokens;
+    options.steps = std::min(
+        options.total_tokens ? ceil_div(*options.total_tokens, step) : data.size() / step, kMaxSteps);
     if (options.steps > 0) return;
     refuse(data.name(), " has ", data.size(), " tokens to train on, fewer than the ", options.step_tokens,
            " of one step, so an epoch has no steps. Give the steps with -x, or lower -b, -t or -d.");

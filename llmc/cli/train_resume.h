@@ -41,6 +41,8 @@ inline void adopt_settings(OptionTable& table, Settings saved, const Program& pr
     if (table.given("--val-batches")) saved.erase("--val-tokens");
     if (table.given("--val-data")) saved.erase("--holdout");
     if (table.given("--holdout")) saved.erase("--val-data");
+    if (table.given("--tokens")) saved.erase("--steps");
+    if (table.given("--steps")) saved.erase("--tokens");
     if (table.given("--tp")) saved.erase("--pp");
     if (table.given("--pp")) saved.erase("--tp");
     if (!program.uses_gpu) saved.erase("--precision");
@@ -69,7 +71,27 @@ inline void require_same_shape(const TrainOptions& options, const ModelConfig& s
            describe_shape(asked), ". Leave out the model's flags to resume it, or choose another -o.");
 }
 
-inline void report_changes(const Settings& before, const Settings& now) {
+// A checkpoint from before a flag existed was made with its default.
+inline Settings with_defaults(Settings saved) {
+    TrainOptions options;
+    OptionTable table;
+    list_train_options(table, options);
+    saved.merge(run_settings(table));
+    return saved;
+}
+
+// One optimizer's state is of no use to the other.
+inline void require_same_optimizer(const OptionTable& table, const TrainOptions& options,
+                                   const Settings& saved) {
+    const std::string before = with_defaults(saved).at("--optimizer");
+    if (table.values().at("--optimizer") == before) return;
+    refuse("the run in ", options.output, " uses --optimizer ", before,
+           ", and has no other's state. To change it, start a new run from ", "this one's weights: -e ",
+           options.output, " -o ANOTHER_FOLDER.");
+}
+
+inline void report_changes(const Settings& saved, const Settings& now) {
+    const Settings before = with_defaults(saved);
     for (const auto& [flag, value] : now) {
         const auto found = before.find(flag);
         if (found != before.end() && found->second == value) continue;
@@ -127,6 +149,7 @@ inline std::optional<ResumedRun> find_resumed_run(OptionTable& table, const Trai
     require_same_shape(options, checkpoint->model.config);
     ResumedRun run{.checkpoint = *checkpoint, .progress = {.step = checkpoint->step, .evaluated = true}};
     if (checkpoint->is_from_llmc()) {
+        require_same_optimizer(table, options, {});
         if (!options.is_demo()) return run;
         refuse(folder,
                " was written by llm.c, which saves no settings. Give the run's original flags as well.");
@@ -136,6 +159,7 @@ inline std::optional<ResumedRun> find_resumed_run(OptionTable& table, const Trai
     run.progress = progress_from_json(checkpoint->step, record["progress"]);
     run.data_tokens = record["data_tokens"].integer(0, int64_t{1} << 60);
     adopt_settings(table, run.settings, program);
+    require_same_optimizer(table, options, run.settings);
     return run;
 }
 

@@ -17,6 +17,7 @@
 #include "llmc/cpu/gelu.h"
 #include "llmc/cpu/linear.h"
 #include "llmc/cpu/machine.h"
+#include "llmc/cpu/muon.h"
 #include "llmc/cpu/norm.h"
 #include "llmc/cpu/open.h"
 #include "llmc/cpu/rotary.h"
@@ -69,6 +70,9 @@ protected:
     void execute(const Add& op) override { cpu::add(op); }
     void execute(const Sum& op) override { cpu::sum(op); }
     void execute(const AdamW& op) override { cpu::adamw(op); }
+    void execute(const Nesterov& op) override { cpu::nesterov(op); }
+    void execute(const Orthogonalize& op) override { cpu::orthogonalize(op); }
+    void execute(const Descend& op) override { cpu::descend(op); }
     void execute(const Copy& op) override { cpu::copy(op); }
 
 private:

@@ -48,6 +48,15 @@ void parallel_pieces(int64_t count, int64_t piece, const Task& task) {
                  [&](int64_t i) { task(i * piece, std::min(count, (i + 1) * piece)); });
 }
 
+// Calls task(i) for each of [0, count), in vectors.
+template <class Task>
+void parallel_elements(int64_t count, const Task& task) {
+    parallel_pieces(count, 4 * kElementsPerTask, [&](int64_t first, int64_t end) {
+#pragma omp simd
+        for (int64_t i = first; i < end; ++i) task(i);
+    });
+}
+
 // Calls task(row) for each row of a matrix.
 template <class Task>
 void parallel_rows(int64_t rows, int64_t cols, const Task& task) {

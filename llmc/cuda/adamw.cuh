@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <initializer_list>
 
 #include "llmc/core/random.h"
 #include "llmc/cuda/packs.cuh"
@@ -35,6 +35,18 @@ __device__ inline float round_to_bf16_at_random(float value, uint64_t bits) {
     return __uint_as_float((__float_as_uint(value) + static_cast<uint16_t>(bits)) & 0xffff0000U);
 }
 
+// BF16 weights are the nearest to their master's, or without one rounded at random, by their `index`.
+template <class T, int kWidth>
+__device__ void store_weights(T* weights, float* master, Floats<kWidth> w, uint64_t key, int64_t index) {
+    if (master) {
+        store(master, w);
+    } else if (kIsBf16<T>) {
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) w[i] = round_to_bf16_at_random(w[i], random_bits(key, index + i));
+    }
+    store(weights, w);
+}
+
 // A thread for each pack; no block spans two ranges.
 template <class T, int kWidth>
 __global__ void adamw_kernel(const __grid_constant__ AdamBatch batch, AdamW op) {
@@ -65,28 +77,22 @@ __global__ void adamw_kernel(const __grid_constant__ AdamBatch batch, AdamW op) 
     }
     store(range.m + at, m);
     store(range.v + at, v);
-    if (range.master) {
-        store(range.master + at, w);
-    } else if (kIsBf16<T>) {
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-            w[i] = round_to_bf16_at_random(w[i], random_bits(op.rounding_key, range.first_index + at + i));
-        }
-    }
-    store(weights, w);
+    store_weights(weights, range.master ? range.master + at : nullptr, w, op.rounding_key,
+                  range.first_index + at);
 }
 
-inline bool takes_packs_of_four(const AdamRange& range) {
-    return range.weights.size() % 4 == 0 &&
-           std::ranges::all_of(
-               std::array{range.weights, range.master, range.gradients, range.m, range.v},
-               [](const Tensor& tensor) {
-                   return reinterpret_cast<uintptr_t>(tensor.data) % (4 * size_of(tensor.dtype)) == 0;
-               });
+// All have one size.
+inline bool take_packs_of_four(std::initializer_list<Tensor> tensors) {
+    return tensors.begin()->size() % 4 == 0 && std::ranges::all_of(tensors, [](const Tensor& tensor) {
+               return reinterpret_cast<uintptr_t>(tensor.data) % (4 * size_of(tensor.dtype)) == 0;
+           });
 }
 
 inline void adamw(const Queue& queue, const AdamW& op) {
-    const int width = std::ranges::all_of(op.ranges, takes_packs_of_four) ? 4 : 1;
+    const auto is_aligned = [](const AdamRange& range) {
+        return take_packs_of_four({range.weights, range.master, range.gradients, range.m, range.v});
+    };
+    const int width = std::ranges::all_of(op.ranges, is_aligned) ? 4 : 1;
     for (size_t first = 0; first < op.ranges.size(); first += AdamBatch::kCapacity) {
         AdamBatch batch{};
         unsigned blocks = 0;

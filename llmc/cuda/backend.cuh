@@ -17,6 +17,7 @@
 #include "llmc/cuda/embed.cuh"
 #include "llmc/cuda/graph.cuh"
 #include "llmc/cuda/linear.cuh"
+#include "llmc/cuda/muon.cuh"
 #include "llmc/cuda/norm.cuh"
 #include "llmc/cuda/open.h"
 #include "llmc/cuda/rotary.cuh"
@@ -132,6 +133,9 @@ protected:
     void execute(const Add& op) override { dispatch(add_tensor, op); }
     void execute(const Sum& op) override { dispatch(sum, op); }
     void execute(const AdamW& op) override { dispatch(adamw, op); }
+    void execute(const Nesterov& op) override { dispatch(nesterov, op); }
+    void execute(const Orthogonalize& op) override { dispatch(orthogonalize, op, blas_); }
+    void execute(const Descend& op) override { dispatch(descend, op); }
     void execute(const Copy& op) override { dispatch(copy, op); }
 
 private:

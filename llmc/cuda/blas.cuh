@@ -13,7 +13,7 @@
 
 namespace llmc::cuda {
 
-// out = a b + bias + addend, where a and b are transposed first if so marked.
+// out = scale a b + bias + addend_scale addend, where a and b are transposed first if so marked.
 struct Product {
     Tensor out;
     Tensor a;
@@ -22,6 +22,9 @@ struct Product {
     bool transpose_b;
     Tensor bias;    // optional: one value for each column
     Tensor addend;  // optional; may be `out`
+    float scale = 1;
+    float addend_scale = 1;
+    int count = 1;  // of products. Each matrix is the first of that many, side by side in memory
 
     int64_t depth() const { return transpose_a ? a.rows : a.cols; }
     ProductShape shape() const {
@@ -48,12 +51,14 @@ public:
     }
 
     void multiply(cudaStream_t stream, const Product& product) {
-        const Key key{product.shape(), product.a.dtype, product.out.dtype, alignment_of(product)};
+        const Key key{product.shape(), product.count, product.a.dtype, product.out.dtype,
+                      alignment_of(product)};
         auto found = chosen_.find(key);
         if (found == chosen_.end()) {
             const std::vector<Algorithm> ranked = candidates(product);
-            const size_t rank =
-                use_tuning_ && product.a.dtype == DType::bf16 ? tuned_rank(product.shape()) : 0;
+            const size_t rank = use_tuning_ && product.a.dtype == DType::bf16 && product.count == 1
+                                    ? tuned_rank(product.shape())
+                                    : 0;
             found = chosen_.emplace(key, ranked[rank < ranked.size() ? rank : 0]).first;
         }
         multiply(stream, product, found->second);
@@ -61,11 +66,11 @@ public:
 
     void multiply(cudaStream_t stream, const Product& product, const Algorithm& algorithm) {
         Description d = describe(product);
-        const float one = 1, beta = product.addend ? 1 : 0;
+        const float beta = product.addend ? product.addend_scale : 0;
         const void* addend = product.addend ? product.addend.data : product.out.data;
-        check_blas(cublasLtMatmul(handle_.get(), &d.operation, &one, product.b.data, &d.b, product.a.data,
-                                  &d.a, &beta, addend, &d.out, product.out.data, &d.out, &algorithm,
-                                  workspace_.get(), kWorkspaceBytes, stream),
+        check_blas(cublasLtMatmul(handle_.get(), &d.operation, &product.scale, product.b.data, &d.b,
+                                  product.a.data, &d.a, &beta, addend, &d.out, product.out.data, &d.out,
+                                  &algorithm, workspace_.get(), kWorkspaceBytes, stream),
                    "multiply");
     }
 
@@ -105,7 +110,7 @@ private:
     static constexpr int64_t kWorkspaceBytes = 32 * kMiB;
     static constexpr int kMostCandidates = 16;
 
-    using Key = std::tuple<ProductShape, DType, DType, uint32_t>;
+    using Key = std::tuple<ProductShape, int, DType, DType, uint32_t>;
 
     struct Description {
         cublasLtMatmulDescOpaque_t operation;
@@ -138,10 +143,17 @@ private:
             set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
             set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
         }
-        const auto lay_out = [](cublasLtMatrixLayoutOpaque_t& layout, const Tensor& tensor) {
+        const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, const Tensor& tensor) {
             const cudaDataType type = tensor.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
             check_blas(cublasLtMatrixLayoutInit(&layout, type, tensor.cols, tensor.rows, tensor.cols),
                        "describe a matrix");
+            if (product.count == 1) return;
+            const auto describe_batch = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+                check_blas(cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof value),
+                           "describe a batch");
+            };
+            describe_batch(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t{product.count});
+            describe_batch(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t{tensor.size()});
         };
         lay_out(d.a, product.a);
         lay_out(d.b, product.b);

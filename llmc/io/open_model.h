@@ -16,8 +16,9 @@ struct OpenedModel : ModelSource {
     std::optional<Tokenizer> tokenizer;  // the one that came with the model
 };
 
-inline OpenedModel new_model(const ModelConfig& config, uint32_t seed) {
-    return {{config, initial_weights(config, seed)}};
+inline OpenedModel new_model(const ModelConfig& config, uint32_t seed,
+                             InitScheme scheme = InitScheme::normal) {
+    return {{config, initial_weights(config, seed, scheme)}};
 }
 
 inline OpenedModel model_of(const Checkpoint& checkpoint) {

@@ -132,6 +132,9 @@ protected:
     virtual void execute(const Add& op) = 0;
     virtual void execute(const Sum& op) = 0;
     virtual void execute(const AdamW& op) = 0;
+    virtual void execute(const Nesterov& op) = 0;
+    virtual void execute(const Orthogonalize& op) = 0;
+    virtual void execute(const Descend& op) = 0;
     virtual void execute(const Copy& op) = 0;
 
 private:

@@ -1,6 +1,7 @@
 // The shapes and types that each op requires. A mismatch is a bug in the caller, so these are asserts.
 #pragma once
 
+#include <algorithm>
 #include <cassert>
 
 #include "llmc/ops/ops.h"
@@ -150,6 +151,20 @@ inline void check(const AdamW& op) {
         assert(!range.master ||
                (is_like(range.master, range.gradients) && range.weights.dtype != DType::f32));
     }
+}
+
+inline void check(const Nesterov& op) {
+    assert(is_gradient_of(op.gradients, op.direction) && is_like(op.momentum, op.gradients));
+}
+
+inline void check(const Orthogonalize& op) {
+    const int64_t side = std::min(op.matrices.rows / op.count, op.matrices.cols);
+    assert(op.matrices.rows % op.count == 0 && op.work.dtype == op.matrices.dtype);
+    assert(op.work.size() >= op.matrices.size() + 2 * op.count * side * side);
+}
+
+inline void check(const Descend& op) {
+    assert(is_like(op.direction, op.weights) && (!op.master || is_gradient_of(op.master, op.weights)));
 }
 
 inline void check(const Copy& op) {

@@ -1,6 +1,7 @@
 // The least that each op must do: its arithmetic, and one pass over each of its tensors.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 
@@ -81,6 +82,19 @@ inline OpCost cost_of(const AdamW& op) {
             {range.gradients, range.m, range.v, exact, range.m, range.v, range.master, range.weights});
     }
     return {"adamw", 0, bytes};
+}
+inline OpCost cost_of(const Nesterov& op) {
+    return {"nesterov", 0, bytes_of({op.gradients, op.momentum, op.momentum, op.direction})};
+}
+inline OpCost cost_of(const Orthogonalize& op) {
+    const int64_t side = std::min(op.matrices.rows / op.count, op.matrices.cols);
+    return {"orthogonalize",
+            Orthogonalize::kRounds * 2 * side * (2 * op.matrices.size() + op.count * side * side),
+            2 * op.matrices.bytes()};
+}
+inline OpCost cost_of(const Descend& op) {
+    return {"descend", 0,
+            bytes_of({op.direction, op.master ? op.master : op.weights, op.master, op.weights})};
 }
 inline OpCost cost_of(const Copy& op) { return {"copy", 0, bytes_of({op.x, op.out})}; }
 

@@ -249,6 +249,40 @@ struct AdamW {
     uint64_t rounding_key;
 };
 
+// Muon is the next three ops in turn. With g = gradient * gradient_scale:
+// momentum += (1 - beta) (g - momentum),  direction = g + beta (momentum - g)
+struct Nesterov {
+    Tensor direction;  // in the backend's precision
+    Tensor momentum;
+    Tensor gradients;
+    float beta;
+    float gradient_scale;
+};
+
+// Brings each matrix's singular values near 1, by the Newton-Schulz iteration. It first divides the matrix by
+// its norm, so that none is above 1. The coefficients give up converging for a fast start: most values end
+// between 0.7 and 1.2.
+struct Orthogonalize {
+    static constexpr int kRounds = 5;
+    static constexpr float kLinear = 3.4445F, kCubic = -4.775F, kQuintic = 2.0315F;
+    static constexpr float kLeastNorm = 1e-7F;
+
+    Tensor matrices;  // (count * rows, cols), changed in place
+    Tensor work;      // room for them again, and for two squares of each one's shorter side
+    int count;
+};
+
+// w -= step * direction + decay * w. The rest is as in AdamRange.
+struct Descend {
+    Tensor weights;
+    Tensor master;
+    Tensor direction;
+    float step;
+    float decay;
+    int64_t first_index;
+    uint64_t rounding_key;
+};
+
 // out = x, element by element, rounding to nearest where the type narrows.
 struct Copy {
     Tensor out;

@@ -1,13 +1,14 @@
 // The learning rate at each step.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <numbers>
 
 namespace llmc {
 
-enum class ScheduleKind { cosine, linear, constant, wsd };
+enum class ScheduleKind { cosine, linear, constant, wsd, trapezoid };
 
 struct Schedule {
     ScheduleKind kind = ScheduleKind::cosine;
@@ -31,6 +32,8 @@ private:
             height = (1 + std::cos(std::numbers::pi * progress(warmup_steps, steps))) / 2;
         } else if (kind == ScheduleKind::linear) {
             height = 1 - progress(warmup_steps, steps);
+        } else if (kind == ScheduleKind::trapezoid) {
+            height = std::min(1.0, 1 - progress(steps / 2, steps));
         } else if (const int64_t decay_start = steps * 4 / 5; step >= decay_start) {
             height = 1 - std::sqrt(progress(decay_start, steps));
         }

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "llmc/model/activation_plan.h"
+#include "llmc/parallel/matrix_plan.h"
 #include "llmc/parallel/shard_plan.h"
 
 namespace llmc {
@@ -16,7 +17,7 @@ struct Traffic {
 
 // `rows` is the tokens in all of the rank's `micro_batches`.
 inline Traffic step_traffic(const ShardPlan& plan, DType precision, Recompute recompute,
-                            int64_t micro_batches, int64_t rows) {
+                            int64_t micro_batches, int64_t rows, bool muon) {
     const ParameterTable& table = plan.table();
     const ModelConfig& config = table.config();
     const Mesh& mesh = table.mesh();
@@ -29,6 +30,10 @@ inline Traffic step_traffic(const ShardPlan& plan, DType precision, Recompute re
         traffic.data += times * ring(count * size_of(plan.reduce_precision()), mesh.replicas);
         traffic.data +=
             ring(count * size_of(plan.shards_state() ? precision : plan.reduce_precision()), mesh.replicas);
+    }
+    if (muon) {
+        traffic.data += (plan.shards_state() ? 2 : 1) *
+                        ring(MatrixPlan(table).buffer_size() * size_of(precision), mesh.replicas);
     }
     const int64_t stream = rows * config.channels * size_of(precision);
     const int64_t layers = layers_of(config, mesh).count;

@@ -24,7 +24,7 @@ using Settings = std::map<std::string, std::string>;
 
 inline void restore(Learner& learner, const Checkpoint& checkpoint) {
     const OptimizerSources& saved = checkpoint.optimizer;
-    const AdamOptimizer& optimizer = learner.optimizer();
+    const Optimizer& optimizer = learner.optimizer();
     // BF16 weights are taken as they were saved, because how the last update rounded them matters.
     const bool wants_exact = learner.weights().all().dtype == DType::f32;
     learner.load_weights(wants_exact && saved.master ? saved.master : checkpoint.model.weights);

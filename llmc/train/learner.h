@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "llmc/model/transformer.h"
-#include "llmc/optim/adamw.h"
+#include "llmc/optim/optimizer.h"
 #include "llmc/parallel/pipeline.h"
 
 namespace llmc {
@@ -31,7 +31,7 @@ public:
           table_(config, ranks != nullptr ? ranks->mesh() : Mesh{}),
           shards_(table_, sharding),
           replica_(backend, shards_, ranks),
-          optimizer_(backend, shards_, replica_, adam),
+          optimizer_(backend, shards_, replica_, ranks, adam),
           model_(backend, replica_.weights(), plan, ranks, &replica_),
           norm_segments_(joined(shards_.answered_for())),
           totals_(backend.allocate(DType::f32, 1, 2)) {}
@@ -111,7 +111,7 @@ public:
     const ShardPlan& shards() const { return shards_; }
     const Parameters& weights() const { return replica_.weights(); }
     const Parameters& gradients() const { return replica_.gradients(); }
-    const AdamOptimizer& optimizer() const { return optimizer_; }
+    const Optimizer& optimizer() const { return optimizer_; }
 
 private:
     void run_pass(const TokenBatch& batch, const GradientTarget& target) {
@@ -138,7 +138,7 @@ private:
     ParameterTable table_;
     ShardPlan shards_;
     Replica replica_;
-    AdamOptimizer optimizer_;
+    Optimizer optimizer_;
     Transformer model_;
     std::vector<Segment> norm_segments_;
     OwnedTensor totals_;  // the sum of the losses, and the gradient's squared norm

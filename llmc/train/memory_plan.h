@@ -10,6 +10,7 @@
 
 #include "llmc/core/error.h"
 #include "llmc/model/kv_cache.h"
+#include "llmc/parallel/matrix_plan.h"
 #include "llmc/parallel/pipeline.h"
 #include "llmc/parallel/shard_plan.h"
 
@@ -31,6 +32,7 @@ struct MemoryNeeds {
     Sharding sharding;
     int64_t replica_sequences = INT32_MAX;  // in a step
     int cached_tokens = 0;                  // while sampling
+    bool muon = false;
 };
 
 inline std::string bytes_line(const char* what, int64_t bytes) {
@@ -45,6 +47,7 @@ struct MemoryPlan {
     int64_t gradients = 0;
     int64_t moments = 0;
     int64_t master = 0;
+    int64_t muon = 0;
     int64_t sample_cache = 0;
     int64_t overhead = 0;
 
@@ -63,13 +66,17 @@ struct MemoryPlan {
                     ShardPlan::kBuffers * shards.narrow_buffer_size() * size_of(shards.reduce_precision());
         moments = 2 * state;
         master = needs.master_weights && needs.precision != DType::f32 ? state : 0;
+        if (needs.muon) {
+            const MatrixPlan matrices(table);
+            muon = (matrices.buffer_size() + matrices.work_size()) * size_of(needs.precision);
+        }
         sample_cache = KvCache::bytes(needs.config, needs.precision, needs.cached_tokens);
         overhead = needs.on_gpu ? kGpuOverheadBytes : 0;
     }
 
     int64_t total() const {
-        return weights + gradients + moments + master + activations.bytes() + activations.scratch_bytes() +
-               sample_cache + overhead;
+        return weights + gradients + moments + master + muon + activations.bytes() +
+               activations.scratch_bytes() + sample_cache + overhead;
     }
     // An open device has already taken most of its overhead out of what it reports as free.
     int64_t to_allocate() const { return total() - overhead * 2 / 3; }
@@ -85,6 +92,7 @@ struct MemoryPlan {
         line("gradients", gradients);
         line("Adam moments", moments);
         line("master weights", master);
+        line("Muon", muon);
         line("activations", activations.bytes());
         line("scratch", activations.scratch_bytes());
         line("sampling", sample_cache);

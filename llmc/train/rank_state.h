@@ -39,7 +39,7 @@ class RankState {
 public:
     RankState(Backend& backend, const Learner& learner) : backend_(backend) {
         const Mesh& mesh = learner.table().mesh();
-        const AdamOptimizer& optimizer = learner.optimizer();
+        const Optimizer& optimizer = learner.optimizer();
         const auto add = [&](const char* kind, const Tensor& all, bool is_state) {
             for (const Segment& segment : learner.shards().answered_for()) {
                 int64_t offset = is_state ? segment.state_offset : segment.range.first;

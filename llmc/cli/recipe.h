@@ -1,0 +1,47 @@
+// --recipe fast: the defaults with which a new model reaches a loss soonest. Any flag that is given still
+// counts.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "llmc/cli/train_plan.h"
+
+namespace llmc {
+
+inline void set_fast_recipe(OptionTable& table, const TrainOptions& options, const Program& program) {
+    const auto set = [&](const char* flag, auto value) { table.set_default(flag, number_text(value)); };
+    table.set_default("--model", concat("llama:d", options.shape.layers.value_or(12)));
+    const std::optional<ModelConfig> base = llama_shape(options.model);
+    if (!base) {
+        refuse("--recipe fast trains a new Llama, and -e names ", options.model,
+               ". Leave out -e, and give the depth with --layers.");
+    }
+
+    // Attention is fastest with heads of 128.
+    constexpr int kHeadSize = 128;
+    set("--channels", round_up(kUsualHeadSize * options.shape.layers.value_or(base->layers), kHeadSize));
+    const int channels = options.shape.channels.value();
+    if (channels % kHeadSize == 0) set("--heads", channels / kHeadSize);
+    set("--qk-norm", 1);
+    set("--untied", 1);
+    table.set_default("--init", "zero");
+
+    // Adam moves every weight by about its rate, so a wider model needs a lower one. Muon's carries over.
+    const double width_factor = std::sqrt(768.0 / channels);
+    table.set_default("--optimizer", "muon");
+    if (options.optimizer.is_muon()) set("--muon-momentum", 0.9);
+    set("--learning-rate", static_cast<float>(0.004 * width_factor));
+    set("--embedding-lr", static_cast<float>(0.2 * width_factor));
+    table.set_default("--schedule", "trapezoid");
+    set("--final-fraction", 0);
+
+    constexpr int64_t kStepSequences = 64;
+    table.set_default("--batch", "auto");
+    const int seq_len =
+        options.seq_len.value_or(default_seq_len(options.shape.context.value_or(base->context), program));
+    set("--step-tokens", kStepSequences * seq_len);
+}
+
+}  // namespace llmc

@@ -1,0 +1,121 @@
+// The optimizer's state, and which ranges of the parameters it updates in which way: all by AdamW, or the
+// blocks' matrices by Muon.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "llmc/core/random.h"
+#include "llmc/optim/muon.h"
+#include "llmc/parallel/replica.h"
+
+namespace llmc {
+
+struct AdamSettings {
+    float beta1 = 0.9F;
+    float beta2 = 0.95F;
+    float epsilon = 1e-8F;
+    float weight_decay = 0;
+    bool decay_vectors = false;  // also decay biases and norms, as PyTorch does by default
+    bool master_weights = true;  // keep an FP32 copy of BF16 weights
+    uint64_t seed = 42;
+    float embedding_rate_factor = 1;  // the learning rate of token and position embeddings, over the run's
+    std::optional<MuonSettings> muon;
+};
+
+class Optimizer {
+public:
+    // `ranks` is null for a rank that is alone.
+    Optimizer(Backend& backend, const ShardPlan& plan, const Replica& replica, Communicator* ranks,
+              const AdamSettings& settings)
+        : backend_(backend),
+          replica_(replica),
+          settings_(settings),
+          m_(backend.allocate(DType::f32, 1, plan.state_size())),
+          v_(backend.allocate(DType::f32, 1, plan.state_size())) {
+        if (settings.master_weights && replica.weights().all().dtype != DType::f32) {
+            master_ = backend.allocate(DType::f32, 1, plan.state_size());
+        }
+        if (settings.muon) muon_.emplace(backend, plan, ranks, *settings.muon);
+        std::vector<Segment> by_adam;
+        for (Segment segment : plan.updated()) {
+            if (!muon_ || segment.row->role != Role::matrix) {
+                by_adam.push_back(segment);
+            } else if (segment.real_count() > 0) {
+                segment.range.count = segment.real_count();
+                muon_->add(segment, range_of(segment));
+            }
+        }
+        const auto are_alike = [&](const ParameterRow& a, const ParameterRow& b) {
+            return decay_of(a) == decay_of(b) && rate_factor(a) == rate_factor(b) && shift(a) == shift(b);
+        };
+        for (const Segment& segment : joined(by_adam, are_alike)) {
+            adam_ranges_[rate_factor(*segment.row)].push_back(range_of(segment));
+        }
+    }
+
+    // `step` counts from 0.
+    void update(int64_t step, float learning_rate, float gradient_scale) {
+        const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, step + 1)); };
+        const uint64_t rounding_key = random_key(settings_.seed, RandomSite::weight_rounding, step);
+        for (const auto& [factor, ranges] : adam_ranges_) {
+            backend_.run(AdamW{.ranges = ranges,
+                               .learning_rate = learning_rate * factor,
+                               .beta1 = settings_.beta1,
+                               .beta2 = settings_.beta2,
+                               .m_correction = correction(settings_.beta1),
+                               .v_correction = correction(settings_.beta2),
+                               .epsilon = settings_.epsilon,
+                               .gradient_scale = gradient_scale,
+                               .rounding_key = rounding_key});
+        }
+        if (muon_) muon_->update(learning_rate, gradient_scale, rounding_key);
+    }
+
+    // Laid out as the shard plan says. `master` may be empty.
+    const Tensor& m() const { return m_; }
+    const Tensor& v() const { return v_; }
+    const Tensor& master() const { return master_; }
+
+private:
+    float decay_of(const ParameterRow& row) const {
+        return row.decays() || settings_.decay_vectors ? settings_.weight_decay : 0;
+    }
+    float rate_factor(const ParameterRow& row) const {
+        return row.role == Role::embedding && row.param != Param::head ? settings_.embedding_rate_factor : 1;
+    }
+    // Weights are rounded by their place in the whole model, so that copies of a tensor stay equal.
+    static int64_t shift(const ParameterRow& row) {
+        return row.whole_offset + row.placement.first - row.offset;
+    }
+
+    AdamRange range_of(const Segment& segment) const {
+        const auto part = [&](const Tensor& state) {
+            return state.elements(segment.state_offset, segment.range.count);
+        };
+        return {.weights = replica_.weights().all().elements(segment.range.first, segment.range.count),
+                .master = part(master_),
+                .gradients = replica_.gradient_of(segment),
+                .m = part(m_),
+                .v = part(v_),
+                .first_index = segment.range.first + shift(*segment.row),
+                .weight_decay = decay_of(*segment.row)};
+    }
+
+    Backend& backend_;
+    const Replica& replica_;
+    AdamSettings settings_;
+    OwnedTensor m_;
+    OwnedTensor v_;
+    OwnedTensor master_;
+    std::map<float, std::vector<AdamRange>> adam_ranges_;  // by their factor on the learning rate
+    std::optional<Muon> muon_;
+};
+
+// The factor that brings a gradient's norm down to `limit`. A limit of 0 means no clipping.
+inline float clip_scale(float norm, float limit) { return limit > 0 && norm > limit ? limit / norm : 1.0F; }
+
+}  // namespace llmc
