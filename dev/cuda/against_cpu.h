@@ -138,4 +138,13 @@ private:
     }
 };
 
+// For ops on their own, with no model to reserve their working memory.
+class OpsAgainstCpu : public AgainstCpu {
+protected:
+    void SetUp() override {
+        AgainstCpu::SetUp();
+        if (gpu_) gpu_->reserve_scratch(64 * kMiB);
+    }
+};
+
 }  // namespace llmc::test

@@ -29,7 +29,7 @@ TEST_P(Generation, CachedAttention) {
 }
 
 TEST_P(Generation, LogitsMatchTheCpu) {
-    const ModelConfig config{
+    ModelConfig config{
         .context = 40, .vocab = 257, .padded_vocab = 384, .layers = 3, .heads = 2, .channels = 128};
     const auto generate = [&](Workbench& b) {
         FrozenModel frozen(b.backend, {config, initial_weights(config, 1)}, 16);
@@ -41,6 +41,9 @@ TEST_P(Generation, LogitsMatchTheCpu) {
         }
     };
     check("a prompt in two pieces, then single tokens", generate, 3);
+    config.biases = Biases::none;
+    config.llama = {.kv_heads = 1, .head_size = 64, .hidden = 200, .qk_norm = true};
+    check("the same for a Llama", generate, 3);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Whole training steps on the GPU, which also go through the planned memory and the recorded graphs.
 #include "dev/cuda/against_cpu.h"
+#include "llmc/io/model_source.h"
 #include "llmc/model/initial_weights.h"
 #include "llmc/train/learner.h"
 
@@ -11,10 +12,10 @@ INSTANTIATE_TEST_SUITE_P(Cuda, Model, gpu_modes(), testing::PrintToStringParamNa
 
 // Three steps of two micro-batches each. The last two are replays.
 void train(Workbench& b, const ModelConfig& config, Recompute recompute, float learning_rate,
-           int sequences = 3) {
+           int sequences = 3, const AdamSettings& optimizer = {}) {
     std::vector<TokenBatch> batches(2, TokenBatch(sequences, config.context));
     Learner learner(b.backend, config, ActivationPlan(config, b.precision(), batches[0].rows(), recompute),
-                    {});
+                    optimizer);
     learner.load_weights(initial_weights(config, 1));
     for (int step = 0; step < 3; ++step) {
         for (TokenBatch& batch : batches) {
@@ -32,6 +33,16 @@ void train(Workbench& b, const ModelConfig& config, Recompute recompute, float l
 constexpr ModelConfig kCommon{
     .context = 160, .vocab = 257, .padded_vocab = 384, .layers = 3, .heads = 2, .channels = 128};
 
+constexpr ModelConfig kLlama{
+    .context = 70,
+    .vocab = 257,
+    .padded_vocab = 384,
+    .layers = 2,
+    .heads = 4,
+    .channels = 96,
+    .biases = Biases::none,
+    .llama = LlamaSettings{.kv_heads = 2, .head_size = 64, .hidden = 136, .qk_norm = true}};
+
 TEST_P(Model, GradientsMatchTheCpu) {
     const ModelConfig odd{.context = 21,
                           .vocab = 65,
@@ -41,10 +52,11 @@ TEST_P(Model, GradientsMatchTheCpu) {
                           .channels = 15,
                           .biases = Biases::none,
                           .tied = false};
-    for (const ModelConfig& config : {kCommon, odd}) {
+    ModelConfig odd_llama = odd;
+    odd_llama.llama = {.kv_heads = 1, .head_size = 6, .hidden = 19};
+    for (const ModelConfig& config : {kCommon, odd, kLlama, odd_llama}) {
         check(
-            concat(config.channels, " channels"),
-            [&](Workbench& b) { train(b, config, Recompute::nothing, 0); }, 3);
+            describe_shape(config), [&](Workbench& b) { train(b, config, Recompute::nothing, 0); }, 3);
     }
 }
 
@@ -65,13 +77,16 @@ TEST_P(Model, ManyShortSequencesMatchTheCpu) {
 
 // That is, while the head takes the batch in one chunk: -r 3 makes its chunks shorter.
 TEST_P(Model, RecomputingChangesNoBit) {
-    Workbench kept(*gpu_);
-    train(kept, kCommon, Recompute::nothing, 1e-3F);
-    for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {
-        Workbench recomputed(*gpu_);
-        train(recomputed, kCommon, level, 1e-3F);
-        for (size_t i = 0; i < kept.results.size(); ++i) {
-            EXPECT_TRUE(recomputed.results[i].values == kept.results[i].values) << kept.results[i].name;
+    for (const ModelConfig& config : {kCommon, kLlama}) {
+        const AdamSettings optimizer{.muon = config.llama ? std::optional(MuonSettings{}) : std::nullopt};
+        Workbench kept(*gpu_);
+        train(kept, config, Recompute::nothing, 1e-3F, 3, optimizer);
+        for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {
+            Workbench recomputed(*gpu_);
+            train(recomputed, config, level, 1e-3F, 3, optimizer);
+            for (size_t i = 0; i < kept.results.size(); ++i) {
+                EXPECT_TRUE(recomputed.results[i].values == kept.results[i].values) << kept.results[i].name;
+            }
         }
     }
 }

@@ -8,12 +8,7 @@
 namespace llmc::test {
 namespace {
 
-class Ops : public AgainstCpu {
-    void SetUp() override {
-        AgainstCpu::SetUp();
-        if (gpu_) gpu_->reserve_scratch(64 * kMiB);
-    }
-};
+class Ops : public OpsAgainstCpu {};
 INSTANTIATE_TEST_SUITE_P(Cuda, Ops, gpu_modes(), testing::PrintToStringParamName());
 
 TEST_P(Ops, Embed) {
@@ -94,19 +89,25 @@ TEST_P(Ops, Add) {
 TEST_P(Ops, Norm) {
     for (const auto& shape :
          {std::array{1, 8}, {37, 13}, {67, 768}, {5003, 24}, {19, 1600}, {7, 4096}, {9, 4104}}) {
-        for (const bool in_block : {false, true}) {
+        for (const std::string form : {"final", "in a block", "rms"}) {
             const int rows = shape[0], channels = shape[1];
-            check(concat(testing::PrintToString(shape), " in a block: ", in_block), [&](Workbench& b) {
-                const Norm forward{b.output(rows, channels), b.output_floats(rows, 2),
-                                   b.random(rows, channels, 2, 3), b.random(1, channels),
-                                   in_block ? b.random(1, channels) : Tensor{}};
+            const bool in_block = form != "final", is_rms = form == "rms";
+            check(concat(testing::PrintToString(shape), form), [&](Workbench& b) {
+                const Norm forward{b.output(rows, channels),
+                                   b.output_floats(rows, 2),
+                                   b.random(rows, channels, 2, 3),
+                                   b.random(1, channels),
+                                   in_block ? b.random(1, channels) : Tensor{},
+                                   is_rms,
+                                   is_rms ? 0.5F : 1e-5F};
                 NormBackward backward{.d_x = b.output(rows, channels),
                                       .d_weight = b.gradient(1, channels, in_block),
                                       .d_out = b.random(rows, channels),
                                       .x = forward.x,
                                       .weight = forward.weight,
                                       .stats = forward.stats,
-                                      .accumulate = in_block};
+                                      .accumulate = in_block,
+                                      .is_rms = is_rms};
                 if (in_block) {
                     backward.d_x = backward.d_skip = b.random(rows, channels);
                     backward.d_bias = b.random_floats(1, channels);

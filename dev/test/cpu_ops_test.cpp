@@ -289,5 +289,33 @@ TEST(CpuBackend, RefusesBf16) {
     }
 }
 
+// x = u diag(s) v^T with two cosine bases. The iteration must keep those, and take each s through its
+// polynomial.
+TEST_F(CpuOps, OrthogonalizeChangesOnlyTheSingularValues) {
+    const auto basis = [](int64_t size, int64_t i, int64_t k) {
+        return std::sqrt(2.0 / size) * std::cos(std::numbers::pi * (i + 0.5) * (k + 1) / size);
+    };
+    std::array<double, 4> before{7, 3, 1, 0.2}, after = before;
+    for (double& s : after) {
+        s /= std::sqrt(7 * 7 + 3 * 3 + 1 + 0.2 * 0.2);
+        for (int round = 0; round < 5; ++round)
+            s = 3.4445 * s - 4.775 * std::pow(s, 3) + 2.0315 * std::pow(s, 5);
+    }
+    for (const auto& shape : {std::array<int64_t, 2>{5, 31}, {31, 5}}) {
+        const int64_t rows = shape[0], cols = shape[1];
+        // The first of the two matrices is zeros, and stays so.
+        const auto element = [&](const std::array<double, 4>& s, int64_t row, int64_t col) {
+            return row < rows ? 0 : sum_over(4, [&](int64_t k) {
+                return basis(rows, row - rows, k) * s[k] * basis(cols, col, k);
+            });
+        };
+        const Orthogonalize op{filled(2 * rows, cols), filled(1, 2 * rows * cols + 4 * 25), 2};
+        for (int64_t i = 0; i < op.matrices.size(); ++i)
+            op.matrices.as<float>()[i] = static_cast<float>(element(before, i / cols, i % cols));
+        cpu->run(op);
+        EXPECT_TRUE(follows(op.matrices, [&](int64_t row, int64_t col) { return element(after, row, col); }));
+    }
+}
+
 }  // namespace
 }  // namespace llmc

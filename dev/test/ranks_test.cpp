@@ -134,6 +134,18 @@ TEST_P(RanksOnDevice, DropoutIsTheSameOnAnyMeshAndAfterAResume) {
     expect_same_run("run", "alone", limit());
 }
 
+TEST_P(RanksOnDevice, ALlamaAndMuonGoOnWithAnotherLayout) {
+    LLMC_NEEDS_MPI();
+    for (const auto& [optimizer, layout] : {std::pair("adamw", "--tp 2"), {"muon", "--pp 2"}}) {
+        const std::string flags = concat(
+            kRun, device_flags, "-e llama:d3 --heads 4 --kv-heads 2 --qk-norm --optimizer ", optimizer);
+        succeed(flags + " -b 24 -x 8 -o alone");
+        succeed_on(4, concat(flags, " -b 6 -x 4 -z 1 -o run ", layout));
+        succeed("-y 1 -o run -x 8");
+        expect_same_run("run", "alone", limit());
+    }
+}
+
 TEST_P(RanksOnDevice, ARunSavedOnTwoRanksGoesOnWithOne) {
     LLMC_NEEDS_MPI();
     succeed(kRun + device_flags + "-b 24 -x 8 -o alone");

@@ -15,7 +15,8 @@ namespace {
 
 TEST(Schedule, EachKindHasItsShape) {
     const auto rate = [](ScheduleKind kind, int step) { return Schedule{kind, 2, 10, 0.1}.rate(step, 110); };
-    for (const ScheduleKind kind : {ScheduleKind::cosine, ScheduleKind::linear, ScheduleKind::wsd}) {
+    for (const ScheduleKind kind :
+         {ScheduleKind::cosine, ScheduleKind::linear, ScheduleKind::wsd, ScheduleKind::trapezoid}) {
         EXPECT_FLOAT_EQ(rate(kind, 0), 0.2F);
         EXPECT_FLOAT_EQ(rate(kind, 9), 2);
         EXPECT_FLOAT_EQ(rate(kind, 10), 2);
@@ -25,6 +26,8 @@ TEST(Schedule, EachKindHasItsShape) {
     EXPECT_FLOAT_EQ(rate(ScheduleKind::linear, 35), 1.55F);
     EXPECT_FLOAT_EQ(rate(ScheduleKind::wsd, 88), 2);
     EXPECT_FLOAT_EQ(rate(ScheduleKind::wsd, 99), 0.2F + 1.8F * (1 - std::sqrt(0.5F)));
+    EXPECT_FLOAT_EQ(rate(ScheduleKind::trapezoid, 55), 2);
+    EXPECT_FLOAT_EQ(rate(ScheduleKind::trapezoid, 99), 0.2F + 1.8F / 5);
 }
 
 TEST(UpdateGuard, SkipsSpikesButAcceptsANewLevel) {

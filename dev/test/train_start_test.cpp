@@ -42,11 +42,9 @@ TEST_F(Start, MistakesNameTheNearestThingThatWorks) {
 }
 
 TEST_F(Start, WhatDoesNotExistIsRefusedAndNotIgnored) {
-    for (const char* flags : {"-z 3", "--optimizer muon"}) {
-        expect_refusal(kTinyRun + flags, {flags});
-    }
+    expect_refusal(kTinyRun + "-z 3", {"-z 3"});
+    expect_refusal(kTinyRun + "--optimizer lion", {"--optimizer", "adamw|muon"});
     expect_refusal(kTinyRun + "--dropout 0.1 -a 1", {"--dropout", "-a 1"});
-    expect_refusal("-i train.bin -e llama:d12", {"llama:d12"});
     set_variable("PMI_SIZE", "many");
     expect_refusal(kTinyRun, {"PMI_SIZE"});
 }

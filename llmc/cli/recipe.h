@@ -32,8 +32,8 @@ inline void set_fast_recipe(OptionTable& table, const TrainOptions& options, con
     const double width_factor = std::sqrt(768.0 / channels);
     table.set_default("--optimizer", "muon");
     if (options.optimizer.is_muon()) set("--muon-momentum", 0.9);
-    set("--learning-rate", static_cast<float>(0.004 * width_factor));
-    set("--embedding-lr", static_cast<float>(0.2 * width_factor));
+    table.set_default("--learning-rate", format("%.3g", 0.004 * width_factor));
+    table.set_default("--embedding-lr", format("%.3g", 0.2 * width_factor));
     table.set_default("--schedule", "trapezoid");
     set("--final-fraction", 0);
 

@@ -1,0 +1,136 @@
+// Llamas, Muon and the fast recipe, through the real trainers.
+#include "dev/test/trainer_support.h"
+#include "llmc/io/checkpoint.h"
+#include "llmc/model/initial_weights.h"
+
+namespace llmc {
+namespace {
+
+const std::string kLlamaRun = "-e llama:d2 --kv-heads 1 --qk-norm " + kTinyRun;
+const std::string kRecipeRun = "--recipe fast --layers 2 --tokenizer byte -i train.bin -j val.bin -t 8 -s 0 ";
+
+class Llamas : public TrainerTest {
+protected:
+    ModelConfig saved_shape(const std::string& folder) const {
+        return newest_checkpoint(at(folder)).value().model.config;
+    }
+    std::string setting(const std::string& folder, const std::string& flag) const {
+        return Json::parse(contents(folder + "/settings.json")).at(flag);
+    }
+    std::vector<float> saved_tensor(const std::string& folder, Param param, int layer = kNoLayer) const {
+        const ModelSource model = newest_checkpoint(at(folder)).value().model;
+        const ParameterTable table(model.config);
+        std::vector<float> values;
+        read_finite(model, *table.find(param, layer), values);
+        return values;
+    }
+};
+
+class LlamasOnDevice : public EveryDeviceTest {};
+LLMC_ON_EVERY_DEVICE(LlamasOnDevice);
+
+// No model can do better on these letters than 0.5.
+TEST_P(LlamasOnDevice, EachOptimizerLearnsAndResumesWithTheSameBits) {
+    for (const std::string optimizer : {"adamw", "muon"}) {
+        const std::string flags = kLlamaRun + device_flags + "-c 0.1 -k constant --optimizer " + optimizer;
+        EXPECT_LT(succeed(flags + " -x 100 -s 100 -g 8 -o whole").val_losses().back(), 0.7);
+        succeed(flags + " -x 37 -o run");
+        succeed("-y 1 -o run -x 100 -r 3");
+        EXPECT_TRUE(same_file("run/model_00000100.safetensors", "whole/model_00000100.safetensors"));
+    }
+}
+
+TEST_P(LlamasOnDevice, TheRecipeLearnsSoonerThanGpt2) {
+    const std::string budget = device_flags + "--tokens 5K";
+    const Outcome fast = succeed(kRecipeRun + budget);
+    ASSERT_EQ(fast.losses().size(), 10);
+    EXPECT_NEAR(fast.losses().front(), std::log(257), 2e-3) << "a head of zeros favours no token";
+    const Outcome plain =
+        succeed("--layers 2 --channels 128 --tokenizer byte -i train.bin -j val.bin -t 8 -b 64 -s 0 -l 3e-3" +
+                budget);
+    EXPECT_LT(fast.val_losses().back(), plain.val_losses().back());
+}
+
+TEST_F(Llamas, TheirShapeFollowsDepthAndFlags) {
+    EXPECT_TRUE(succeed("--dry-run -e llama:d12")
+                    .says("12 layers, 768 channels, 12 heads, context 1024, vocabulary 50257, "
+                          "Llama with 12 key-value heads of 64, MLP of 2048"));
+    succeed(kLlamaRun + "--mlp-width 23 --rope-theta 5e5 -x 1 -o run");
+    EXPECT_EQ(
+        saved_shape("run").llama,
+        (LlamaSettings{.kv_heads = 1, .head_size = 8, .hidden = 23, .qk_norm = true, .rope_theta = 5e5}));
+    expect_refusal("-y 1 -o run -x 2 --rope-theta 100", {"500000", "100"});
+}
+
+TEST_F(Llamas, IdsAbove16BitsTrain) {
+    Ids ids = letters(600);
+    for (auto& id : ids) id += 69000;
+    put("wide.bin", header_bytes({20240801, 7, static_cast<int>(ids.size())}) + raw_bytes(ids));
+    ModelConfig config{.context = 8,
+                       .vocab = 70000,
+                       .padded_vocab = pad_vocab(70000),
+                       .layers = 1,
+                       .heads = 1,
+                       .channels = 8,
+                       .biases = Biases::none,
+                       .llama = LlamaSettings{.kv_heads = 1, .head_size = 8, .hidden = 8}};
+    write_model_file(at("wide.safetensors"), {config, initial_weights(config, 1)}, DType::f32);
+    const std::vector<double> losses =
+        succeed("-e wide.safetensors -i wide.bin -j wide.bin -b 2 -m 2 -x 8 -l 0.1 -s 0").val_losses();
+    EXPECT_LT(losses.back(), losses.front() - 2);
+}
+
+TEST_F(Llamas, EachRateMovesOnlyItsOwnTensors) {
+    const std::string flags = kLlamaRun + "--untied --optimizer muon ";
+    succeed(flags + "-x 0 -o start");
+    succeed(flags + "-x 2 --muon-lr 0 -o no_muon");
+    succeed(flags + "-x 2 --embedding-lr 0 -o no_embedding");
+    for (const auto& [param, layer] : {std::pair(Param::token_embedding, kNoLayer),
+                                       {Param::key_weight, 1},
+                                       {Param::head, kNoLayer},
+                                       {Param::key_norm_weight, 0}}) {
+        const std::vector<float> start = saved_tensor("start", param, layer);
+        EXPECT_EQ(saved_tensor("no_muon", param, layer) == start, param == Param::key_weight);
+        EXPECT_EQ(saved_tensor("no_embedding", param, layer) == start, param == Param::token_embedding);
+    }
+}
+
+TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
+    EXPECT_TRUE(succeed("--dry-run --recipe fast").says("768 channels, 6 heads"));
+    EXPECT_TRUE(succeed("--dry-run --recipe fast -e llama:d5").says("5 layers, 384 channels, 3 heads"));
+    succeed(kRecipeRun + "--layers 3 --channels 192 --muon-lr 0.05 --tokens 600 -o run");
+    EXPECT_EQ(setting("run", "--learning-rate"), "0.008");
+    EXPECT_EQ(setting("run", "--embedding-lr"), "0.4");
+    EXPECT_EQ(setting("run", "--muon-lr"), "0.05");
+    EXPECT_EQ(marked_steps("run"), std::vector{2});
+    EXPECT_TRUE(saved_shape("run").has_qk_norm() && !saved_shape("run").tied);
+    EXPECT_EQ(succeed("-y 1 -o run --tokens 2K").losses().size(), 2);
+    EXPECT_EQ(succeed("-y 1 -o run -x 5").losses().size(), 1);
+    EXPECT_TRUE(succeed("-y 1 -o run").says("has finished its 5 steps"));
+}
+
+TEST_F(Llamas, WhatCannotWorkIsRefused) {
+    expect_refusal(kTinyRun + "--qk-norm", {"--qk-norm", "llama:d12"});
+    expect_refusal(kTinyRun + "-e llama:d0", {"llama:d0", "llama:d12"});
+    expect_refusal(kTinyRun + "-e llama:d2x", {"llama:d2x", "llama:d12"});
+    expect_refusal(kLlamaRun + "--bias all", {"--bias"});
+    expect_refusal(kLlamaRun + "--heads 4 --kv-heads 3", {"3 key-value heads", "1 2 4"});
+    expect_refusal(kLlamaRun + "--heads 3", {"3 heads do not divide 16"});
+    expect_refusal(kLlamaRun + "--channels 18", {"head size is 9"});
+    expect_refusal(kLlamaRun + "--dry-run -pn 2 --tp 2", {"--tp 2", "1 key-value heads"});
+    expect_refusal(kLlamaRun + "--init zero", {"--init zero", "--untied"});
+    expect_refusal(kTinyRun + "--muon-lr 0.1", {"--muon-lr", "--optimizer muon"});
+    expect_refusal(kTinyRun + "--optimizer muon --dry-run -pn 2 --tp 2", {"muon", "--tp 2", "--pp"});
+    expect_refusal(kTinyRun + "--optimizer muon -l 0", {"-l"});
+    expect_refusal(kRecipeRun + "-e d12", {"--recipe fast", "d12"});
+    expect_refusal(kRecipeRun + "--tokens 1M -x 5", {"--tokens", "-x"});
+    for (const char* amount : {"0", "20X", "M", "1,000", "-5K", "nan"}) {
+        expect_refusal(kRecipeRun + "--tokens " + amount, {"--tokens", amount, "20M"});
+    }
+    succeed(kTinyRun + "-x 2 -o run");
+    expect_refusal("-y 1 -o run -x 4 --optimizer muon", {"--optimizer adamw", "-e run"});
+    expect_refusal("-e run -i train.bin --init normal", {"--init", "saved model"});
+}
+
+}  // namespace
+}  // namespace llmc
