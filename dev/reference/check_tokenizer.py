@@ -1,4 +1,5 @@
-"""Compares `tokenize` with Hugging Face's tokenizer for its ids, and with tiktoken for its speed.
+"""Compares `tokenize` with Hugging Face's tokenizers for its ids under each splitting rule, and with tiktoken
+for its speed under GPT-2's.
 
 python -m dev.reference.check_tokenizer --megabytes 3
 python -m dev.reference.check_tokenizer --threads 1 16 --stream-gigabytes 10
@@ -25,7 +26,11 @@ from huggingface_hub import hf_hub_download
 from tiktoken_ext.openai_public import r50k_pat_str
 from tokenizers import Tokenizer
 
+from dev.reference import llama3_tokenizer
+
 END_TOKEN = 50256
+GPT2 = "openai-community/gpt2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def text_files(folder: str, pattern: str) -> Iterator[str]:
@@ -66,9 +71,11 @@ def mixed_text(megabytes: float) -> list[str]:
 
 
 def random_unicode(count: int) -> list[str]:
-    """Any characters, among those that the splitting rule treats specially."""
+    """Any characters, among those that the splitting rules treat specially."""
     generator = random.Random(1)
     special = [*" \n\t\r'a1.\x85\xa0\x1c\u2028\u3000\ufeff", "'s", "'ll", "'RE", "  ", "<|endoftext|>"]
+    special += ["'\u017f", "'Ve", "\r\n", "234", "\u00b2", "<|im_end|>", llama3_tokenizer.END_OF_TURN]
+    special += llama3_tokenizer.ORDINARY_TOKENS
 
     def piece() -> str:
         code = generator.randrange(generator.choice([0x80, 0x800, 0x3400, 0x20000, 0x110000]))
@@ -79,7 +86,7 @@ def random_unicode(count: int) -> list[str]:
 
 def every_character(stride: int) -> list[str]:
     codes = itertools.chain(range(0, 0xD800, stride), range(0xE000, 0x110000, stride))
-    return [f"a{c}'s\n\n{c}1" for c in map(chr, codes)]
+    return [f"a{c}'s\n\n{c}1 {c}'{c}a" for c in map(chr, codes)]
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -89,33 +96,35 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 class Comparison:
-    def __init__(self, program: str, folder: Path) -> None:
-        path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    def __init__(self, program: str, folder: Path, name: str, path: str) -> None:
+        """`name` is our --tokenizer, and `path` its tokenizer.json."""
         self.folder = folder
-        self.command = [program, "tokenize", "--tokenizer", path, "--holdout", "0", "-o", str(folder / "ids")]
+        self.command = [program, "tokenize", "--tokenizer", name, "--holdout", "0", "-o", str(folder / "ids")]
         self.reference = Tokenizer.from_file(path)
         self.reference.encode_special_tokens = True  # "<|endoftext|>" in the text stays text
 
     def write(self, name: str, documents: list[str]) -> Path:
         if name.endswith(".jsonl"):
             documents = [json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in documents]
-        (self.folder / name).write_text("".join(documents), encoding="utf-8")
+        (self.folder / name).write_bytes("".join(documents).encode())
         return self.folder / name
 
-    def tokenize(self, path: Path, threads: int = 0) -> None:
+    def tokenize(self, path: Path, threads: int = 0, *flags: str) -> None:
         """The input is repeated for each thread, so that start-up weighs the same at any count."""
-        command = [*self.command, *[str(path)] * max(threads, 1), "--threads", str(threads)]
+        command = [*self.command, *[str(path)] * max(threads, 1), "--threads", str(threads), *flags]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
-    def check_ids(self, what: str, name: str, documents: list[str]) -> None:
-        self.tokenize(self.write(name, documents))
+    def check_ids(self, what: str, name: str, documents: list[str], end_token: str) -> None:
+        """The end token follows each document here, so that a beginning token is the reference's to add."""
+        self.tokenize(self.write(name, documents), 0, "--append-eod", "--keep-cr")
         shards = sorted(self.folder.glob("ids_train*.bin"))
-        ours = np.concatenate([np.fromfile(shard, np.uint16, offset=1024) for shard in shards])
+        width = np.uint32 if self.reference.get_vocab_size() > 65536 else np.uint16
+        ours = np.concatenate([np.fromfile(shard, width, offset=1024) for shard in shards])
         at = 0
         for first in range(0, len(documents), 256):
             batch = documents[first : first + 256]
             for text, encoding in zip(batch, self.reference.encode_batch_fast(batch), strict=True):
-                expected = [END_TOKEN, *encoding.ids]
+                expected = [*encoding.ids, self.reference.token_to_id(end_token)] if encoding.ids else []
                 if ours[at : at + len(expected)].tolist() != expected:
                     sys.exit(f"{what}: the ids differ in the document {text[:200]!r}")
                 at += len(expected)
@@ -168,6 +177,28 @@ class Comparison:
         print(f"{gigabytes} GB through a pipe on {threads} thread(s): at most {peak / 1e6:.0f} MB resident")
 
 
+def check_rules(program: str, folder: Path, documents: list[str], megabytes: float) -> None:
+    unicode = random_unicode(int(200 * megabytes))
+    llama3 = str(folder / "llama3.json")
+    sample = [text[:2000] for text in documents[:300]] + unicode[:300]
+    llama3_tokenizer.train_llama3_tokenizer(sample, 8000, first_id=62_000).save(llama3)
+    # Plain text is cut into chunks for the threads, so a long document shows whether the cuts are safe.
+    inputs = [
+        ("mixed text", "text.jsonl", documents),
+        ("one long document", "text.txt", ["".join(documents)[:2_000_000]]),
+        ("random Unicode", "text.jsonl", unicode),
+        ("code points", "text.jsonl", every_character(max(1, int(100 / megabytes)))),
+    ]
+    for rule, name, path, end_token in [
+        ("GPT-2", "gpt2", hf_hub_download(GPT2, "tokenizer.json"), "<|endoftext|>"),
+        ("SmolLM2", f"hf:{SMOLLM}", hf_hub_download(SMOLLM, "tokenizer.json"), "<|im_end|>"),
+        ("Llama 3's rule", llama3, llama3, llama3_tokenizer.END),
+    ]:
+        comparison = Comparison(program, folder, name, path)
+        for what, file, texts in inputs:
+            comparison.check_ids(f"{rule}, {what}", file, texts, end_token)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--program", default="./train_gpt2")
@@ -183,20 +214,16 @@ def main() -> None:
     arguments = parser.parse_args()
     documents = mixed_text(arguments.megabytes)
     with tempfile.TemporaryDirectory() as folder:
-        comparison = Comparison(arguments.program, Path(folder))
-        if arguments.threads:
-            for threads in arguments.threads:
-                comparison.time(documents, threads)
-            comparison.time_long_word()
-            if arguments.stream_gigabytes:
-                comparison.stream(documents, arguments.stream_gigabytes, max(arguments.threads))
+        if not arguments.threads:
+            check_rules(arguments.program, Path(folder), documents, arguments.megabytes)
             return
-        comparison.check_ids("mixed text", "text.jsonl", documents)
-        comparison.check_ids("one long document", "text.txt", ["".join(documents)[:2_000_000]])
-        comparison.check_ids("random Unicode", "text.jsonl", random_unicode(int(200 * arguments.megabytes)))
-        comparison.check_ids(
-            "code points", "text.jsonl", every_character(max(1, int(100 / arguments.megabytes)))
-        )
+        path = hf_hub_download(GPT2, "tokenizer.json")
+        comparison = Comparison(arguments.program, Path(folder), path, path)
+        for threads in arguments.threads:
+            comparison.time(documents, threads)
+        comparison.time_long_word()
+        if arguments.stream_gigabytes:
+            comparison.stream(documents, arguments.stream_gigabytes, max(arguments.threads))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 // Splitting, merging, decoding, and the tokenizer's files.
-#include "llmc/data/tokenizer.h"
+#include "llmc/data/tokenizer_files.h"
 
 #include <gtest/gtest.h>
 

@@ -29,7 +29,8 @@ public:
             [] { return std::nullopt; });
         table_.flag("--interactive", interactive_, "continue each line of standard input");
         table_.number("-g --sample-tokens", request_.tokens, {}, "new tokens in a sample");
-        table_.flag("--stop-at-end", request_.stop_at_end, "end a sample where its document ends");
+        table_.flag("--stop-at-end", request_.stop_at_end,
+                    "end a sample at an end token (default: if the model has a chat template)");
         table_.number("--samples", samples_, {1}, "for each prompt");
         table_.section("Drawing");
         table_.number("--temperature", request_.rule.temperature, {0, 1000},
@@ -52,6 +53,9 @@ public:
         tokenizer_ = interactive_ || !prompt_.empty() ? flags_.tokenizer().required()
                                                       : flags_.tokenizer_if_any("samples are printed as ids");
         start_ = start_token(tokenizer_, config.vocab);
+        if (tokenizer_ && !table_.given("--stop-at-end")) {
+            request_.stop_at_end = !tokenizer_->vocabulary().usage.chat_templates.empty();
+        }
         set_prompt(prompt_);
 
         const std::unique_ptr<Backend> backend = flags_.open_backend();
@@ -78,8 +82,10 @@ private:
             refuse("the prompt is not UTF-8 at byte ", valid + 1,
                    ". Convert it, or set the terminal to UTF-8.");
         }
-        prompt_ = text;
-        request_.prompt = text.empty() ? std::vector{start_} : tokenizer_->encode_prompt(text);
+        const std::vector<int32_t> ids =
+            text.empty() ? std::vector<int32_t>() : tokenizer_->encode_prompt(text);
+        shown_prompt_ = ids.empty() ? "" : decode_text(*tokenizer_, ids);
+        request_.prompt = ids.empty() ? std::vector{start_} : tokenizer_->with_begin_token(ids);
     }
 
     void print_samples(const Predictor& model) {
@@ -91,7 +97,7 @@ private:
         int64_t drawn = 0;
         for (int sample = 0; sample < samples_; ++sample) {
             if (sample > 0) say("---");
-            if (!prompt_.empty()) print_to(stdout, decode_text(*tokenizer_, request_.prompt));
+            print_to(stdout, shown_prompt_);
             request_.random_key = random_key(seed_, RandomSite::sampling, samples_done_++);
             drawn += sample_text(model, tokenizer_, request_,
                                  [](const std::string& text) { print_to(stdout, text); });
@@ -126,7 +132,7 @@ private:
 
     OptionTable table_;
     ModelFlags flags_;
-    std::string prompt_;
+    std::string prompt_, shown_prompt_;
     SampleRequest request_{.tokens = 128};
     int samples_ = 1;
     uint64_t seed_ = 42;

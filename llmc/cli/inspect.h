@@ -43,7 +43,8 @@ inline std::string describe_tokens(const TokenData& data) {
 }
 
 inline std::string describe_tokenizer(const Tokenizer& tokenizer) {
-    return concat("the tokenizer ", tokenizer.id().describe(), ", of ", tokenizer.vocab_size(), " tokens");
+    return concat("the tokenizer ", tokenizer.id().describe(), ", of ", tokenizer.vocab_size(), " tokens",
+                  tokenizer.vocabulary().usage.chat_templates.empty() ? "" : ", with a chat template");
 }
 
 inline std::string describe_file(const fs::path& path) {

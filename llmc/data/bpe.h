@@ -9,6 +9,7 @@
 #include <queue>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace llmc {
@@ -24,9 +25,11 @@ struct Merge {
 // The merges in the order in which they were learned. A merge's place in that order is its rank.
 class MergeTable {
 public:
-    // `byte_tokens` holds the id of each single byte. At most `capacity` merges can be added.
+    // `byte_tokens` holds the id of each single byte, or kNoToken. At most `capacity` merges can be added.
     MergeTable(const std::array<int32_t, 256>& byte_tokens, size_t capacity)
-        : byte_tokens_(byte_tokens), slots_(std::bit_ceil(2 * capacity + 2)) {}
+        : byte_tokens_(byte_tokens),
+          lacks_bytes_(std::ranges::count(byte_tokens, kNoToken) > 0),
+          slots_(std::bit_ceil(2 * capacity + 2)) {}
 
     void add(const Merge& merge) {
         const uint64_t pair = pack(merge.left, merge.right);
@@ -36,12 +39,24 @@ public:
         joined_.push_back(merge.joined);
     }
 
+    // This word is then one token, whatever the merges would make of it. Its bytes must outlive the table.
+    void add_whole_word(std::string_view word, int32_t id) { whole_words_.emplace(word, id); }
+
     // Writes the word's ids and returns their count. `ids` has room for one for each byte.
     size_t encode(std::string_view word, int32_t* ids) const {
-        for (size_t i = 0; i < word.size(); ++i) ids[i] = byte_tokens_[static_cast<uint8_t>(word[i])];
-        if (word.size() < 2 || joined_.empty()) return word.size();
-        return word.size() <= kShortWord ? merge_by_scanning(ids, word.size())
-                                         : merge_by_queue({ids, word.size()});
+        if (!whole_words_.empty()) {
+            if (const auto found = whole_words_.find(word); found != whole_words_.end()) {
+                ids[0] = found->second;
+                return 1;
+            }
+        }
+        size_t count = word.size();
+        for (size_t i = 0; i < count; ++i) ids[i] = byte_tokens_[static_cast<uint8_t>(word[i])];
+        // SmolLM2 has no token for some control codes. Hugging Face drops such bytes, and so the model saw
+        // none.
+        if (lacks_bytes_) count = std::remove(ids, ids + count, kNoToken) - ids;
+        if (count < 2 || joined_.empty()) return count;
+        return count <= kShortWord ? merge_by_scanning(ids, count) : merge_by_queue({ids, count});
     }
 
 private:
@@ -129,6 +144,8 @@ private:
     }
 
     std::array<int32_t, 256> byte_tokens_;
+    bool lacks_bytes_;
+    std::unordered_map<std::string_view, int32_t> whole_words_;
     std::vector<Slot> slots_;      // open addressing, at most half full
     std::vector<int32_t> joined_;  // by rank
     std::vector<uint32_t> small_ranks_ = std::vector<uint32_t>(kSmallIds * kSmallIds, kNoRank);

@@ -88,7 +88,8 @@ inline std::vector<ChoiceExample> read_llmc_choices(const MappedFile& file, int3
 inline std::string parse_choice(const nlohmann::json& object, const Tokenizer& tokenizer,
                                 ChoiceExample& example) {
     if (std::string fault = check_text_field(object, "ctx"); !fault.empty()) return fault;
-    example.context = tokenizer.encode(object["ctx"].get_ref<const std::string&>());
+    example.context =
+        tokenizer.with_begin_token(tokenizer.encode(object["ctx"].get_ref<const std::string&>()));
     const auto endings = object.find("endings");
     if (endings == object.end() || !endings->is_array()) return "no list \"endings\"";
     for (const nlohmann::json& ending : *endings) {

@@ -28,16 +28,30 @@ struct TextTotals {
     int64_t skipped_lines = 0;
 };
 
+// The tokens that stand around each document, or kNoToken.
+struct DocumentMarks {
+    int32_t before = kNoToken;
+    int32_t after = kNoToken;
+};
+
+inline DocumentMarks document_marks(const Tokenizer& tokenizer, const TextOptions& options) {
+    const int32_t begin = tokenizer.vocabulary().begin_token, end = tokenizer.end_token();
+    if (begin != kNoToken && begin != end) return {begin, end};
+    if (options.append_eod || !tokenizer.has_end_token()) return {.after = end};
+    return {.before = end};
+}
+
 // Each thread reads a batch of chunks, encodes it, waits for its turn and writes it. So memory holds one
 // batch for each thread, and the first error in the input is the one reported.
 class TextEncoder {
 public:
     TextEncoder(const std::vector<ListedFile>& files, const TextOptions& options, Tokenizer tokenizer,
                 TokenSink& sink, const Notice& notice)
-        : reader_(files, options, notice),
+        : reader_(files, options, tokenizer, notice),
           options_(options),
           tokenizer_(std::move(tokenizer)),
           sink_(sink),
+          marks_(document_marks(tokenizer_, options)),
           progress_("tokenizing", stored_bytes(files)) {}
 
     // `threads` is 0 for one on each core.
@@ -149,23 +163,18 @@ private:
 
     void continue_document(std::span<const int32_t> ids) {
         if (ids.empty()) return;
-        if (last_id_ == kNoToken && tokenizer_.has_end_token() && !options_.append_eod) emit_end_token();
+        if (last_id_ == kNoToken && marks_.before != kNoToken) emit({&marks_.before, 1});
         emit(ids);
     }
 
     // An empty document leaves no trace. Where the newline stands in for the end token, one is enough.
     void end_document() {
         if (last_id_ == kNoToken) return;
-        if (tokenizer_.has_end_token() ? options_.append_eod : last_id_ != tokenizer_.end_token())
-            emit_end_token();
+        if (marks_.after != kNoToken && (tokenizer_.has_end_token() || last_id_ != marks_.after))
+            emit({&marks_.after, 1});
         sink_.end_document();
         ++totals_.documents;
         last_id_ = kNoToken;
-    }
-
-    void emit_end_token() {
-        const int32_t id = tokenizer_.end_token();
-        emit({&id, 1});
     }
 
     void emit(std::span<const int32_t> ids) {
@@ -185,6 +194,7 @@ private:
     std::mutex write_mutex_;
     std::condition_variable turn_changed_;
     TokenSink& sink_;
+    DocumentMarks marks_;
     ByteProgress progress_;
     int64_t written_ = 0;
     int32_t last_id_ = kNoToken;  // of the open document
@@ -201,7 +211,7 @@ inline Tokenizer char_tokenizer(const std::vector<ListedFile>& files, const Text
         refuse(
             "--tokenizer char reads the text twice, which a pipe does not allow. Save it to a file first.");
     }
-    TextReader reader(files, options, ignore_notice);
+    TextReader reader(files, options, byte_tokenizer(), ignore_notice);
     while (std::optional<TextChunk> chunk = reader.next()) {
         for_each_document(*chunk, options, [&](std::string_view text, bool /*ends_document*/) {
             while (!text.empty()) {

@@ -14,7 +14,7 @@
 #include "llmc/data/json_lines.h"
 #include "llmc/data/line_reader.h"
 #include "llmc/data/text_options.h"
-#include "llmc/data/word_splitter.h"
+#include "llmc/data/tokenizer.h"
 
 namespace llmc {
 
@@ -44,8 +44,12 @@ public:
     // A longer run of letters, digits, punctuation or spaces is cut, which bounds the memory of merging.
     static constexpr size_t kLongestWord = 16 * kMiB;
 
-    TextReader(std::vector<ListedFile> files, TextOptions options, Notice notice)
-        : files_(std::move(files)), options_(std::move(options)), notice_(std::move(notice)) {}
+    // Chunks end only where that changes none of the ids that `tokenizer` gives.
+    TextReader(std::vector<ListedFile> files, TextOptions options, Tokenizer tokenizer, Notice notice)
+        : files_(std::move(files)),
+          options_(std::move(options)),
+          tokenizer_(std::move(tokenizer)),
+          notice_(std::move(notice)) {}
     TextReader(const TextReader&) = delete;
     TextReader& operator=(const TextReader&) = delete;
 
@@ -120,7 +124,7 @@ private:
             }
             const std::string_view rest = std::string_view(text_).substr(used_);
             if (rest.empty()) return;
-            length = rest.size() <= size ? rest.size() : WordSplitter(rest.substr(0, size)).last_safe_cut();
+            length = rest.size() <= size ? rest.size() : tokenizer_.last_safe_cut(rest.substr(0, size));
             if (length == 0 && size >= kLongestWord) length = valid_utf8_length(rest.substr(0, size));
         }
         chunk.text = text_.substr(used_, length);
@@ -148,6 +152,7 @@ private:
 
     std::vector<ListedFile> files_;
     TextOptions options_;
+    Tokenizer tokenizer_;
     Notice notice_;
     int64_t bytes_read_ = 0;
     size_t next_file_ = 0;

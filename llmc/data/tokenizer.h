@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -12,8 +13,7 @@
 
 #include "llmc/core/files.h"
 #include "llmc/core/sha256.h"
-#include "llmc/data/vocabulary_json.h"
-#include "llmc/data/vocabulary_llmc.h"
+#include "llmc/data/vocabulary_export.h"
 #include "llmc/data/word_cache.h"
 
 namespace llmc {
@@ -37,9 +37,32 @@ public:
     const TokenizerId& id() const { return tables_->id; }
     int32_t vocab_size() const { return vocabulary().size(); }
 
-    // Separates documents and starts a sample. In a vocabulary without one, the newline stands in.
+    // Separates documents. In a vocabulary without one, the newline stands in.
     int32_t end_token() const { return tables_->separator; }
     bool has_end_token() const { return vocabulary().end_token != kNoToken; }
+
+    // What the model sees before the first word of a document.
+    int32_t start_token() const {
+        return vocabulary().begin_token != kNoToken ? vocabulary().begin_token : end_token();
+    }
+
+    bool is_special(int32_t id) const {
+        const AddedToken* token = vocabulary().find_added(id);
+        return token != nullptr && token->special;
+    }
+
+    bool ends_sample(int32_t id) const {
+        return id == end_token() || std::ranges::count(vocabulary().usage.other_end_tokens, id) > 0;
+    }
+
+    // By Hugging Face's names for their roles, such as "eos_token".
+    std::map<std::string, int32_t> named_tokens() const {
+        std::map<std::string, int32_t> tokens = vocabulary().usage.named_tokens;
+        if (has_end_token()) tokens["eos_token"] = end_token();
+        if (has_end_token() || vocabulary().begin_token != kNoToken)
+            tokens.emplace("bos_token", start_token());
+        return tokens;
+    }
 
     // Empty for an id outside the vocabulary, such as a model's padding.
     std::string_view token_bytes(int32_t id) const {
@@ -56,20 +79,33 @@ public:
 
     // Appends to `ids`. For bulk work, where each thread keeps a cache from call to call.
     void encode(std::string_view text, std::vector<int32_t>& ids, WordCache& cache) const {
-        vocabulary().by_character ? encode_characters(text, ids) : cache.encode(tables_->merges, text, ids);
+        if (!tables_->added.has_ordinary()) return encode_words(text, ids, cache);
+        tables_->added.split(text, false, ids,
+                             [&](std::string_view part) { encode_words(part, ids, cache); });
     }
 
-    // A prompt: "<|endoftext|>" in it is the end token.
+    // A prompt: special tokens in it, such as "<|endoftext|>", are their ids.
     std::vector<int32_t> encode_prompt(std::string_view text) const {
         std::vector<int32_t> ids;
         WordCache cache(4);
-        for (size_t mark = 0; (mark = text.find(kEndTokenText)) != std::string_view::npos;) {
-            encode(text.substr(0, mark), ids, cache);
-            ids.push_back(end_token());
-            text.remove_prefix(mark + kEndTokenText.size());
-        }
-        encode(text, ids, cache);
+        tables_->added.split(text, true, ids, [&](std::string_view part) { encode_words(part, ids, cache); });
         return ids;
+    }
+
+    // For ids that start a text. A chat template writes the beginning token itself, and one is enough.
+    std::vector<int32_t> with_begin_token(std::vector<int32_t> ids) const {
+        const int32_t begin = vocabulary().begin_token;
+        if (begin != kNoToken && !ids.empty() && ids.front() != begin) ids.insert(ids.begin(), begin);
+        return ids;
+    }
+
+    // The last place where `text` can be cut without changing its ids, whatever follows it; 0 if none.
+    size_t last_safe_cut(std::string_view text) const {
+        while (true) {
+            const size_t cut = WordSplitter(text, vocabulary().rule).last_safe_cut();
+            if (cut == 0 || !tables_->added.may_span(text, cut)) return cut;
+            text = text.substr(0, cut);
+        }
     }
 
     // Writes a tokenizer.json, which `load_tokenizer` and Hugging Face's libraries read.
@@ -78,12 +114,14 @@ public:
 private:
     struct Tables {
         explicit Tables(Vocabulary source)
-            : vocabulary(std::move(source)),
+            : vocabulary(with_end_token_added(std::move(source))),
               merges(vocabulary.byte_tokens(), vocabulary.merges.size()),
               id(identify(vocabulary)),
               separator(vocabulary.end_token != kNoToken ? vocabulary.end_token
-                                                         : std::max(vocabulary.byte_tokens()['\n'], 0)) {
+                                                         : std::max(vocabulary.byte_tokens()['\n'], 0)),
+              added(sought_tokens(vocabulary, separator)) {
             for (const Merge& merge : vocabulary.merges) merges.add(merge);
+            if (vocabulary.whole_words) add_whole_words();
             for (int32_t token = 0; vocabulary.by_character && token < vocabulary.size(); ++token) {
                 const Utf8Character character = first_character(vocabulary.tokens[token]);
                 if (character.bytes != vocabulary.tokens[token].size()) continue;
@@ -92,12 +130,52 @@ private:
             }
         }
 
+        void add_whole_words() {
+            std::vector<bool> is_added(vocabulary.size());
+            for (const AddedToken& token : vocabulary.added) is_added[token.id] = true;
+            for (int32_t token = 0; token < vocabulary.size(); ++token) {
+                if (!is_added[token]) merges.add_whole_word(vocabulary.tokens[token], token);
+            }
+        }
+
         Vocabulary vocabulary;
         MergeTable merges;
         TokenizerId id;
         int32_t separator;
+        AddedTokenFinder added;
         std::vector<int32_t> characters;  // the id of each code point
     };
+
+    // Only tokenizer.json lists its special tokens.
+    static Vocabulary with_end_token_added(Vocabulary vocabulary) {
+        const int32_t end = vocabulary.end_token;
+        if (end != kNoToken && vocabulary.find_added(end) == nullptr) {
+            vocabulary.added.push_back({end, spelled_token(vocabulary, end)});
+        }
+        return vocabulary;
+    }
+
+    // Under GPT-2's rule, a prompt can name the end token as GPT-2 does, whatever stands in for it.
+    static std::vector<AddedToken> sought_tokens(const Vocabulary& vocabulary, int32_t separator) {
+        std::vector<AddedToken> tokens = vocabulary.added;
+        if (vocabulary.rule == SplitRule::gpt2 &&
+            std::ranges::count(tokens, kEndTokenText, &AddedToken::text) == 0) {
+            tokens.push_back({separator, std::string(kEndTokenText)});
+        }
+        return tokens;
+    }
+
+    // What decides the ids of data and GPT-2's tokenizer does not have, so that for it this is empty.
+    static std::string describe_extensions(const Vocabulary& vocabulary) {
+        std::string text;
+        if (vocabulary.rule != SplitRule::gpt2) text += concat(" rule ", static_cast<int>(vocabulary.rule));
+        if (vocabulary.whole_words) text += " whole words";
+        if (vocabulary.begin_token != kNoToken) text += concat(" begin ", vocabulary.begin_token);
+        for (const AddedToken& token : vocabulary.added) {
+            if (!token.special) text += concat(" added ", token.id, " ", token.second_pass);
+        }
+        return text;
+    }
 
     static TokenizerId identify(const Vocabulary& vocabulary) {
         constexpr std::string_view kGpt2Fingerprint = "621d5250e2774214";
@@ -107,10 +185,16 @@ private:
             hash.update(std::to_string(token.size()) + " " + token);
         hash.update({reinterpret_cast<const char*>(vocabulary.merges.data()),
                      vocabulary.merges.size() * sizeof(Merge)});
+        hash.update(describe_extensions(vocabulary));
         const std::string fingerprint = hash.hex().substr(0, 16);
         if (vocabulary.by_character) return {"char", fingerprint};
         if (vocabulary.merges.empty()) return {"byte", fingerprint};
         return {fingerprint == kGpt2Fingerprint ? "gpt2" : "bpe", fingerprint};
+    }
+
+    void encode_words(std::string_view text, std::vector<int32_t>& ids, WordCache& cache) const {
+        if (vocabulary().by_character) return encode_characters(text, ids);
+        cache.encode(tables_->merges, vocabulary().rule, text, ids);
     }
 
     void encode_characters(std::string_view text, std::vector<int32_t>& ids) const {
@@ -143,40 +227,6 @@ inline Tokenizer char_tokenizer(std::set<char32_t> characters) {
     characters.insert(U'\n');
     Vocabulary vocabulary{.by_character = true};
     for (const char32_t code : characters) append_utf8(vocabulary.tokens.emplace_back(), code);
-    return Tokenizer(std::move(vocabulary));
-}
-
-// The tokenizer file in a folder; empty if there is none.
-inline fs::path find_tokenizer_file(const fs::path& folder) {
-    std::error_code ignored;
-    for (const char* name : {"tokenizer.json", "vocab.json", "tokenizer.bin", "gpt2_tokenizer.bin"}) {
-        if (fs::exists(folder / name, ignored)) return folder / name;
-    }
-    return {};
-}
-
-// `path` is a tokenizer.json, a vocab.json or merges.txt, llm.c's tokenizer file, or a folder with one.
-// `merges` is for a merges.txt that does not lie beside its vocab.json.
-inline Tokenizer load_tokenizer(const fs::path& path, fs::path merges = {}) {
-    std::error_code ignored;
-    fs::path name = fs::is_directory(path, ignored) ? find_tokenizer_file(path) : path;
-    if (name.empty())
-        refuse(path, " holds no tokenizer.json, vocab.json or tokenizer.bin. Name a tokenizer file.");
-    if (name.filename() == "merges.txt") name.replace_filename("vocab.json");
-    if (merges.empty()) merges = name.parent_path() / "merges.txt";
-    const MappedFile file(name);
-    const bool binary = magic_of(file.bytes()) == kTokenizerMagic;
-    const size_t start = file.bytes().find_first_not_of(" \t\r\n\xEF\xBB\xBF");
-    if (!binary && (start == std::string_view::npos || file.bytes()[start] != '{')) {
-        refuse(name, " is ", describe_content(file.bytes()),
-               ". Name a tokenizer.json, a vocab.json or llm.c's tokenizer file.");
-    }
-    Vocabulary vocabulary = binary ? read_llmc_vocabulary(file) : JsonVocabularyReader::read(name, merges);
-    const auto missing = std::ranges::count(vocabulary.byte_tokens(), kNoToken);
-    if (vocabulary.tokens.empty() || (missing > 0 && !vocabulary.by_character)) {
-        refuse(name, " has no token for ", missing,
-               " of the 256 bytes. Use a byte-level tokenizer like GPT-2's.");
-    }
     return Tokenizer(std::move(vocabulary));
 }
 

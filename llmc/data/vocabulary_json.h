@@ -1,10 +1,8 @@
-// Hugging Face's tokenizer files: tokenizer.json, and the older vocab.json with merges.txt.
+// Reading Hugging Face's tokenizer files: tokenizer.json, and the older vocab.json with merges.txt.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -13,46 +11,16 @@
 
 #include "llmc/core/ascii.h"
 #include "llmc/core/files.h"
-#include "llmc/data/utf8.h"
+#include "llmc/core/json.h"
+#include "llmc/data/byte_spelling.h"
+#include "llmc/data/tokenizer_steps.h"
 #include "llmc/data/vocabulary.h"
 
 namespace llmc {
 
-// These files spell each byte as a printable character: itself if it is one, else U+0100 and up.
-class ByteSpelling {
-public:
-    ByteSpelling() {
-        bytes_.fill(-1);
-        char32_t spare = 0x100;
-        for (int byte = 0; byte < 256; ++byte) {
-            const bool printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-            characters_[byte] = printable ? byte : spare++;
-            bytes_[characters_[byte]] = byte;
-        }
-    }
-
-    std::string spell(std::string_view bytes) const {
-        std::string spelled;
-        for (const char byte : bytes) append_utf8(spelled, characters_[static_cast<uint8_t>(byte)]);
-        return spelled;
-    }
-
-    // A token that is not spelled this way, as added ones may be, stands for its own text.
-    std::string bytes_of(const std::string& spelled) const {
-        std::string bytes;
-        for (std::string_view rest = spelled; !rest.empty();) {
-            const Utf8Character character = first_character(rest);
-            if (character.code >= bytes_.size() || bytes_[character.code] < 0) return spelled;
-            bytes += static_cast<char>(bytes_[character.code]);
-            rest.remove_prefix(character.bytes);
-        }
-        return bytes;
-    }
-
-private:
-    std::array<char32_t, 256> characters_{};
-    std::array<int, 0x200> bytes_{};
-};
+// Our own part of a tokenizer.json: what Hugging Face keeps in other files. It stands inside "model",
+// because their reader passes over unknown keys there but not at the top.
+constexpr const char* kUsageKey = "llmcpp";
 
 class JsonVocabularyReader {
 public:
@@ -74,12 +42,10 @@ public:
         } catch (const Json::exception& error) {
             refuse(path, " is not a whole tokenizer file (", error.what(), "). Download it again.");
         }
-        return reader.finish();
+        return std::move(reader.vocabulary_);
     }
 
 private:
-    using Json = nlohmann::json;
-
     explicit JsonVocabularyReader(fs::path path) : path_(std::move(path)) {}
 
     void read_vocab_and_merges(const Json& vocab, const fs::path& merges) {
@@ -95,26 +61,22 @@ private:
             refuse(merges, " is cut short: it has ", vocabulary_.merges.size(), " merges for ", ids_.size(),
                    " tokens. Download it again.");
         }
+        finish_tokens();
     }
 
+    // Its "truncation" and "padding" belong to one call of the tokenizer, and transformers resets them too.
     void read_tokenizer_json(const Json& root) {
         const Json& model = root.at("model");
         if (model.value("type", "BPE") != "BPE") unsupported(model.value("type", "") + " model");
-        for (const char* setting : {"dropout", "continuing_subword_prefix", "end_of_word_suffix",
-                                    "byte_fallback", "ignore_merges"}) {
+        if (is_set(model, "byte_fallback")) unsupported("byte_fallback, as in SentencePiece");
+        for (const char* setting : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
             if (is_set(model, setting)) unsupported(setting);
         }
-        if (is_set(root, "normalizer")) unsupported(root["normalizer"].value("type", "") + " normalizer");
-        vocabulary_.by_character = !is_set(root, "pre_tokenizer");
-        if (!vocabulary_.by_character) check_splitting(root["pre_tokenizer"]);
+        TokenizerSteps(root, path_).read_into(vocabulary_);
+        vocabulary_.whole_words = is_set(model, "ignore_merges");
         add_tokens(model.at("vocab"));
         if (is_set(root, "added_tokens")) {
-            for (const Json& added : root["added_tokens"]) {
-                const auto text = added.at("content").get<std::string>();
-                if (!added.value("special", false)) unsupported("added token \"" + text + "\"");
-                add_token(text, added.at("id"));
-                special_tokens_.push_back(ids_.at(text));
-            }
+            for (const Json& entry : root["added_tokens"]) add_added_token(entry);
         }
         for (const Json& merge : model.at("merges")) {
             if (vocabulary_.by_character) unsupported("BPE over characters");
@@ -122,25 +84,45 @@ private:
                           ? merge.get<std::string>()
                           : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
         }
-    }
-
-    static bool is_set(const Json& object, const char* key) {
-        const auto value = object.find(key);
-        if (value == object.end() || value->is_null()) return false;
-        return value->is_string() ? !value->get_ref<const std::string&>().empty()
-                                  : *value != false && *value != 0;
-    }
-
-    void check_splitting(const Json& splitter) const {
-        const auto type = splitter.at("type").get<std::string>();
-        if (type != "ByteLevel") unsupported(type + " pre-tokenizer");
-        if (is_set(splitter, "add_prefix_space")) unsupported("add_prefix_space");
-        if (!splitter.value("use_regex", true)) unsupported("use_regex: false");
+        finish_tokens();
+        if (is_set(model, "unk_token") &&
+            (vocabulary_.by_character || std::ranges::count(vocabulary_.byte_tokens(), kNoToken) > 0)) {
+            unsupported("an unk_token for what has no token");
+        }
+        if (vocabulary_.begin_token != kNoToken) special_token(vocabulary_.begin_token);
+        if (model.contains(kUsageKey)) read_usage(model[kUsageKey]);
     }
 
     [[noreturn]] void unsupported(const std::string& feature) const {
-        refuse(path_, " needs what this tokenizer lacks: ", feature,
-               ". Use a byte-level BPE like GPT-2's, or ", "train on token shards.");
+        refuse_tokenizer_feature(path_, feature);
+    }
+
+    void add_added_token(const Json& entry) {
+        AddedToken token = read_added_token(entry, path_);
+        token.outside_model = !ids_.contains(token.text);
+        if (token.outside_model) add_token(token.text, entry.at("id"));
+        token.id = ids_.at(token.text);
+        vocabulary_.added.push_back(token);
+    }
+
+    int32_t special_token(const Json& id) const {
+        const AddedToken* token = vocabulary_.find_added(id.get<int32_t>());
+        if (token == nullptr) {
+            refuse(path_, " uses the id ", id, " as a special token, but has none such. Download it again.");
+        }
+        return token->id;
+    }
+
+    void read_usage(const Json& usage) {
+        const Json& end = usage.at("end_token");
+        vocabulary_.end_token = end == kNoToken ? kNoToken : special_token(end);
+        for (const Json& id : usage.at("other_end_tokens")) {
+            vocabulary_.usage.other_end_tokens.push_back(special_token(id));
+        }
+        for (const auto& [name, id] : usage.at("named_tokens").items()) {
+            vocabulary_.usage.named_tokens[name] = special_token(id);
+        }
+        usage.at("chat_templates").get_to(vocabulary_.usage.chat_templates);
     }
 
     void add_tokens(const Json& vocab) {
@@ -171,7 +153,8 @@ private:
         vocabulary_.merges.push_back({id_of(left), id_of(right), id_of(left + right)});
     }
 
-    Vocabulary finish() {
+    // The end token is a guess, for a file that comes without a model's settings.
+    void finish_tokens() {
         const ByteSpelling spelling;
         vocabulary_.tokens.resize(ids_.size());
         for (const auto& [token, id] : ids_) {
@@ -183,43 +166,19 @@ private:
         for (const char* name : {"</s>", "<|end_of_text|>", "<|endoftext|>"}) {
             if (ids_.contains(name)) vocabulary_.end_token = ids_[name];
         }
-        if (special_tokens_.size() == 1) vocabulary_.end_token = special_tokens_[0];
-        return std::move(vocabulary_);
+        std::vector<AddedToken>& added = vocabulary_.added;
+        std::ranges::sort(added, {}, &AddedToken::id);
+        for (const AddedToken& token : added) {
+            if (token.outside_model) vocabulary_.tokens[token.id] = token.text;
+        }
+        if (std::ranges::count(added, true, &AddedToken::special) == 1) {
+            vocabulary_.end_token = std::ranges::find(added, true, &AddedToken::special)->id;
+        }
     }
 
     fs::path path_;
     std::unordered_map<std::string, int32_t> ids_;  // by spelled token
-    std::vector<int32_t> special_tokens_;
     Vocabulary vocabulary_;
 };
-
-// The text of a tokenizer.json that Hugging Face's libraries load.
-inline std::string to_tokenizer_json(const Vocabulary& vocabulary) {
-    using Json = nlohmann::json;
-    const ByteSpelling spelling;
-    const auto spelled = [&](int32_t id) {
-        return vocabulary.by_character ? vocabulary.tokens[id] : spelling.spell(vocabulary.tokens[id]);
-    };
-    Json root =
-        Json::parse(R"({"version": "1.0", "added_tokens": [], "normalizer": null, "pre_tokenizer": null,
-        "decoder": {"type": "Fuse"}, "model": {"type": "BPE", "vocab": {}, "merges": []}})");
-    if (!vocabulary.by_character) {
-        root["pre_tokenizer"] = root["decoder"] = Json::parse(
-            R"({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true})");
-    }
-    if (vocabulary.end_token != kNoToken) {
-        Json end = Json::parse(
-            R"({"special": true, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})");
-        end["id"] = vocabulary.end_token;
-        end["content"] = spelled(vocabulary.end_token);
-        root["added_tokens"].push_back(end);
-    }
-    Json& model = root["model"];
-    for (int32_t id = 0; id < vocabulary.size(); ++id) model["vocab"][spelled(id)] = id;
-    for (const Merge& merge : vocabulary.merges) {
-        model["merges"].push_back(spelled(merge.left) + " " + spelled(merge.right));
-    }
-    return root.dump();
-}
 
 }  // namespace llmc

@@ -18,10 +18,10 @@ public:
     explicit WordCache(int log2_slots = 16) : entries_(size_t{1} << log2_slots) {}
 
     // Appends the ids of `text`.
-    void encode(const MergeTable& merges, std::string_view text, std::vector<int32_t>& ids) {
+    void encode(const MergeTable& merges, SplitRule rule, std::string_view text, std::vector<int32_t>& ids) {
         size_t count = ids.size();
         ids.resize(count + text.size() + kMaxIds);
-        const WordSplitter splitter(text);
+        const WordSplitter splitter(text, rule);
         // Words are split a group ahead, so that their slots are on the way from memory meanwhile.
         std::array<Word, 32> words;
         for (size_t start = 0; start < text.size();) {

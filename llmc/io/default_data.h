@@ -1,6 +1,7 @@
 // The tokenizer and the text that a run gets by itself when the user names none.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "llmc/data/token_cache.h"
@@ -8,16 +9,17 @@
 
 namespace llmc {
 
+// Nothing if the repository has no tokenizer. GPT-2's needs none of the model's settings.
+inline std::optional<Tokenizer> find_hub_tokenizer(const std::string& repository, const HubOptions& options) {
+    return find_model_tokenizer(
+        [&](const std::string& name) { return hub_file_if_any(repository, name, options); },
+        repository != kGpt2Repository);
+}
+
 inline Tokenizer hub_tokenizer(const std::string& repository, const HubOptions& options = {}) {
-    try {
-        return load_tokenizer(hub_file(repository, "tokenizer.json", options));
-    } catch (const Unavailable& error) {
-        if (error.reason() != Unavailable::Reason::not_found &&
-            error.reason() != Unavailable::Reason::offline)
-            throw;
-    }
-    const fs::path vocab = hub_file(repository, "vocab.json", options);
-    return load_tokenizer(vocab, hub_file(repository, "merges.txt", options));
+    if (std::optional<Tokenizer> tokenizer = find_hub_tokenizer(repository, options)) return *tokenizer;
+    hub_file(repository, "tokenizer.json", options);  // This says why not, unless the file has come since.
+    return find_hub_tokenizer(repository, options).value();
 }
 
 // llm.c's gpt2_tokenizer.bin if it is in the working folder, else from the Hub. Throws Unavailable.

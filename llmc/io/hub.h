@@ -48,6 +48,11 @@ inline std::optional<fs::path> find_in_hugging_face_cache(std::string repository
     return std::nullopt;
 }
 
+inline bool is_offline(const HubOptions& options) {
+    const std::string offline = lower_case(environment("HF_HUB_OFFLINE"));
+    return options.offline || offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+}
+
 // The path of a file of `repository` ("OWNER/NAME"), downloaded if need be. Throws Unavailable if it cannot
 // be had. Two files of one repository need not lie in one folder.
 inline fs::path hub_file(const std::string& repository, const std::string& name, HubOptions options = {}) {
@@ -60,8 +65,7 @@ inline fs::path hub_file(const std::string& repository, const std::string& name,
     if (::access(path.c_str(), R_OK) == 0) return path;
     if (const std::optional<fs::path> found = find_in_hugging_face_cache(repository, name)) return *found;
 
-    const std::string offline = lower_case(environment("HF_HUB_OFFLINE"));
-    options.offline |= offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+    options.offline = is_offline(options);
     std::string endpoint = environment("HF_ENDPOINT");
     endpoint.erase(endpoint.find_last_not_of('/') + 1);
     if (endpoint.empty()) endpoint = "https://huggingface.co";
@@ -70,6 +74,22 @@ inline fs::path hub_file(const std::string& repository, const std::string& name,
               .token = std::string(trimmed(environment("HF_TOKEN")))},
              path, options);
     return path;
+}
+
+// For a file that a model may lack. That it does is remembered, so that a cached model needs no network.
+// Offline, a file that is not in the cache may or may not exist, and counts as absent.
+inline std::optional<fs::path> hub_file_if_any(const std::string& repository, const std::string& name,
+                                               HubOptions options = {}) {
+    const fs::path mark = cache_folder() / "hub" / repository / concat(".", name, ".absent");
+    options.offline |= ::access(mark.c_str(), F_OK) == 0;
+    try {
+        return hub_file(repository, name, options);
+    } catch (const Unavailable& error) {
+        if (error.reason() == Unavailable::Reason::offline) return std::nullopt;
+        if (error.reason() != Unavailable::Reason::not_found) throw;
+        std::ofstream(mark).put('\n');  // If this fails, the Hub is only asked again.
+        return std::nullopt;
+    }
 }
 
 }  // namespace llmc

@@ -133,7 +133,7 @@ inline int64_t window_stride(int64_t window) { return window <= 256 ? 1 : window
 
 // GPT-2's end token is its last.
 inline int32_t start_token(const std::optional<Tokenizer>& tokenizer, int vocab) {
-    return tokenizer ? tokenizer->end_token() : vocab - 1;
+    return tokenizer ? tokenizer->start_token() : vocab - 1;
 }
 
 struct SampleRequest {
@@ -141,7 +141,7 @@ struct SampleRequest {
     int tokens;
     uint64_t random_key;
     SamplingRule rule;
-    bool stop_at_end = false;  // at the tokenizer's end token, which is then not shown
+    bool stop_at_end = false;  // at any of the tokenizer's end tokens, which is then not shown
 };
 
 // Continues the prompt, and shows the text of each token as it is drawn; without a tokenizer, its id. Returns
@@ -158,7 +158,7 @@ inline int sample_text(const Predictor& model, const std::optional<Tokenizer>& t
         if (tokenizer) logits.resize(std::min<size_t>(logits.size(), tokenizer->vocab_size()));
         const int32_t id =
             draw_token(std::move(logits), random_unit(request.random_key, drawn++), request.rule);
-        if (request.stop_at_end && tokenizer && id == tokenizer->end_token()) break;
+        if (request.stop_at_end && tokenizer && tokenizer->ends_sample(id)) break;
         show(decoder ? decoder->push(id) : concat(id, " "));
         if (std::ssize(seen) == model.window)
             seen.erase(seen.begin(), seen.begin() + window_stride(model.window));

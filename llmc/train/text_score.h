@@ -20,7 +20,7 @@ struct TextScore {
     std::optional<double> bits_per_byte;  // unlike the loss, it compares models whose tokenizers differ
 };
 
-// End tokens are no part of the text, so bits per byte leave them out. `report` gets the batches done.
+// Special tokens are no part of the text, so bits per byte leave them out. `report` gets the batches done.
 inline TextScore score_text(Transformer& model, ValidationLoader& data,
                             const std::optional<Tokenizer>& tokenizer,
                             const std::function<void(int64_t)>& report) {
@@ -32,7 +32,7 @@ inline TextScore score_text(Transformer& model, ValidationLoader& data,
         const std::vector<float> losses = model.token_losses(batch);
         for (int64_t row = 0; row < data.predictions_in(index); ++row) {
             nats += losses[row];
-            if (!tokenizer || batch.targets[row] == tokenizer->vocabulary().end_token) continue;
+            if (!tokenizer || tokenizer->is_special(batch.targets[row])) continue;
             text_nats += losses[row];
             bytes += tokenizer->token_bytes(batch.targets[row]).size();
         }
