@@ -72,13 +72,34 @@ inline DataSplit default_data(const std::optional<Tokenizer>& tokenizer, const H
     return tiny_shakespeare(text, tokenizer ? *tokenizer : default_tokenizer(kGpt2Vocab, hub), print_notice);
 }
 
+// llm.c's choices file holds GPT-2's ids, and does not say so. A smaller vocabulary under GPT-2's rule may
+// have a file of its own: llm.c's is then refused for its ids.
+inline bool llmc_choices_suit(const std::optional<Tokenizer>& tokenizer, int vocab) {
+    if (!tokenizer) return vocab <= pad_vocab(kGpt2Vocab);
+    return tokenizer->id().name == "gpt2" ||
+           (tokenizer->vocabulary().rule == SplitRule::gpt2 && vocab < kGpt2Vocab);
+}
+
+inline void check_choices_suit(const fs::path& path, const std::optional<Tokenizer>& tokenizer, int vocab) {
+    if (llmc_choices_suit(tokenizer, vocab) || magic_of(MappedFile(path).bytes()) != kChoicesMagic) return;
+    refuse(path,
+           " holds GPT-2's ids, and this model has another tokenizer. Use the questions as JSON Lines, ",
+           "which dev/data/hellaswag.sh downloads.");
+}
+
 // From llm.c's file, or from the JSON Lines that dev/data/hellaswag.sh puts in its place.
 inline std::vector<ChoiceExample> read_hellaswag(const OpenedModel& model, const HubOptions& hub) {
     const int vocab = model.config.vocab;
-    const auto tokenizer = [&] { return model.tokenizer ? *model.tokenizer : default_tokenizer(vocab, hub); };
-    for (const char* ending : {".bin", ".jsonl"}) {
-        const fs::path path = fs::path(kHellaSwagFile).replace_extension(ending);
-        if (fs::exists(path)) return read_choices(path, vocab, tokenizer);
+    const auto tokenizer = [&] {
+        if (!model.tokenizer && !model.tokenizer_fault.empty()) refuse(model.tokenizer_fault);
+        return model.tokenizer ? *model.tokenizer : default_tokenizer(vocab, hub);
+    };
+    const fs::path lines = fs::path(kHellaSwagFile).replace_extension(".jsonl");
+    const bool has_binary = fs::exists(kHellaSwagFile) && llmc_choices_suit(model.tokenizer, vocab);
+    const fs::path path = !has_binary && fs::exists(lines) ? lines : kHellaSwagFile;
+    if (fs::exists(path)) {
+        check_choices_suit(path, model.tokenizer, vocab);
+        return read_choices(path, vocab, tokenizer);
     }
     warn("HellaSwag eval not found at ", kHellaSwagFile, ", skipping its evaluation");
     return {};

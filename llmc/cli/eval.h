@@ -45,10 +45,12 @@ public:
         }
         const std::unique_ptr<Backend> backend = flags_.open_backend();
         const int batch = static_cast<int>(std::min<int64_t>(batch_, kMaxBatchTokens / seq_len));
-        std::optional<ValidationLoader> text = open_text({batch, seq_len, config.vocab, limit_.value_or(-1)});
+        ValidationOptions shape{batch, seq_len, config.vocab, limit_.value_or(-1)};
+        std::optional<ValidationLoader> text = open_text(shape, length_granule(*backend));
         const std::vector<ChoiceExample> questions = open_questions(config.vocab);
 
-        const int64_t rows = std::max(int64_t{batch} * seq_len, longest_choice(questions, config.context));
+        const int64_t rows =
+            std::max(int64_t{shape.sequences} * shape.seq_len, longest_choice(questions, config.context));
         require_memory(*backend, FrozenModel::bytes(*backend, config, rows), "Lower -b or -t.");
         FrozenModel frozen(*backend, source, rows);
         if (text) score(frozen.model(), *text);
@@ -62,7 +64,8 @@ private:
         return [this] { return flags_.tokenizer().required(); };
     }
 
-    std::optional<ValidationLoader> open_text(ValidationOptions options) {
+    // Shrinks the batch to a short text, which would otherwise be padded to a context that may be very long.
+    std::optional<ValidationLoader> open_text(ValidationOptions& options, int granule) {
         if (data_.empty()) return std::nullopt;
         const TokenData data = open_token_data(data_, {.tokenizer = tokenizer_on_demand(),
                                                        .role = DataRole::validation,
@@ -70,13 +73,16 @@ private:
                                                        .notice = print_aside});
         flags_.tokenizer().agree_with(data);
         if (data.size() < 2) refuse("-j ", data_, " has too few tokens to predict one. Name a longer text.");
+        const int64_t tokens = std::min(data.size(), limit_.value_or(data.size()));
+        options.seq_len = static_cast<int>(std::min<int64_t>(options.seq_len, round_up(tokens, granule)));
         options.sequences =
-            static_cast<int>(std::min<int64_t>(options.sequences, ceil_div(data.size(), options.seq_len)));
+            static_cast<int>(std::min<int64_t>(options.sequences, ceil_div(tokens, options.seq_len)));
         return ValidationLoader(data, options);
     }
 
     std::vector<ChoiceExample> open_questions(int vocab) {
         if (choices_.empty()) return {};
+        check_choices_suit(choices_, flags_.tokenizer().known(), vocab);
         std::vector<ChoiceExample> questions = read_choices(choices_, vocab, tokenizer_on_demand());
         if (questions.empty()) refuse("--choices ", choices_, " holds no questions. Name another file.");
         return questions;

@@ -32,6 +32,7 @@ public:
         check_output();
         const OpenedModel model = flags_.open();
         if (format_ == Format::hf) {
+            check_hf_can_load(model.config);
             const std::optional<Tokenizer> tokenizer = flags_.tokenizer_if_any("no tokenizer is written");
             if (!tokenizer && fs::exists(fs::path(output_) / kTokenizerName)) {
                 refuse("-o ", output_, " holds another model's tokenizer. Name a new folder.");
@@ -43,6 +44,11 @@ public:
             make_folder(fs::absolute(output_).parent_path());
             write_gguf(output_, model, tokenizer, dtype_);
         } else {
+            if (model.config.llama) {
+                refuse(
+                    "llm.c's format holds only GPT-2's tensors, and this model is a Llama. Use --format hf "
+                    "or --format gguf.");
+            }
             if (!model.config.tied) {
                 refuse("llm.c's format has no place for an untied head. Use --format hf or --format gguf.");
             }

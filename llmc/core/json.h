@@ -56,6 +56,7 @@ public:
         : value_(&value), origin_(std::move(origin)), key_(std::move(key)) {}
 
     const std::string& origin() const { return origin_; }
+    const Json& value() const { return *value_; }
 
     bool has(const std::string& key) const { return value_->contains(key) && !value_->at(key).is_null(); }
 

@@ -1,92 +1,24 @@
-// Writing llama.cpp's GGUF, version 3: typed settings, a list of the tensors, then their values.
+// Writing a model as llama.cpp's gpt2, llama or qwen3.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "llmc/data/tokenizer.h"
+#include "llmc/io/gguf_tokenizer.h"
 #include "llmc/io/model_source.h"
-#include "llmc/ops/ops.h"
+#include "llmc/model/rotations.h"
 
 namespace llmc {
 
-constexpr size_t kGgufAlignment = 32;
-
-// Give every setting and tensor, then write `bytes`, and after it each tensor, padded to the alignment.
-class GgufHeader {
-public:
-    template <class T>
-    void set(const std::string& key, const T& value) {
-        put(settings_, key);
-        put(settings_, type_of(value));
-        put(settings_, value);
-        ++setting_count_;
-    }
-
-    // `extents` begin with the one along which values are neighbours.
-    void list(const std::string& name, const std::vector<int64_t>& extents, DType dtype) {
-        put(tensors_, name);
-        put(tensors_, static_cast<uint32_t>(extents.size()));
-        size_t bytes = size_of(dtype);
-        for (const int64_t extent : extents) {
-            put(tensors_, extent);
-            bytes *= extent;
-        }
-        put(tensors_, uint32_t{dtype == DType::f32 ? 0U : 30U});
-        put(tensors_, std::exchange(end_, end_ + round_up(bytes, kGgufAlignment)));
-        ++tensor_count_;
-    }
-
-    std::string bytes() const {
-        std::string all = "GGUF";
-        put(all, uint32_t{3});
-        put(all, tensor_count_);
-        put(all, setting_count_);
-        all += settings_ + tensors_;
-        all.resize(round_up(all.size(), kGgufAlignment), '\0');
-        return all;
-    }
-
-private:
-    static uint32_t type_of(uint32_t /*value*/) { return 4; }
-    static uint32_t type_of(int32_t /*value*/) { return 5; }
-    static uint32_t type_of(float /*value*/) { return 6; }
-    static uint32_t type_of(bool /*value*/) { return 7; }
-    static uint32_t type_of(const std::string& /*value*/) { return 8; }
-    template <class T>
-    static uint32_t type_of(const std::vector<T>& /*value*/) {
-        return 9;
-    }
-
-    template <class T>
-    static void put(std::string& out, const T& number) {
-        static_assert(std::is_arithmetic_v<T>);
-        out.append(reinterpret_cast<const char*>(&number), sizeof number);
-    }
-    static void put(std::string& out, const std::string& text) {
-        put(out, uint64_t{text.size()});
-        out += text;
-    }
-    template <class T>
-    static void put(std::string& out, const std::vector<T>& items) {
-        put(out, type_of(T{}));
-        put(out, uint64_t{items.size()});
-        for (const T& item : items) put(out, item);
-    }
-
-    std::string settings_, tensors_;
-    uint64_t setting_count_ = 0, tensor_count_ = 0, end_ = 0;
-};
-
 // Hugging Face's name for a tensor, with llama.cpp's word for its module.
 inline std::string gguf_name(const ParameterRow& row) {
-    constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kModules = {
+    constexpr std::array<std::pair<std::string_view, std::string_view>, 23> kModules = {
         {{"wte.", "token_embd"},
          {"wpe.", "position_embd"},
          {"ln_1.", "attn_norm"},
@@ -96,6 +28,19 @@ inline std::string gguf_name(const ParameterRow& row) {
          {"mlp.c_fc.", "ffn_up"},
          {"mlp.c_proj.", "ffn_down"},
          {"ln_f.", "output_norm"},
+         {"embed_tokens.", "token_embd"},
+         {"input_layernorm.", "attn_norm"},
+         {"q_proj.", "attn_q"},
+         {"k_proj.", "attn_k"},
+         {"v_proj.", "attn_v"},
+         {"q_norm.", "attn_q_norm"},
+         {"k_norm.", "attn_k_norm"},
+         {"o_proj.", "attn_output"},
+         {"post_attention_layernorm.", "ffn_norm"},
+         {"gate_proj.", "ffn_gate"},
+         {"up_proj.", "ffn_up"},
+         {"down_proj.", "ffn_down"},
+         {"model.norm.", "output_norm"},
          {"lm_head.", "output"}}};
     const auto* const entry = std::ranges::find_if(
         kModules, [&](const auto& names) { return row.hf_name.find(names.first) != std::string::npos; });
@@ -104,54 +49,72 @@ inline std::string gguf_name(const ParameterRow& row) {
                   row.hf_name.substr(row.hf_name.rfind('.')));
 }
 
-// llama.cpp's BPE needs an end token, which a vocabulary of characters lacks. Its "rwkv" tokenizer needs
-// none, and takes the longest token that matches, which here is the next character.
-inline void set_gguf_tokenizer(GgufHeader& header, const Tokenizer& tokenizer) {
-    constexpr int32_t kNormal = 1, kControl = 3;
-    const Vocabulary& vocabulary = tokenizer.vocabulary();
-    const ByteSpelling spelling;
-    const auto escaped = [](const std::string& token) {
-        std::string text;
-        for (const char byte : token) text += format("\\x%02x", static_cast<uint8_t>(byte));
-        return text;
+inline void set_gguf_shape(GgufHeader& header, const ModelConfig& config) {
+    const std::string architecture = !config.llama ? "gpt2" : config.has_qk_norm() ? "qwen3" : "llama";
+    const auto set_count = [&](const char* key, int64_t count) {
+        header.set(concat(architecture, ".", key), static_cast<uint32_t>(count));
     };
-    std::vector<std::string> tokens, merges;
-    for (const std::string& token : vocabulary.tokens) {
-        tokens.push_back(vocabulary.by_character ? escaped(token) : spelling.spell(token));
+    const auto set_number = [&](const char* key, double number) {
+        header.set(concat(architecture, ".", key), static_cast<float>(number));
+    };
+    header.set("general.architecture", architecture);
+    set_count("context_length", config.context);
+    set_count("embedding_length", config.channels);
+    set_count("feed_forward_length", config.hidden());
+    set_count("block_count", config.layers);
+    set_count("attention.head_count", config.heads);
+    set_number(config.llama ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon",
+               config.norm_epsilon());
+    if (!config.llama) return;
+    set_count("attention.head_count_kv", config.kv_heads());
+    for (const char* key : {"attention.key_length", "attention.value_length", "rope.dimension_count"}) {
+        set_count(key, config.head_size());
     }
-    std::vector<int32_t> types(tokens.size(), kNormal);
-    header.set("tokenizer.ggml.model", std::string(vocabulary.by_character ? "rwkv" : "gpt2"));
-    if (!vocabulary.by_character) {
-        if (!tokenizer.has_end_token()) {
-            refuse("llama.cpp needs an end token in a BPE tokenizer, and this has none. Use --format hf.");
-        }
-        for (const Merge& merge : vocabulary.merges)
-            merges.push_back(tokens[merge.left] + " " + tokens[merge.right]);
-        types[vocabulary.end_token] = kControl;
-        header.set("tokenizer.ggml.pre", std::string("gpt-2"));
-        header.set("tokenizer.ggml.merges", merges);
-        header.set("tokenizer.ggml.bos_token_id", static_cast<uint32_t>(vocabulary.end_token));
-        header.set("tokenizer.ggml.eos_token_id", static_cast<uint32_t>(vocabulary.end_token));
+    set_number("rope.freq_base", config.llama->rope_theta);
+}
+
+// Llama 3's scaling as llama.cpp takes it: by how much each pair is slowed. Empty if none is.
+inline std::vector<float> gguf_rope_factors(const ModelConfig& config) {
+    if (!config.llama || config.llama->rope_scaling.factor == 1) return {};
+    if (config.has_qk_norm()) {
+        refuse("llama.cpp cannot join QK-norm with Llama 3's RoPE scaling. Use --format hf.");
     }
-    header.set("tokenizer.ggml.tokens", tokens);
-    header.set("tokenizer.ggml.token_type", types);
-    header.set("tokenizer.ggml.add_bos_token", false);
+    LlamaSettings unscaled = *config.llama;
+    unscaled.rope_scaling = {};
+    std::vector<float> factors(config.head_size() / 2);
+    for (int pair = 0; pair < std::ssize(factors); ++pair) {
+        factors[pair] =
+            static_cast<float>(rotation_speed(unscaled, pair) / rotation_speed(*config.llama, pair));
+    }
+    return factors;
+}
+
+// We turn channel i of a head with channel i + half, and so does llama.cpp's qwen3. Its llama turns
+// neighbours.
+inline bool needs_interleaving(const ParameterRow& row, const ModelConfig& config) {
+    return config.llama && !config.has_qk_norm() &&
+           (row.param == Param::qkv_weight || row.param == Param::key_weight);
+}
+
+inline std::vector<float> with_halves_interleaved(const std::vector<float>& matrix, const ParameterRow& row,
+                                                  int head_size) {
+    std::vector<float> result(matrix.size());
+    for (int64_t to = 0; to < row.rows; ++to) {
+        const int64_t channel = to % head_size;
+        const int64_t from = to - channel + channel / 2 + channel % 2 * (head_size / 2);
+        std::copy_n(&matrix[from * row.cols], row.cols, &result[to * row.cols]);
+    }
+    return result;
 }
 
 // `dtype` is that of the matrices. llama.cpp adds the other tensors to FP32 values, and wants them so.
 inline void write_gguf(const fs::path& path, const ModelSource& source, const Tokenizer& tokenizer,
                        DType dtype) {
-    const ModelSource model = with_all_biases(source);
+    const ModelSource model = source.config.llama ? source : with_all_biases(source);
     const ModelConfig& config = model.config;
     GgufHeader header;
-    header.set("general.architecture", std::string("gpt2"));
+    set_gguf_shape(header, config);
     header.set("general.file_type", uint32_t{dtype == DType::f32 ? 0U : 32U});
-    header.set("gpt2.context_length", static_cast<uint32_t>(config.context));
-    header.set("gpt2.embedding_length", static_cast<uint32_t>(config.channels));
-    header.set("gpt2.feed_forward_length", static_cast<uint32_t>(config.hidden()));
-    header.set("gpt2.block_count", static_cast<uint32_t>(config.layers));
-    header.set("gpt2.attention.head_count", static_cast<uint32_t>(config.heads));
-    header.set("gpt2.attention.layer_norm_epsilon", static_cast<float>(config.norm_epsilon()));
     set_gguf_tokenizer(header, tokenizer);
 
     const auto rows_of = [&](const ParameterRow& row) {
@@ -160,6 +123,8 @@ inline void write_gguf(const fs::path& path, const ModelSource& source, const To
     const auto dtype_of = [&](const ParameterRow& row) {
         return row.decays() && row.param != Param::position_embedding ? dtype : DType::f32;
     };
+    std::vector<float> values = gguf_rope_factors(config);
+    if (!values.empty()) header.list("rope_freqs.weight", {std::ssize(values)}, DType::f32);
     const ParameterTable table(config);
     for (const ParameterRow& row : table.rows()) {
         std::vector<int64_t> extents = {row.cols};
@@ -167,14 +132,17 @@ inline void write_gguf(const fs::path& path, const ModelSource& source, const To
         header.list(gguf_name(row), extents, dtype_of(row));
     }
     AtomicFile file(path);
-    file.write(header.bytes());
-    std::vector<float> values;
-    for (const ParameterRow& row : table.rows()) {
-        read_finite(model, row, values);
-        const std::string_view bytes =
-            narrow(std::span(values).first(rows_of(row) * row.cols), dtype_of(row));
+    const auto write_padded = [&](std::string_view bytes) {
         file.write(bytes);
         file.write(std::string(round_up(bytes.size(), kGgufAlignment) - bytes.size(), '\0'));
+    };
+    file.write(header.bytes());
+    if (!values.empty()) write_padded(narrow(values, DType::f32));
+    for (const ParameterRow& row : table.rows()) {
+        read_finite(model, row, values);
+        if (needs_interleaving(row, config))
+            values = with_halves_interleaved(values, row, config.head_size());
+        write_padded(narrow(std::span(values).first(rows_of(row) * row.cols), dtype_of(row)));
     }
     file.commit();
 }

@@ -1,54 +1,39 @@
-// GPT-2 as Hugging Face's transformers saves it: config.json, and safetensors in one file or several.
+// Weights as Hugging Face's transformers saves them: safetensors, in one file or several.
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "llmc/data/tokenizer_settings.h"
+#include "llmc/io/hf_config.h"
 #include "llmc/io/safetensors_model.h"
 
 namespace llmc {
 
-// Where one of the model's files is, in a folder or in the Hub's cache;
-// nothing if the model has no such file.
-using FindModelFile = std::function<std::optional<fs::path>(const std::string& name)>;
+constexpr const char* kHfHeadName = "lm_head.weight";
 
-inline ModelConfig read_hf_config(const fs::path& path) {
-    const Json json = parse_json(read_file(path), concat(path));
-    const JsonView config(json, concat(path));
-    if (config["model_type"].text() != "gpt2") config["model_type"].reject("gpt2, the only type supported");
-    const auto count_or = [&](const char* key, int otherwise) {
-        return config.has(key) ? config[key].count() : otherwise;
-    };
-    // A setting that is left out has transformers' default.
-    ModelConfig shape{.context = count_or("n_positions", 1024),
-                      .vocab = count_or("vocab_size", 50257),
-                      .layers = count_or("n_layer", 12),
-                      .heads = count_or("n_head", 12),
-                      .channels = count_or("n_embd", 768),
-                      .tied = !config.has("tie_word_embeddings") || config["tie_word_embeddings"].boolean()};
-    shape.padded_vocab = pad_vocab(std::min(shape.vocab, kMaxVocab));
-    check_shape(shape, concat(path));
-
-    const auto require = [&](const char* key, const std::vector<Json>& supported) {
-        if (!config.has(key) || std::ranges::count(supported, json.at(key)) > 0) return;
-        config[key].reject(concat(supported.front().dump(), ", the only value supported"));
-    };
-    require("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
-    require("layer_norm_epsilon", {1e-5});
-    require("n_inner", {shape.hidden()});
-    require("scale_attn_weights", {true});
-    require("scale_attn_by_inverse_layer_idx", {false});
-    require("add_cross_attention", {false});
-    return shape;
+// A tensor that we would pass over is a part of the model that we lack, such as a bias or an adapter.
+// GPT-2's files are not held to this, as they carry masks under several names.
+inline void refuse_unknown_tensors(const fs::path& path, std::set<std::string> names,
+                                   const ModelConfig& config) {
+    if (!config.llama) return;
+    const ParameterTable table(config);
+    for (const ParameterRow& row : table.rows()) names.erase(row.hf_name);
+    for (const std::string& name : names) {
+        // Older files hold RoPE's speeds, which follow from the settings, and some hold a tied head twice.
+        if (name.ends_with(".rotary_emb.inv_freq") || name == kHfHeadName) continue;
+        refuse(path, " has the tensor ", name,
+               ", for which its config.json leaves no place here. Name a plain ", hf_architecture(config),
+               ".");
+    }
 }
 
-inline std::vector<fs::path> hf_weight_files(const FindModelFile& find, const std::string& model_name) {
+inline std::vector<fs::path> hf_weight_files(const FindModelFile& find, const std::string& model_name,
+                                             const ModelConfig& config) {
     if (const std::optional<fs::path> whole = find("model.safetensors")) return {*whole};
     const std::optional<fs::path> index_path = find("model.safetensors.index.json");
     if (!index_path) {
@@ -56,14 +41,17 @@ inline std::vector<fs::path> hf_weight_files(const FindModelFile& find, const st
                "files cannot be read.");
     }
     const Json index = parse_json(read_file(*index_path), concat(*index_path));
-    std::set<std::string> names;
+    std::set<std::string> names, tensors;
     for (const auto& [tensor, file] : JsonView(index, concat(*index_path))["weight_map"].members()) {
         const std::string name = file.text();
         if (!name.ends_with(".safetensors") || name.find_first_of({'/', '\\', '\0'}) != std::string::npos) {
             file.reject("the name of a .safetensors file in the same folder");
         }
         names.insert(name);
+        tensors.insert(tensor);
     }
+    if (names.empty()) refuse(*index_path, " names no files. Get the model again.");
+    refuse_unknown_tensors(*index_path, tensors, config);
     std::vector<fs::path> paths;
     for (const std::string& name : names) {
         const std::optional<fs::path> path = find(name);
@@ -91,17 +79,17 @@ inline std::vector<int64_t> hf_shape(const ParameterRow& row, const ModelConfig&
     return {row.has_vocab_rows() ? config.vocab : row.rows, row.cols};
 }
 
-inline ModelSource open_hf_model(const fs::path& config_path, const std::vector<fs::path>& weight_paths) {
-    const ModelConfig config = read_hf_config(config_path);
-    if (weight_paths.empty())
-        refuse("the index beside ", config_path, " names no files. Get the model again.");
+inline WeightSource open_hf_weights(const ModelConfig& config, const std::vector<fs::path>& weight_paths) {
     const std::vector<SafetensorsFile> files(weight_paths.begin(), weight_paths.end());
     std::map<std::string, StoredTensor> tensors;
     for (const SafetensorsFile& file : files) {
         constexpr std::string_view kPrefix = "transformer.";
+        std::set<std::string> names;
         for (const auto& [name, tensor] : file.tensors()) {
+            names.insert(name);
             tensors[name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0)] = tensor;
         }
+        refuse_unknown_tensors(file.path(), names, config);
     }
     const ParameterTable table(config);
     for (const ParameterRow& row : table.rows()) {
@@ -109,18 +97,24 @@ inline ModelSource open_hf_model(const fs::path& config_path, const std::vector<
         check_stored_tensor(weight_paths.front(), row.hf_name,
                             found != tensors.end() ? &found->second : nullptr, hf_shape(row, config));
     }
-    return {config, [config, files, tensors, stored = std::vector<float>()](const ParameterRow& row,
-                                                                            std::span<float> values) mutable {
-                const StoredTensor& tensor = tensors.at(row.hf_name);
-                if (row.hf_transposed) {
-                    stored.resize(values.size());
-                    tensor.read(stored);
-                    return transpose(stored, values, row.rows, row.cols);
-                }
-                const int64_t present = row.has_vocab_rows() ? config.vocab * row.cols : row.size();
-                tensor.read(values.first(present));
-                std::ranges::fill(values.subspan(present), 0.0F);
-            }};
+    if (config.tied && tensors.contains(kHfHeadName) &&
+        tensors.at(kHfHeadName).bytes != tensors.at(table.find(Param::token_embedding)->hf_name).bytes) {
+        refuse(weight_paths.front(), " has an ", kHfHeadName,
+               " of its own, but its config.json ties it to the ",
+               "embedding. Set tie_word_embeddings to false there.");
+    }
+    return [config, files, tensors, stored = std::vector<float>()](const ParameterRow& row,
+                                                                   std::span<float> values) mutable {
+        const StoredTensor& tensor = tensors.at(row.hf_name);
+        if (row.hf_transposed) {
+            stored.resize(values.size());
+            tensor.read(stored);
+            return transpose(stored, values, row.rows, row.cols);
+        }
+        const int64_t present = row.has_vocab_rows() ? config.vocab * row.cols : row.size();
+        tensor.read(values.first(present));
+        std::ranges::fill(values.subspan(present), 0.0F);
+    };
 }
 
 }  // namespace llmc

@@ -26,7 +26,8 @@ inline ModelSource open_model_file(const fs::path& path) {
         refuse(path, " does not say its model's shape, and there is no config.json beside it. Name a run's ",
                "model_*.safetensors or a Hugging Face folder.");
     }
-    return open_hf_model(config, {path});
+    const ModelConfig shape = read_hf_config(config);
+    return {shape, open_hf_weights(shape, {path})};
 }
 
 }  // namespace llmc

@@ -4,16 +4,17 @@
 #include <optional>
 #include <string>
 
-#include "llmc/data/tokenizer.h"
+#include "llmc/data/tokenizer_files.h"
 #include "llmc/io/checkpoint.h"
+#include "llmc/io/default_data.h"
 #include "llmc/io/descriptors.h"
-#include "llmc/io/hub.h"
 #include "llmc/model/initial_weights.h"
 
 namespace llmc {
 
 struct OpenedModel : ModelSource {
     std::optional<Tokenizer> tokenizer;  // the one that came with the model
+    std::string tokenizer_fault;         // why that one cannot be read, if it cannot
 };
 
 inline OpenedModel new_model(const ModelConfig& config, uint32_t seed,
@@ -27,56 +28,52 @@ inline OpenedModel model_of(const Checkpoint& checkpoint) {
             Tokenizer(JsonVocabularyReader::parse(checkpoint.tokenizer, "the checkpoint's tokenizer"))};
 }
 
-// A model is of use even if its tokenizer is of a kind that we cannot read.
-inline std::optional<Tokenizer> tokenizer_if_readable(const fs::path& file, const fs::path& merges = {}) {
+// Why `read` cannot read a tokenizer; empty if it can. Its model is still of use on token shards.
+template <class Read>
+std::string fault_of_reading(const Read& read) {
     try {
-        if (!file.empty()) return load_tokenizer(file, merges);
+        read();
+        return {};
+    } catch (const Unavailable&) {
+        throw;
     } catch (const Error& error) {
         warn("the model's tokenizer is left out: ", error.what());
+        return error.what();
     }
-    return std::nullopt;
 }
 
+// The small files come first, so that what we lack is named before the weights are downloaded.
 inline OpenedModel open_hf_files(const FindModelFile& find, const std::string& name) {
-    const std::optional<fs::path> config = find("config.json");
-    if (!config) refuse(name, " has neither a checkpoint nor a config.json. Name a run folder or a model.");
-    read_hf_config(*config);  // refuses another kind of model before its weights are downloaded
-    OpenedModel model{open_hf_model(*config, hf_weight_files(find, name))};
-    std::optional<fs::path> tokenizer = find("tokenizer.json");
-    const std::optional<fs::path> merges = tokenizer ? std::nullopt : find("merges.txt");
-    if (merges) tokenizer = find("vocab.json");
-    model.tokenizer = tokenizer_if_readable(tokenizer.value_or(""), merges.value_or(""));
+    const std::optional<fs::path> config_path = find("config.json");
+    if (!config_path)
+        refuse(name, " has neither a checkpoint nor a config.json. Name a run folder or a model.");
+    OpenedModel model{{read_hf_config(*config_path)}};
+    model.tokenizer_fault =
+        fault_of_reading([&] { model.tokenizer = find_model_tokenizer(find, name != kGpt2Repository); });
+    model.weights = open_hf_weights(model.config, hf_weight_files(find, name, model.config));
     return model;
 }
 
 inline OpenedModel open_hub_model(const std::string& repository, const HubOptions& hub) {
     hub_file(repository, "config.json", hub);  // If the model cannot be had at all, this says why.
-    std::optional<Unavailable> not_cached;
-    const auto find = [&](const std::string& name) -> std::optional<fs::path> {
-        try {
-            return hub_file(repository, name, hub);
-        } catch (const Unavailable& error) {
-            // Offline, a file that is not in the cache may or may not exist.
-            if (error.reason() == Unavailable::Reason::not_found) return std::nullopt;
-            if (error.reason() != Unavailable::Reason::offline) throw;
-            if (!not_cached) not_cached = error;
-            return std::nullopt;
-        }
+    std::string missing;                       // the first file of weights that was not found
+    const auto find = [&](const std::string& name) {
+        std::optional<fs::path> path = hub_file_if_any(repository, name, hub);
+        if (name.find(".safetensors") != std::string::npos && (path || missing.empty()))
+            missing = path ? "" : name;
+        return path;
     };
     try {
         return open_hf_files(find, repository);
     } catch (const Error&) {
-        if (not_cached) throw Unavailable(*not_cached);
+        if (!missing.empty() && is_offline(hub)) hub_file(repository, missing, hub);  // says it is not cached
         throw;
     }
 }
 
 inline OpenedModel open_model_folder(const fs::path& folder) {
     if (const std::optional<Checkpoint> checkpoint = newest_checkpoint(folder)) return model_of(*checkpoint);
-    const auto find = [&](const std::string& name) {
-        return fs::exists(folder / name) ? std::optional(folder / name) : std::nullopt;
-    };
-    return open_hf_files(find, concat(folder));
+    return open_hf_files(files_in(folder), concat(folder));
 }
 
 // For a model file that is still part of its checkpoint.
@@ -109,7 +106,8 @@ inline OpenedModel open_model(const std::string& name, const HubOptions& hub = {
     model.tokenizer = tokenizer_of_checkpoint(name);
     if (model.tokenizer) return model;
     // A tokenizer beside the file may belong to something else, so its size has to match.
-    model.tokenizer = tokenizer_if_readable(find_tokenizer_file(fs::absolute(name).parent_path()));
+    const fs::path beside = find_tokenizer_file(fs::absolute(name).parent_path());
+    if (!beside.empty()) fault_of_reading([&] { model.tokenizer = load_tokenizer(beside); });
     if (model.tokenizer && model.tokenizer->vocab_size() != model.config.vocab) model.tokenizer.reset();
     return model;
 }
