@@ -102,6 +102,7 @@ public:
     TokenizerChoice(const TrainOptions& options, const std::optional<OpenedModel>& model, HubOptions hub)
         : tokenizer_(model ? model->tokenizer : std::nullopt), hub_(std::move(hub)) {
         if (model) vocab_ = model->config.vocab;
+        if (model) fault_ = model->tokenizer_fault;
         const std::optional<Tokenizer> named = tokenizer_flag(options, hub_);
         if (named && tokenizer_ && named->id() != tokenizer_->id()) {
             refuse("--tokenizer ", options.tokenizer, " is ", named->id().describe(), ", but the model has ",
@@ -118,7 +119,13 @@ public:
 
     const std::optional<Tokenizer>& known() const { return tokenizer_; }
 
+    // No default may stand in for a model's own tokenizer that we cannot read.
+    void refuse_unreadable() const {
+        if (!tokenizer_ && !fault_.empty()) refuse(fault_);
+    }
+
     Tokenizer required() {
+        refuse_unreadable();
         if (!tokenizer_) tokenizer_ = default_tokenizer(vocab_.value_or(kGpt2Vocab), hub_);
         return *tokenizer_;
     }
@@ -145,6 +152,7 @@ private:
 
     std::optional<Tokenizer> tokenizer_;
     std::optional<int> vocab_;
+    std::string fault_;
     HubOptions hub_;
 };
 
@@ -168,6 +176,7 @@ inline DataSplit open_data_split(const TrainOptions& options, TokenizerChoice& t
         const TokenData train = open(options.train_data, DataRole::training);
         return validation ? DataSplit{train, *validation} : split_holdout(train, holdout_of(options));
     }
+    tokenizer.refuse_unreadable();
     const DataSplit standard = default_data(tokenizer.known(), hub_options(options.offline));
     if (options.holdout) return split_holdout(standard.train, holdout_of(options));
     return {standard.train, validation.value_or(standard.validation)};
