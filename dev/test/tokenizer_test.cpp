@@ -1,6 +1,4 @@
 // Splitting, merging, decoding, and the tokenizer's files.
-#include "llmc/data/tokenizer_files.h"
-
 #include <gtest/gtest.h>
 
 #include <fstream>
@@ -8,30 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "dev/test/data_support.h"
+#include "dev/test/tokenizer_support.h"
 #include "llmc/data/text_decoder.h"
 #include "llmc/io/default_data.h"
 
 namespace llmc {
 namespace {
 
-using Words = std::vector<std::string>;
 using TokenizerFiles = DataTest;
 using Gpt2Tokenizer = ReferenceDataTest;
-
-Words words_of(const std::string& text) {
-    Words words;
-    for (size_t start = 0; start < text.size(); start += words.back().size()) {
-        words.push_back(text.substr(start, WordSplitter(text).word_end(start) - start));
-    }
-    return words;
-}
-
-std::string random_text(std::mt19937& random, const Words& pieces, size_t count) {
-    std::string text;
-    for (size_t i = 0; i < count; ++i) text += pieces[random() % pieces.size()];
-    return text;
-}
 
 Tokenizer small_bpe() {
     Vocabulary vocabulary = byte_tokenizer().vocabulary();
@@ -174,11 +157,7 @@ TEST_F(TokenizerFiles, EveryFormatGivesTheSameTokenizer) {
 TEST_F(TokenizerFiles, BadFilesAreRefused) {
     const std::string json = to_tokenizer_json(small_bpe().vocabulary());
     const std::string binary = llmc_file(small_bpe().vocabulary());
-    const auto with = [&](const char* change) {
-        auto root = nlohmann::json::parse(json);
-        root.merge_patch(nlohmann::json::parse(change));
-        return root.dump();
-    };
+    const auto with = [&](const char* change) { return patched(json, change); };
     for (const auto& bad : std::vector<std::pair<std::string, std::string>>{
              {"", "empty"},
              {"<html>", "web page"},

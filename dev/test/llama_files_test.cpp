@@ -1,0 +1,169 @@
+// Llama and Qwen3 as Hugging Face's files and as GGUF, through the real program.
+// dev/reference/check_models.py hands such files to transformers and llama.cpp.
+#include "dev/test/loopback_server.h"
+#include "dev/test/tokenizer_support.h"
+#include "dev/test/tool_support.h"
+#include "llmc/io/hf_config.h"
+
+namespace llmc {
+namespace {
+
+const std::string kLlamaConfig = R"({"model_type": "llama", "hidden_size": 16, "num_attention_heads": 4,
+    "num_hidden_layers": 1, "intermediate_size": 24, "vocab_size": 262, "max_position_embeddings": 64})";
+const std::string kLlama3Scaling = R"("rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1,
+    "high_freq_factor": 4, "original_max_position_embeddings": 32)";
+
+class LlamaFiles : public ToolTest {
+protected:
+    ModelConfig config_with(const std::string& change) const {
+        return read_hf_config(put("config.json", patched(kLlamaConfig, change)));
+    }
+
+    // Trains the folder "run" on a text whose lines are documents, and exports it as "hf".
+    void train_chat_model(const std::string& flags = "-x 2") {
+        Tokenizer(chat_vocabulary()).save(at("chat.json"));
+        std::string lines;
+        for (int line = 0; line < 200; ++line) lines += "abc\n";
+        put("lines.txt", lines);
+        succeed(
+            "-e llama:d1 --channels 16 --heads 2 --kv-heads 1 --context 32 --tokenizer chat.json -i "
+            "lines.txt "
+            "--split lines -t 16 -l 1e-2 -s 0 -o run " +
+            flags);
+        succeed("export -e run --format hf -o hf --replace");
+    }
+
+    void change(const std::string& name, const std::string& patch) const {
+        put(name, patched(contents(name), patch));
+    }
+};
+
+TEST_F(LlamaFiles, AConfigHasTransformersDefaultsAndTwoSpellingsOfRope) {
+    const ModelConfig plain = config_with("{}");
+    EXPECT_FALSE(plain.tied);
+    EXPECT_EQ(plain.llama,
+              (LlamaSettings{.kv_heads = 4, .head_size = 4, .hidden = 24, .norm_epsilon = 1e-6}));
+    EXPECT_EQ(config_with(R"({"model_type": "qwen3", "num_key_value_heads": 2, "sliding_window": 8})").llama,
+              (LlamaSettings{
+                  .kv_heads = 2, .head_size = 128, .hidden = 24, .qk_norm = true, .norm_epsilon = 1e-6}));
+    const ModelConfig scaled =
+        config_with(R"({"rope_theta": 500, "rope_scaling": {)" + kLlama3Scaling + "}}");
+    EXPECT_EQ(scaled.llama->rope_theta, 500);
+    EXPECT_EQ(scaled.llama->rope_scaling, (RopeScaling{8, 1, 4, 32}));
+    EXPECT_EQ(config_with(R"({"rope_parameters": {"rope_theta": 500, )" + kLlama3Scaling + "}}"), scaled);
+    EXPECT_EQ(read_hf_config(put("config.json", hf_config(scaled).dump())), scaled);
+}
+
+TEST_F(LlamaFiles, ASettingThatWeLackIsRefusedByName) {
+    for (const auto& bad : std::vector<std::pair<std::string, std::string>>{
+             {R"("model_type": "mistral")", "mistral"},
+             {R"("architectures": ["LlamaForSequenceClassification"])", "LlamaForSequenceClassification"},
+             {R"("auto_map": {"AutoModel": "own.Model"})", "auto_map"},
+             {R"("attention_bias": true)", "attention_bias"},
+             {R"("mlp_bias": true)", "mlp_bias"},
+             {R"("hidden_act": "gelu")", "hidden_act"},
+             {R"("is_causal": false)", "is_causal"},
+             {R"("sliding_window": 16)", "sliding_window"},
+             {R"("model_type": "qwen3", "use_sliding_window": true)", "use_sliding_window"},
+             {R"("layer_types": ["sliding_attention"])", "sliding_attention"},
+             {R"("rope_scaling": {"type": "linear", "factor": 2})", "linear"},
+             {R"("rope_parameters": {"rope_type": "yarn"})", "yarn"},
+             {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})",
+              "rope_parameters.full_attention"},
+             {R"("rope_scaling": {"rope_type": "llama3"})", "rope_scaling.factor"},
+             {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+             {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+             {R"("rope_interleaved": true)", "rope_interleaved"},
+             {R"("quantization_config": {"quant_method": "gptq"})", "quantization_config"},
+             {R"("num_key_value_heads": 3)", "do not divide"},
+             {R"("num_attention_heads": 0)", "heads"},
+             {R"("head_dim": 5)", "even"}}) {
+        EXPECT_TRUE(is_refused([&] { config_with("{" + bad.first + "}"); }, {"config.json", bad.second}))
+            << bad.first;
+    }
+}
+
+TEST_F(LlamaFiles, AModelAndItsTokenizerComeBackFromAnExportUnchanged) {
+    for (const char* flags : {"--untied", "--qk-norm"}) {
+        train_chat_model(concat("-x 2 ", flags));
+        succeed("-e hf -i lines.txt -t 16 -x 0 -s 0 -o back");
+        EXPECT_TRUE(same_file("back/model_00000000.safetensors", "run/model_00000002.safetensors"));
+        EXPECT_TRUE(same_file("back/tokenizer.json", "chat.json"));
+    }
+    EXPECT_EQ(Json::parse(contents("hf/config.json"))["architectures"][0], "Qwen3ForCausalLM");
+    EXPECT_TRUE(succeed("inspect hf").says("QK-norm"));
+    expect_refusal("export -e run --format llmc -o model.bin", {"Llama", "--format hf"});
+}
+
+TEST_F(LlamaFiles, AChatModelBeginsUnseenAndStopsAtAnyOfItsEndTokens) {
+    train_chat_model("-x 150");
+    const std::string flags = " -g 4 --temperature 0";
+    EXPECT_EQ(succeed("generate -e run" + flags).out, "abc\n");
+    EXPECT_EQ(succeed("generate -e run --prompt a --stop-at-end=0" + flags).out, "abc<|end|><|begin|>\n");
+    change("hf/tokenizer_config.json", R"({"eos_token": "<|turn|>"})");
+    EXPECT_EQ(succeed("generate -e hf --prompt <|begin|>ab" + flags).out, "<|begin|>abc\n");
+}
+
+TEST_F(LlamaFiles, TensorsThatTheConfigDoesNotCallForAreRefused) {
+    train_chat_model("-x 2 --qk-norm --untied");
+    change("hf/config.json", R"({"tie_word_embeddings": true})");
+    expect_refusal("generate -e hf", {"lm_head.weight", "tie_word_embeddings"});
+    change("hf/config.json", R"({"model_type": "llama", "architectures": null})");
+    expect_refusal("generate -e hf", {"model.layers.0.self_attn.k_norm.weight"});
+}
+
+TEST_F(LlamaFiles, ARefusalComesBeforeTheWeightsAreDownloaded) {
+    const LoopbackServer hub([](const std::string& request, size_t) {
+        const auto asks = [&](const char* name) { return request.find(name) != request.npos; };
+        if (asks("/biased/resolve/main/config.json"))
+            return http_answer(200, patched(kLlamaConfig, R"({"mlp_bias": true})"));
+        if (asks("/config.json")) return http_answer(200, kLlamaConfig);
+        if (!asks(".index.json")) return http_answer(404);
+        return http_answer(200, R"({"weight_map": {"score.weight": "part.safetensors"}})");
+    });
+    for (const char* name : {"HF_HUB_OFFLINE", "HF_TOKEN"}) set_variable(name, "");
+    set_variable("no_proxy", "*");
+    set_variable("HF_ENDPOINT", hub.url());
+    expect_refusal("generate -e hf:me/biased", {"mlp_bias"});
+    EXPECT_EQ(hub.requests().size(), 1U);
+    expect_refusal("generate -e hf:me/scorer", {"score.weight"});
+    EXPECT_NE(hub.requests().back().find(".index.json"), std::string::npos);
+    put("cache/hub/me/partial/config.json", kLlamaConfig);
+    expect_refusal("generate -e hf:me/partial --offline", {"model.safetensors", "offline"});
+}
+
+TEST_F(LlamaFiles, ATokenizerThatWeLackLeavesOnlyTokenShards) {
+    train_chat_model();
+    change("hf/tokenizer.json", R"({"normalizer": {"type": "NFC"}})");
+    EXPECT_EQ(evaluate("-e hf -j val.bin")["loss"], evaluate("-e run -j val.bin")["loss"]);
+    for (const char* command : {"generate -e hf --prompt a", "-e hf -i lines.txt", "-e hf -x 1"}) {
+        expect_refusal(command, {"NFC normalizer"});
+    }
+}
+
+TEST_F(LlamaFiles, QuestionsInGpt2sIdsAreNotScored) {
+    train_chat_model();
+    const std::string binary = "dev/data/hellaswag/hellaswag_val.bin";
+    const std::string training = "-e run -i train.bin -t 16 -x 0 -s 0 -h 1";
+    put(binary, header_bytes({kChoicesMagic, 1, 1, 22}) +
+                    raw_bytes(std::vector<uint16_t>{65535, 22, 0, 1, 2, 1, 97, 1, 98, 1, 99}));
+    expect_refusal("eval -e run --choices " + binary, {"GPT-2's ids", "JSON Lines"});
+    expect_refusal(training, {"GPT-2's ids"});
+    const std::string question = R"({"ctx": "a", "endings": ["b"], "label": 0})";
+    put("dev/data/hellaswag/hellaswag_val.jsonl", question + "\n" + question);
+    EXPECT_TRUE(succeed(training).says("HellaSwag: 2/2"));
+}
+
+TEST_F(LlamaFiles, WhatAnotherProgramCouldNotLoadIsNotWritten) {
+    train_chat_model("-x 2 --qk-norm");
+    change("hf/config.json", R"({"rope_scaling": {)" + kLlama3Scaling + "}}");
+    expect_refusal("export -e hf --format gguf -o model.gguf", {"QK-norm", "RoPE scaling"});
+    change("hf/tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel"}})");
+    expect_refusal("export -e hf --format gguf -o model.gguf", {"ignore_merges"});
+    EXPECT_FALSE(exists("model.gguf"));
+    EXPECT_TRUE(is_refused(
+        [&] { check_hf_can_load(config_with(R"({"num_attention_heads": 3, "head_dim": 4})")); }, {"divide"}));
+}
+
+}  // namespace
+}  // namespace llmc
