@@ -1,87 +1,27 @@
 """Hands our models to transformers and llama.cpp, takes theirs, and compares what each makes of them.
 It also has TensorBoard read our event files.
 
+make train_gpt2 build/write_logits
 python -m dev.reference.check_models --llama-bin FOLDER
 """
 
 import argparse
 import json
-import subprocess
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
-from torch.nn import functional
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 from transformers.utils import logging
 
 from dev.reference import llmc_files
+from dev.reference.check_models_llama import LlamaChecks
+from dev.reference.model_checks import GPT2, TEXT, Checks, expect, expect_near, output_of
 from dev.reference.write_state import small_model, synthetic_tokens
 
-GPT2 = "openai-community/gpt2"
-TEXT = "The café's owner said: naïve owls don't swim.\nThey fly, 12 at a time, to 東京 and back.\n"
-PROMPT = "The café's"
-NEW_TOKENS = 24
 
-
-def output_of(*command: object) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    if done.returncode != 0:
-        raise SystemExit(f"{command} failed:\n{done.stderr.decode(errors='replace')}")
-    return done.stdout.decode()
-
-
-def expect(what: str, found: object, expected: object) -> None:
-    if found != expected:
-        raise SystemExit(f"{what}: {found!r}, but expected {expected!r}")
-    print(f"{what}: {found!r}")
-
-
-def expect_near(what: str, error: float, limit: float) -> None:
-    if not error <= limit:
-        raise SystemExit(f"{what}: off by {error:.1e}, more than {limit}")
-    print(f"{what}: off by {error:.1e}")
-
-
-@dataclass
-class Checks:
-    trainer: Path
-    llama_bin: Path
-    scratch: Path
-
-    def export(self, model: object, form: str, *flags: str) -> Path:
-        path = self.scratch / f"{Path(str(model)).name}.{form}"
-        output_of(self.trainer, "export", "-e", model, "--format", form, "-o", path, "--replace", *flags)
-        return path
-
-    def compare_loss(self, what: str, ours: object, theirs: Any) -> None:
-        tokens = synthetic_tokens(33, theirs.config.vocab_size)
-        llmc_files.write_tokens(path := self.scratch / "probe.bin", tokens)
-        result = json.loads(output_of(self.trainer, "eval", "-e", ours, "-j", path, "-t", 32, "--json"))
-        loss = functional.cross_entropy(theirs(tokens[None, :-1]).logits[0].double(), tokens[1:])
-        expect_near(f"{what}: loss", abs(result["loss"] - loss.item()), 1e-4)
-
-    def compare_text(self, what: str, model: object, folder: object, *gguf_flags: str) -> None:
-        """`folder` is the same model for transformers."""
-        tokenizer = AutoTokenizer.from_pretrained(folder)
-        theirs = AutoModelForCausalLM.from_pretrained(folder)
-        self.compare_loss(what, model, theirs)
-        ids = theirs.generate(
-            **tokenizer(PROMPT, return_tensors="pt"), max_new_tokens=NEW_TOKENS, do_sample=False
-        )
-        expected = tokenizer.decode(ids[0])
-        greedy = ["--prompt", PROMPT, "-g", NEW_TOKENS, "--temperature", 0]
-        expect(
-            f"{what}: generate", output_of(self.trainer, "generate", "-e", model, *greedy), expected + "\n"
-        )
-        gguf = self.export(model, "gguf", *gguf_flags)
-        # This one is always greedy. llama-completion can lose its last tokens as it exits.
-        text = output_of(self.llama_bin / "llama-simple", "-m", gguf, "-n", NEW_TOKENS, PROMPT)
-        expect(f"{what}: llama.cpp", text, expected + "\n")
-
+class Gpt2Checks(Checks):
     def exported_logits(self) -> None:
         """test_gpt2 holds our logits to those of this model."""
         model = small_model()
@@ -150,17 +90,22 @@ class Checks:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--trainer", type=Path, default=Path("train_gpt2"))
+    parser.add_argument("--write-logits", type=Path, default=Path("build/write_logits"))
     parser.add_argument("--llama-bin", type=Path, required=True, help="the folder of llama.cpp's programs")
     args = parser.parse_args()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        checks = Checks(args.trainer.resolve(), args.llama_bin, Path(scratch))
+        checks = Gpt2Checks(args.trainer.resolve(), args.llama_bin, Path(scratch))
         checks.exported_logits()
         checks.event_files()
         checks.imports()
         checks.trained_models()
         checks.openai_model()
+        llamas = LlamaChecks(checks.trainer, checks.llama_bin, checks.scratch, args.write_logits.resolve())
+        llamas.llama3_model()
+        llamas.qwen3_model()
+        llamas.smollm_model()
 
 
 if __name__ == "__main__":
