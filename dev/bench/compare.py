@@ -71,7 +71,7 @@ def lay_out_llmc_cpu_files(case: Case, data: Path, folder: Path) -> None:
     shards.mkdir(parents=True)
     for split in ("train", "val"):
         (shards / f"tiny_shakespeare_{split}.bin").symlink_to(data)
-    llmc_files.write_model(folder / "gpt2_124M.bin", write_state.open_model(case.model))
+    llmc_files.write_model(folder / "gpt2_124M.bin", write_state.open_gpt2(case.model))
 
 
 def command_for(trainer: str, case: Case, args: argparse.Namespace, folder: Path) -> list[str] | None:

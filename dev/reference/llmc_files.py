@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dev.reference.gpt2 import Gpt2
+from dev.reference.parameter_table import Model, table_of
 
 HEADER_VALUES = 256
 TOKENS = (20240520, 1)  # magic and version
@@ -52,9 +53,21 @@ def write_model(path: Path, model: Gpt2) -> None:
     write(path, [*FP32_MODEL, *shape], in_file_order(model))
 
 
-def write_debug_state(path: Path, model: Gpt2, inputs: Tensor, targets: Tensor) -> None:
+@torch.no_grad()
+def read_weights(path: Path, model: Gpt2) -> None:
+    weights = list(in_file_order(model))
+    sizes = [weight.numel() for weight in weights]
+    values = torch.from_numpy(np.fromfile(path, dtype="<f4", offset=4 * HEADER_VALUES))
+    if tuple(np.fromfile(path, dtype="<i4", count=2)) != FP32_MODEL or len(values) != sum(sizes):
+        raise SystemExit(f"{path} is not an FP32 model of {model.config}. Name one that is.")
+    for weight, stored in zip(weights, values.split(sizes), strict=True):
+        weight.copy_(stored.view_as(weight))
+
+
+def write_debug_state(path: Path, model: Model, inputs: Tensor, targets: Tensor) -> None:
     logits = model.logits(inputs)
     # PyTorch's FP32 softmax over 50,257 values would be the largest error in the comparison.
     loss = functional.cross_entropy(logits.flatten(0, 1).double(), targets.flatten()).float()
-    gradients = torch.autograd.grad(loss, list(in_file_order(model)))
+    weights = in_file_order(model) if isinstance(model, Gpt2) else table_of(model).values()
+    gradients = torch.autograd.grad(loss, list(weights))
     write(path, [*DEBUG_STATE, *inputs.shape], [inputs.int(), targets.int(), logits, loss, *gradients])

@@ -1,8 +1,12 @@
 """Writes what test_gpt2 checks against: PREFIX.bin, PREFIX_debug_state.bin and PREFIX_debug_state.json.
 
+A Llama is written as PREFIX.safetensors.
+
 python -m dev.reference.write_state small dev/test/data/small
+python -m dev.reference.write_state llama-small dev/test/data/llama_small -b 2 -t 40
 python -m dev.reference.write_state gpt2 gpt2_124M --tokens dev/data/tinyshakespeare/tiny_shakespeare_val.bin
 python -m dev.reference.write_state d12 build/d12 -t 1024 --device cuda
+python -m dev.reference.write_state llama:d12 build/llama -t 1024 --device cuda
 """
 
 import argparse
@@ -15,7 +19,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dev.reference import llmc_files
 from dev.reference.gpt2 import Config, Gpt2, config_of
+from dev.reference.llama import Llama, llama_config, llama_shape
+from dev.reference.parameter_table import Model
+from dev.reference.safetensors_model import write_llama
+from dev.reference.small_llamas import SMALL_LLAMAS, check_against_transformers, lively_llama
 
+MODELS = ["small", "gpt2", "d6", "d12", "d24", *SMALL_LLAMAS, "llama:d6", "llama:d12"]
 STEPS = 10
 
 
@@ -61,7 +70,7 @@ def openai_model() -> Gpt2:
     return model
 
 
-def open_model(name: str) -> Gpt2:
+def open_gpt2(name: str) -> Gpt2:
     if name == "small":
         return small_model()
     if name == "gpt2":
@@ -71,6 +80,27 @@ def open_model(name: str) -> Gpt2:
     return model
 
 
+def open_model(name: str) -> Model:
+    if name in SMALL_LLAMAS:
+        model = lively_llama(SMALL_LLAMAS[name])
+        check_against_transformers(model)
+        return model
+    if name.startswith("llama:"):
+        model = Llama(llama_config(llama_shape(name)))
+        model.initialise()
+        return model
+    return open_gpt2(name)
+
+
+def write_model(prefix: Path, model: Model) -> Path:
+    """In the format, and with the ending, that our trainers would choose."""
+    if isinstance(model, Llama):
+        write_llama(path := Path(f"{prefix}.safetensors"), model)
+    else:
+        llmc_files.write_model(path := Path(f"{prefix}.bin"), model)
+    return path
+
+
 def synthetic_tokens(count: int, vocab: int) -> Tensor:
     """As in text, a few ids are frequent and most are rare (Zipf's law)."""
     generator = torch.Generator().manual_seed(0)
@@ -78,7 +108,7 @@ def synthetic_tokens(count: int, vocab: int) -> Tensor:
     return torch.multinomial(frequencies, count, replacement=True, generator=generator)
 
 
-def training_losses(model: Gpt2, inputs: Tensor, targets: Tensor) -> list[float]:
+def training_losses(model: Model, inputs: Tensor, targets: Tensor) -> list[float]:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, betas=(0.9, 0.999), weight_decay=0.01)
     losses = []
     for _ in range(STEPS):
@@ -90,7 +120,7 @@ def training_losses(model: Gpt2, inputs: Tensor, targets: Tensor) -> list[float]
     return losses
 
 
-def warm_up(model: Gpt2, tokens: Tensor, batch: int, seq_len: int) -> None:
+def warm_up(model: Model, tokens: Tensor, batch: int, seq_len: int) -> None:
     """A new model can meet a loss spike within the ten steps, which no two roundings take alike."""
     inputs, targets = (part.view(-1, batch, seq_len) for part in (tokens[:-1], tokens[1:]))
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95))
@@ -104,8 +134,8 @@ def warm_up(model: Gpt2, tokens: Tensor, batch: int, seq_len: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", choices=["small", "gpt2", "d6", "d12", "d24"], help="gpt2 needs the network")
-    parser.add_argument("prefix", help="where the three files go")
+    parser.add_argument("model", choices=MODELS, help="gpt2 needs the network")
+    parser.add_argument("prefix", type=Path, help="where the three files go")
     parser.add_argument("--tokens", type=Path, help="a token file, for its first batch (default: random ids)")
     parser.add_argument("-b", "--batch", type=int, default=4)
     parser.add_argument("-t", "--seq-len", type=int, default=64)
@@ -127,7 +157,7 @@ def main() -> None:
 
     if args.warm_up:
         warm_up(model.to(args.device), tokens[rows:], args.batch, args.seq_len)
-    llmc_files.write_model(Path(f"{args.prefix}.bin"), model.cpu())
+    write_model(args.prefix, model.cpu())
     model.to(args.device)
     # True FP32: no TF32 in products, and none hidden inside a fused attention kernel.
     torch.set_float32_matmul_precision("highest")
