@@ -13,7 +13,7 @@
 
 #include "llmc/cli/options.h"
 #include "llmc/io/debug_state.h"
-#include "llmc/io/llmc_model.h"
+#include "llmc/io/model_file.h"
 #include "llmc/train/learner.h"
 
 #ifdef LLMC_CUDA
@@ -69,7 +69,7 @@ Reference read_reference(std::vector<std::string> files) {
     const fs::path beside_state = fs::path(files[1]).replace_extension(".json");
     if (files.size() == 2 && fs::exists(beside_state)) files.push_back(beside_state);
 
-    Reference reference{.model = open_llmc_model(files[0])};
+    Reference reference{.model = open_model_file(files[0])};
     reference.state = read_debug_state(files[1], reference.model.config);
     if (files.size() == 3) reference.losses = read_losses(files[2]);
     std::printf("%s: %s; a batch of %d x %d\n", files[0].c_str(),

@@ -6,13 +6,17 @@
 #include <vector>
 
 #include "dev/test/trainer_support.h"
-#include "llmc/io/llmc_model.h"
+#include "llmc/io/debug_state.h"
+#include "llmc/io/model_file.h"
 
 namespace llmc {
 namespace {
 
 const std::string kModel = "dev/test/data/small.bin";
 const std::string kState = "dev/test/data/small_debug_state.bin";
+// It has grouped queries, QK-norm, scaled positions, and heads that do not add up to its channels.
+const std::string kLlama = "dev/test/data/llama_small.safetensors";
+const std::string kLlamaState = "dev/test/data/llama_small_debug_state.bin";
 
 class Parity : public DataTest {
 protected:
@@ -33,9 +37,27 @@ protected:
         EXPECT_TRUE(outcome.warns(cause)) << outcome;
     }
 
-    // On the small model and, with REFERENCE_DIR, on the files that llm.c wrote.
+    void expect_each_wrong_gradient_to_fail(const std::string& model, const std::string& state_file) {
+        const ParameterTable table(open_model_file(model).config);
+        const auto offsets = gradient_offsets(table);
+        for (const ParameterRow& row : table.rows()) {
+            std::string state = read_file(state_file);
+            const size_t first = state.size() - sizeof(float) * (table.count() - offsets.at(row.name));
+            for (size_t at = first; at < first + sizeof(float) * row.size(); at += sizeof(float)) {
+                const float wrong = 1.001F * value_at<float>(state, at);
+                std::memcpy(&state[at], &wrong, sizeof wrong);
+            }
+            const Outcome outcome = run({model, put("state.bin", state)});
+            expect_verdict(outcome, false);
+            for (const std::string& line : split(outcome.out, '\n')) {
+                EXPECT_EQ(line.ends_with("WRONG"), line.starts_with("gradient of " + row.name + " ")) << line;
+            }
+        }
+    }
+
+    // On the small models and, with REFERENCE_DIR, on the files that llm.c wrote.
     std::vector<std::vector<std::string>> references() const {
-        std::vector<std::vector<std::string>> files{{kModel, kState}};
+        std::vector<std::vector<std::string>> files{{kModel, kState}, {kLlama, kLlamaState}};
         if (!reference_.empty()) files.push_back(llmc_files());
         return files;
     }
@@ -56,6 +78,12 @@ TEST_F(Parity, HoldsOnTheSmallModel) {
     EXPECT_FALSE(outcome.says("not checked")) << outcome;
 }
 
+TEST_F(Parity, HoldsOnTheSmallLlama) {
+    const Outcome outcome = run({kLlama, kLlamaState});
+    expect_verdict(outcome, true);
+    EXPECT_FALSE(outcome.says("not checked")) << outcome;
+}
+
 TEST_F(Parity, HoldsOnFilesThatLlmcWrote) {
     if (reference_.empty()) GTEST_SKIP() << "REFERENCE_DIR is not set";
     expect_verdict(run(llmc_files()), true);
@@ -71,21 +99,25 @@ TEST_F(Parity, HoldsOnTheGpu) {
 }
 
 TEST_F(Parity, FailsIfAnyOneGradientIsOffByAThousandth) {
-    const ModelConfig config = open_llmc_model(kModel).config;
-    const ParameterTable table(config);
-    const LlmcLayout layout(config);
-    for (const ParameterRow& row : table.rows()) {
-        std::string state = read_file(kState);
-        const size_t first = state.size() - sizeof(float) * (layout.size() - layout.offset(row));
-        for (size_t at = first; at < first + sizeof(float) * row.size(); at += sizeof(float)) {
-            const float wrong = 1.001F * value_at<float>(state, at);
-            std::memcpy(&state[at], &wrong, sizeof wrong);
-        }
-        const Outcome outcome = run({kModel, put("state.bin", state)});
-        expect_verdict(outcome, false);
-        for (const std::string& line : split(outcome.out, '\n')) {
-            EXPECT_EQ(line.ends_with("WRONG"), line.starts_with("gradient of " + row.name + " ")) << line;
-        }
+    expect_each_wrong_gradient_to_fail(kModel, kState);
+    expect_each_wrong_gradient_to_fail(kLlama, kLlamaState);
+}
+
+// So the small Llama's results depend on each of them, and passing shows that each is followed.
+TEST_F(Parity, FailsIfALlamaSettingDiffers) {
+    const ModelSource model = open_model_file(kLlama);
+    std::vector<LlamaSettings> others(6, model.config.llama.value());
+    others[0].norm_epsilon = 1e-5;
+    others[1].rope_theta *= 2;
+    others[2].rope_scaling.factor *= 2;
+    others[3].rope_scaling.low_turns /= 2;
+    others[4].rope_scaling.high_turns /= 2;
+    others[5].rope_scaling.original_context *= 2;
+    for (const LlamaSettings& settings : others) {
+        ModelSource other = model;
+        other.config.llama = settings;
+        write_model_file(at("other.safetensors"), other, DType::f32);
+        expect_verdict(run({at("other.safetensors"), kLlamaState}), false);
     }
 }
 
@@ -99,6 +131,7 @@ TEST_F(Parity, RefusesBadFiles) {
     expect_refusal({kModel}, "MODEL STATE");
     expect_refusal({kModel, at("absent.bin")}, "absent.bin");
     expect_refusal({kModel, kModel}, "not a debug state");
+    expect_refusal({kLlama, kState}, "another model");
     expect_refusal({kModel, put("empty.bin", "")}, "not a debug state");
     expect_refusal({kModel, put("short.bin", state.substr(0, state.size() - 4))}, "cut short");
     expect_refusal({kModel, put("huge.bin", std::string(state).replace(8, 4, raw_bytes(Ids{INT32_MAX})))},
