@@ -1,26 +1,31 @@
 #!/usr/bin/env bash
-# ./test_gpt2 against a fresh run of PyTorch, on a small model and on OpenAI's GPT-2, and with REFERENCE_DIR
-# against the losses that llm.c publishes. .ci/run sets VENV.
+# ./test_gpt2 against a fresh run of PyTorch, on small models and on OpenAI's GPT-2, and with REFERENCE_DIR
+# against the losses that llm.c publishes. Also ./train_gpt2's Muon against PyTorch. .ci/run sets VENV.
 set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+# Compiling PyTorch's Python takes longer than most of these checks, so they share the result.
+export PYTHONPYCACHEPREFIX=$scratch/bytecode PYTHONDONTWRITEBYTECODE=
 
 check_parity() {
-    local model=$1
+    local file=$1 model=${1%.*}
     shift
     "$VENV/bin/python" -m dev.reference.write_state "$model" "$scratch/$model" "$@"
-    ./test_gpt2 "$scratch/$model.bin" "$scratch/${model}_debug_state.bin" | tee "$scratch/$model.log"
+    ./test_gpt2 "$scratch/$file" "$scratch/${model}_debug_state.bin" | tee "$scratch/$model.log"
 }
 
-check_parity small -b 5 -t 33
+check_parity small.bin -b 5 -t 33
+check_parity llama3-small.safetensors -b 2 -t 45
+check_parity qwen3-small.safetensors -b 3 -t 33
+"$VENV/bin/python" -m dev.reference.check_muon ./train_gpt2
 if [[ -z ${REFERENCE_DIR:-} ]]; then
-    check_parity gpt2
+    check_parity gpt2.bin
     echo "Skipped without REFERENCE_DIR: llm.c's published losses"
     exit
 fi
 
 ./train_gpt2 tokenize "$REFERENCE_DIR/data/tinyshakespeare.txt" --split paragraphs --holdout 32768 -o "$scratch/text"
-check_parity gpt2 --tokens "$scratch/text_val.bin"
+check_parity gpt2.bin --tokens "$scratch/text_val.bin"
 paste <(awk '/^step/ { print $4 }' "$scratch/gpt2.log") \
     <(grep -F 'first validation batch of 4 x 64' "$REFERENCE_DIR/baselines.md" | grep -oE '[0-9]\.[0-9]{6}') |
     awk '{ print "loss " $1 ", published " $2; near += (NF == 2 && ($1 - $2) ^ 2 <= 0.01 ^ 2) } END { exit near != 10 }'
