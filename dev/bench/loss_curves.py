@@ -44,6 +44,8 @@ def main() -> int:
     parser.add_argument("-j", dest="val", required=True)
     parser.add_argument("-x", dest="steps", type=int, default=500)
     parser.add_argument("--flags", default="-e d12 -b 16 -t 1024 -l 6e-4 -q 0 -c 0.1 -m 8", help="for both")
+    parser.add_argument("--our-flags", default="", help="more flags for ours: --our-flags='--recipe fast'")
+    parser.add_argument("--pytorch-flags", default="", help="likewise for dev.bench.torch_trainer")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1, help="runs that share the device at a time")
     parser.add_argument("--ours", type=Path, default=ROOT, help="the folder with our trainers")
@@ -64,7 +66,7 @@ def main() -> int:
     on_gpu = args.device == "cuda"
     program = args.ours.resolve() / ("train_gpt2cu" if on_gpu else "train_gpt2")
     commands = {
-        "ours": [str(program), *flags, "-s", "0", "--offline"],
+        "ours": [str(program), *flags, "-s", "0", "--offline", *args.our_flags.split()],
         "pytorch": [
             *TORCH_TRAINER,
             *flags,
@@ -73,6 +75,7 @@ def main() -> int:
             args.device,
             "--compile",
             str(int(on_gpu)),
+            *args.pytorch_flags.split(),
         ],
     }
     runs = [(name, seed) for seed in range(1, args.seeds + 1) for name in commands]
