@@ -29,7 +29,7 @@ namespace {
 
 constexpr int kSteps = 10;
 constexpr float kLearningRate = 1e-4F;
-constexpr AdamSettings kAdam{.beta2 = 0.999F, .weight_decay = 0.01F, .decay_vectors = true};
+constexpr OptimizerSettings kAdam{.beta2 = 0.999F, .weight_decay = 0.01F, .decay_vectors = true};
 
 // All are relative: a tensor's to its own length, and a loss's to the first loss.
 struct Tolerances {

@@ -12,7 +12,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, Model, gpu_modes(), testing::PrintToStringParamNa
 
 // Three steps of two micro-batches each. The last two are replays.
 void train(Workbench& b, const ModelConfig& config, Recompute recompute, float learning_rate,
-           int sequences = 3, const AdamSettings& optimizer = {}) {
+           int sequences = 3, const OptimizerSettings& optimizer = {}) {
     std::vector<TokenBatch> batches(2, TokenBatch(sequences, config.context));
     Learner learner(b.backend, config, ActivationPlan(config, b.precision(), batches[0].rows(), recompute),
                     optimizer);
@@ -78,7 +78,8 @@ TEST_P(Model, ManyShortSequencesMatchTheCpu) {
 // That is, while the head takes the batch in one chunk: -r 3 makes its chunks shorter.
 TEST_P(Model, RecomputingChangesNoBit) {
     for (const ModelConfig& config : {kCommon, kLlama}) {
-        const AdamSettings optimizer{.muon = config.llama ? std::optional(MuonSettings{}) : std::nullopt};
+        const OptimizerSettings optimizer{.muon =
+                                              config.llama ? std::optional(MuonSettings{}) : std::nullopt};
         Workbench kept(*gpu_);
         train(kept, config, Recompute::nothing, 1e-3F, 3, optimizer);
         for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {

@@ -35,7 +35,7 @@ struct OptimizerOptions {
         }
     }
 
-    AdamSettings applied_to(AdamSettings settings, double peak_rate) const {
+    OptimizerSettings applied_to(OptimizerSettings settings, double peak_rate) const {
         if (embedding_rate) settings.embedding_rate_factor = static_cast<float>(*embedding_rate / peak_rate);
         if (!is_muon()) return settings;
         settings.muon = {.rate_factor = static_cast<float>(muon_rate.value_or(0.02) / peak_rate)};

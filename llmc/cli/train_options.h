@@ -61,7 +61,7 @@ struct TrainOptions {
     float dropout = 0;
     bool resume = false, hellaswag = false, overfit = false, dry_run = false, offline = false;
     LoopSettings loop;
-    AdamSettings adam;
+    OptimizerSettings adam;
     OptimizerOptions optimizer;
     BackendOptions backend;
     RankOptions parallel;

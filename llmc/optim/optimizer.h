@@ -14,7 +14,7 @@
 
 namespace llmc {
 
-struct AdamSettings {
+struct OptimizerSettings {
     float beta1 = 0.9F;
     float beta2 = 0.95F;
     float epsilon = 1e-8F;
@@ -30,7 +30,7 @@ class Optimizer {
 public:
     // `ranks` is null for a rank that is alone.
     Optimizer(Backend& backend, const ShardPlan& plan, const Replica& replica, Communicator* ranks,
-              const AdamSettings& settings)
+              const OptimizerSettings& settings)
         : backend_(backend),
           replica_(replica),
           settings_(settings),
@@ -107,7 +107,7 @@ private:
 
     Backend& backend_;
     const Replica& replica_;
-    AdamSettings settings_;
+    OptimizerSettings settings_;
     OwnedTensor m_;
     OwnedTensor v_;
     OwnedTensor master_;

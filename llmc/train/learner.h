@@ -24,8 +24,8 @@ struct StepResult {
 class Learner {
 public:
     // `ranks` is null for a rank that is alone.
-    Learner(Backend& backend, const ModelConfig& config, const ActivationPlan& plan, const AdamSettings& adam,
-            Communicator* ranks = nullptr, const Sharding& sharding = {})
+    Learner(Backend& backend, const ModelConfig& config, const ActivationPlan& plan,
+            const OptimizerSettings& adam, Communicator* ranks = nullptr, const Sharding& sharding = {})
         : backend_(backend),
           ranks_(ranks),
           table_(config, ranks != nullptr ? ranks->mesh() : Mesh{}),
