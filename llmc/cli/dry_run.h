@@ -34,7 +34,9 @@ inline void print_rank_plans(const TrainOptions& options, MemoryNeeds needs, con
 }
 
 inline void print_dry_run(TrainOptions& options, const Program& program, const ModelConfig& config) {
-    DeviceInfo device{.precision = options.backend.precision.value_or(DType::bf16), .is_gpu = true};
+    DeviceInfo device{.precision = options.backend.precision == DType::f32 ? DType::f32 : DType::bf16,
+                      .fp8 = options.backend.wants_fp8(),
+                      .is_gpu = true};
     int64_t free_bytes = INT64_MAX;
     std::string why_no_device;
     try {
@@ -45,7 +47,7 @@ inline void print_dry_run(TrainOptions& options, const Program& program, const M
         if (!program.uses_gpu) throw;
         why_no_device = error.what();
     }
-    say(ParameterTable(config).count(), " parameters in ", name_of(device.precision), ": ",
+    say(ParameterTable(config).count(), " parameters in ", device.precision_name(), ": ",
         describe_shape(config));
     const MemoryNeeds needs = memory_needs(options, config, device, 0);
     try {

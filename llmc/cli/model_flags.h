@@ -27,7 +27,7 @@ public:
 
     void list_device_options() {
         table_.section("Device");
-        list_precision_options(table_, options_.backend);
+        list_precision_options(table_, options_.backend, false);
     }
 
     // Parses all of the command's flags.

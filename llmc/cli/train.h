@@ -132,7 +132,7 @@ private:
     // Paths are left out, since machines may keep the same files in different places.
     std::string describe_run(const TrainInputs& inputs) const {
         std::string lines =
-            concat(describe_shape(inputs.model.config), "\n", name_of(backend_->device().precision), "\n",
+            concat(describe_shape(inputs.model.config), "\n", backend_->device().precision_name(), "\n",
                    inputs.data.train.size(), " tokens to train on\n", inputs.data.validation.size(),
                    " tokens to validate on\n");
         for (const auto& [flag, value] : run_settings(table_)) {

@@ -51,7 +51,7 @@ inline void print_banner(const TrainOptions& options, const std::string& schedul
     rule();
     row("device", device.name);
     row("peak TFlops", format("%.1f", device.peak_flops / 1e12));
-    row("precision", device.uses_tf32 ? "TF32" : name_of(device.precision));
+    row("precision", device.uses_tf32 ? "TF32" : device.precision_name());
     rule();
     row("weight init method", inputs.model_name);
     row("max_sequence_length T", config.context);

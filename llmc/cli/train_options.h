@@ -153,15 +153,16 @@ inline void list_output_options(OptionTable& table, TrainOptions& o) {
     table.toggle("-y --resume", o.resume, "go on from the folder's newest whole checkpoint");
 }
 
-inline void list_precision_options(OptionTable& table, BackendOptions& backend) {
-    table.choice("--precision", backend.precision, {{"bf16", DType::bf16}, {"fp32", DType::f32}},
-                 "the fastest that the device has, unless given");
+inline void list_precision_options(OptionTable& table, BackendOptions& backend, bool trains) {
+    std::vector<std::pair<std::string, DType>> precisions{{"bf16", DType::bf16}, {"fp32", DType::f32}};
+    if (trains) precisions.emplace_back("fp8", DType::e4m3);
+    table.choice("--precision", backend.precision, precisions, "bf16 where the device has it, unless given");
     table.toggle("-f --tf32", backend.tf32, "TF32 for FP32 matrix products on a GPU");
 }
 
 inline void list_device_options(OptionTable& table, TrainOptions& o) {
     table.section("Device");
-    list_precision_options(table, o.backend);
+    list_precision_options(table, o.backend, true);
     table.toggle("-w --master-weights", o.adam.master_weights, "keep an FP32 copy of BF16 weights");
     table.choice("-r --recompute", o.recompute,
                  {{"0", Recompute::nothing},

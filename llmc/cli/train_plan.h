@@ -36,6 +36,7 @@ inline int default_seq_len(int context, const Program& program) {
 
 inline void settle_seq_len(TrainOptions& options, const ModelConfig& config, const Program& program) {
     options.seq_len = options.seq_len.value_or(default_seq_len(config.context, program));
+    if (options.backend.wants_fp8()) check_fp8_shape(config, options.parallel.mesh(), *options.seq_len);
     if (*options.seq_len <= config.context) return;
     refuse("-t ", *options.seq_len, " is beyond the model's context of ", config.context, ". Use -t ",
            config.context, " or less, or give a new model a longer --context.");
@@ -83,7 +84,8 @@ inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelConfig& 
             .sharding = options.parallel.sharding(),
             .replica_sequences = ceil_div(options.step_tokens / *options.seq_len, mesh.replicas),
             .cached_tokens = cached_sample_tokens(config, mesh, sample_rows),
-            .muon = options.optimizer.is_muon()};
+            .muon = options.optimizer.is_muon(),
+            .fp8 = device.fp8};
 }
 
 // Settles -b.

@@ -45,7 +45,9 @@ inline void adopt_settings(OptionTable& table, Settings saved, const Program& pr
     if (table.given("--steps")) saved.erase("--tokens");
     if (table.given("--tp")) saved.erase("--pp");
     if (table.given("--pp")) saved.erase("--tp");
-    if (!program.uses_gpu) saved.erase("--precision");
+    if (const auto precision = saved.find("--precision");
+        precision != saved.end() && precision->second == "bf16" && !program.uses_gpu)
+        saved.erase(precision);
     for (const auto& [flag, value] : saved) {
         if (!table.given(flag)) table.parse(std::array{concat(flag, "=", value)});
     }

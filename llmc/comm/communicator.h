@@ -21,6 +21,7 @@ constexpr Ticket kNothingPending = 0;
 // All work in place. The last two cut their tensor into equal parts, one for each member in order.
 enum class Collective {
     all_reduce,      // every member gets the sum
+    all_max,         // every member gets the maximum, of FP32 values
     reduce_scatter,  // every member gets the sum in its own part
     all_gather,      // every member gets each member's own part
 };
@@ -43,8 +44,8 @@ public:
     Ticket begin(Collective kind, Group group, const Tensor& tensor) {
         const std::vector<int> members = mesh_.members(group);
         if (members.size() == 1) return kNothingPending;
-        assert(kind == Collective::all_reduce || tensor.size() % std::ssize(members) == 0);
-        constexpr std::array kNames = {"an all-reduce", "a reduce-scatter", "an all-gather"};
+        assert(kind < Collective::reduce_scatter || tensor.size() % std::ssize(members) == 0);
+        constexpr std::array kNames = {"an all-reduce", "a maximum", "a reduce-scatter", "an all-gather"};
         report(concat(kNames.at(static_cast<size_t>(kind)), " among the ", name_of(group)));
         start(++latest_, kind, group, tensor);
         return latest_;

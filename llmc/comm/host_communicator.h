@@ -2,6 +2,7 @@
 // order of the ranks, so they give the same bits over any transport.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -22,7 +23,8 @@ protected:
             const Range range = even_share(tensor.size(), std::ssize(members), i);
             parts.push_back(tensor.elements(range.first, range.count));
         }
-        if (kind != Collective::all_gather) reduce_scatter(members, parts, place_in(group));
+        if (kind != Collective::all_gather)
+            reduce_scatter(members, parts, place_in(group), kind == Collective::all_max);
         if (kind != Collective::reduce_scatter) all_gather(members, parts, place_in(group));
     }
 
@@ -36,7 +38,8 @@ protected:
 private:
     static Message message(int rank, const Tensor& tensor) { return {rank, tensor.data, tensor.bytes()}; }
 
-    void reduce_scatter(const std::vector<int>& members, const std::vector<Tensor>& parts, int place) {
+    void reduce_scatter(const std::vector<int>& members, const std::vector<Tensor>& parts, int place,
+                        bool takes_max) {
         const Tensor& own = parts[place];
         if (std::ssize(received_) < own.size() * std::ssize(members))
             received_.resize(own.size() * members.size());
@@ -51,7 +54,10 @@ private:
         transport_.transfer(outgoing, incoming);
         for (int64_t at = 0; at < own.size(); ++at) {
             float sum = 0;
-            if (own.dtype == DType::f32) {
+            if (takes_max) {
+                for (const Tensor& term : terms)
+                    own.as<float>()[at] = std::max(own.as<float>()[at], term.as<float>()[at]);
+            } else if (own.dtype == DType::f32) {
                 for (const Tensor& term : terms) sum += term.as<float>()[at];
                 own.as<float>()[at] = sum;
             } else {

@@ -7,11 +7,14 @@
 
 namespace llmc {
 
-enum class DType { f32, bf16, i32 };
+enum class DType { f32, bf16, i32, e4m3, e5m2 };
 
-constexpr int64_t size_of(DType dtype) { return dtype == DType::bf16 ? 2 : 4; }
+constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
+
+constexpr int64_t size_of(DType dtype) { return is_fp8(dtype) ? 1 : dtype == DType::bf16 ? 2 : 4; }
 
 constexpr const char* name_of(DType dtype) {
+    if (is_fp8(dtype)) return "FP8";
     return dtype == DType::f32 ? "FP32" : dtype == DType::bf16 ? "BF16" : "INT32";
 }
 

@@ -14,6 +14,7 @@
 #include "llmc/cpu/copy.h"
 #include "llmc/cpu/dropout.h"
 #include "llmc/cpu/embed.h"
+#include "llmc/cpu/fp8.h"
 #include "llmc/cpu/gelu.h"
 #include "llmc/cpu/linear.h"
 #include "llmc/cpu/machine.h"
@@ -28,6 +29,11 @@ namespace llmc {
 
 class CpuBackend final : public Backend {
 public:
+    explicit CpuBackend(bool fp8) : device_{.name = cpu::processor_name(), .fp8 = fp8} {
+        if (fp8)
+            device_.notice = "the CPU only imitates FP8's rounding, which is slower than leaving it out.";
+    }
+
     const DeviceInfo& device() const override { return device_; }
     int64_t free_bytes() const override { return cpu::available_memory(); }
 
@@ -56,6 +62,10 @@ protected:
     void execute(const NormBackward& op) override { cpu::norm_backward(op); }
     void execute(const Linear& op) override { cpu::linear(op); }
     void execute(const LinearBackward& op) override { cpu::linear_backward(op); }
+    void execute(const Quantize& op) override { cpu::quantize(op); }
+    void execute(const QuantizeNorm& op) override { cpu::quantize_norm(op); }
+    void execute(const QuantizeGradient& op) override { cpu::quantize_gradient(op); }
+    void execute(const Fp8Product& op) override { cpu::fp8_product(op); }
     void execute(const Gelu& op) override { cpu::gelu(op); }
     void execute(const SwiGlu& op) override { cpu::swiglu(op); }
     void execute(const Rotary& op) override { cpu::rotary(op); }
@@ -76,7 +86,7 @@ protected:
     void execute(const Copy& op) override { cpu::copy(op); }
 
 private:
-    DeviceInfo device_{.name = cpu::processor_name()};
+    DeviceInfo device_;
 };
 
 #ifdef LLMC_HAVE_AVX2_COPY
@@ -86,7 +96,7 @@ std::unique_ptr<Backend> open_avx2_backend(const BackendOptions& options);
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): this header is one translation unit
 std::unique_ptr<Backend> open_cpu_backend(const BackendOptions& options) {
-    if (options.precision.value_or(DType::f32) != DType::f32) {
+    if (options.precision == DType::bf16) {
         refuse("the CPU computes in FP32 only, but --precision asks for ", name_of(*options.precision),
                ". Leave that flag out, or use ./train_gpt2cu on a GPU.");
     }
@@ -94,7 +104,7 @@ std::unique_ptr<Backend> open_cpu_backend(const BackendOptions& options) {
 #ifdef LLMC_HAVE_AVX2_COPY
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return open_avx2_backend(options);
 #endif
-    return std::make_unique<CpuBackend>();
+    return std::make_unique<CpuBackend>(options.wants_fp8());
 }
 
 }  // namespace llmc

@@ -11,6 +11,17 @@
 
 namespace llmc::cpu {
 
+// Both terms are optional.
+inline void add_to_rows(const Tensor& y, const Tensor& bias, const Tensor& residual) {
+    parallel_rows(y.rows, y.cols, [&](int64_t n) {
+        const auto add = [out = row_of(y, n), cols = y.cols](const float* term) {
+            for (int64_t c = 0; c < cols; ++c) out[c] += term[c];
+        };
+        if (bias) add(floats(bias));
+        if (residual) add(row_of(residual, n));
+    });
+}
+
 inline void linear(const Linear& op) {
     const Tensor& y = op.pre_gelu ? op.pre_gelu : op.pre_swiglu ? op.pre_swiglu : op.out;
     // A generated token uses each weight once, so packing it would cost more than it saves.
@@ -20,13 +31,7 @@ inline void linear(const Linear& op) {
     } else {
         parallel_multiply(matrix(y), matrix(op.x), matrix(op.weight).transposed(), false);
     }
-    parallel_rows(y.rows, y.cols, [&](int64_t n) {
-        const auto add = [out = row_of(y, n), cols = y.cols](const float* term) {
-            for (int64_t c = 0; c < cols; ++c) out[c] += term[c];
-        };
-        if (op.bias) add(floats(op.bias));
-        if (op.residual) add(row_of(op.residual, n));
-    });
+    add_to_rows(y, op.bias, op.residual);
     if (op.pre_gelu) gelu({.out = op.out, .x = op.pre_gelu});
     if (op.pre_swiglu) swiglu({.out = op.out, .x = op.pre_swiglu});
 }

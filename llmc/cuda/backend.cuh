@@ -20,6 +20,7 @@
 #include "llmc/cuda/muon.cuh"
 #include "llmc/cuda/norm.cuh"
 #include "llmc/cuda/open.h"
+#include "llmc/cuda/quantize.cuh"
 #include "llmc/cuda/rotary.cuh"
 #include "llmc/cuda/sliced_softmax.cuh"
 #include "llmc/cuda/sum.cuh"
@@ -119,6 +120,10 @@ protected:
     void execute(const NormBackward& op) override { dispatch(norm_backward, op); }
     void execute(const Linear& op) override { dispatch(linear, op, blas_); }
     void execute(const LinearBackward& op) override { dispatch(linear_backward, op, blas_); }
+    void execute(const Quantize& op) override { dispatch(quantize, op); }
+    void execute(const QuantizeNorm& op) override { dispatch(quantize_norm, op); }
+    void execute(const QuantizeGradient& op) override { dispatch(quantize_gradient, op); }
+    void execute(const Fp8Product& op) override { dispatch(fp8_product, op, blas_); }
     void execute(const Gelu& op) override { dispatch(gelu_of_tensor, op); }
     void execute(const SwiGlu& op) override { dispatch(swiglu, op); }
     void execute(const Rotary& op) override { dispatch(rotary, op); }

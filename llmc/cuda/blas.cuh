@@ -25,6 +25,8 @@ struct Product {
     float scale = 1;
     float addend_scale = 1;
     int count = 1;  // of products. Each matrix is the first of that many, side by side in memory
+    const float* a_scale = nullptr;  // for FP8 operands: on the device, what their values are multiplied by
+    const float* b_scale = nullptr;
 
     int64_t depth() const { return transpose_a ? a.rows : a.cols; }
     ProductShape shape() const {
@@ -126,6 +128,11 @@ private:
         return static_cast<uint32_t>(bits & -bits);
     }
 
+    static cudaDataType type_of(const Tensor& tensor) {
+        if (is_fp8(tensor.dtype)) return tensor.dtype == DType::e4m3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+        return tensor.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+    }
+
     // cuBLASLt is column-major, so it sees each matrix transposed, and computes out^T = b^T a^T.
     Description describe(const Product& product) const {
         Description d;
@@ -143,10 +150,16 @@ private:
             set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
             set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
         }
+        if (is_fp8(product.a.dtype)) {
+            set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.b_scale);
+            set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.a_scale);
+            // The tensor cores' own sums keep fewer bits than FP32. Forward's short sums can afford that.
+            set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{product.a.dtype == DType::e4m3});
+        }
         const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, const Tensor& tensor) {
-            const cudaDataType type = tensor.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
-            check_blas(cublasLtMatrixLayoutInit(&layout, type, tensor.cols, tensor.rows, tensor.cols),
-                       "describe a matrix");
+            check_blas(
+                cublasLtMatrixLayoutInit(&layout, type_of(tensor), tensor.cols, tensor.rows, tensor.cols),
+                "describe a matrix");
             if (product.count == 1) return;
             const auto describe_batch = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
                 check_blas(cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof value),

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "llmc/cuda/precision.h"
 #include "llmc/cuda/queue.cuh"
 #include "llmc/ops/backend.h"
 
@@ -51,19 +52,6 @@ inline int count_cards() {
     }
     refuse("no usable GPU was found (", cudaGetErrorString(status),
            "). Check nvidia-smi and CUDA_VISIBLE_DEVICES", on_cpu);
-}
-
-// `code_generation` is that of the machine code, which may be older than the card.
-inline void choose_precision(DeviceInfo& info, const BackendOptions& options, int generation,
-                             int code_generation) {
-    info.precision = options.precision.value_or(code_generation >= 80 ? DType::bf16 : DType::f32);
-    if (code_generation >= 80) return;
-    const std::string cause = generation < 80
-                                  ? concat(info.name, " has no BF16 arithmetic")
-                                  : concat("this binary has no BF16 code for ", info.name,
-                                           " (rebuild with make GPU_COMPUTE_CAPABILITY=", generation, ")");
-    if (info.precision == DType::bf16) refuse(cause, ". Use --precision fp32.");
-    if (!options.precision) info.notice = cause + ", so this run uses FP32.";
 }
 
 inline Card open_card(const BackendOptions& options) {

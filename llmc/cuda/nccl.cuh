@@ -85,8 +85,9 @@ protected:
         void* const own = tensor.elements(place_in(group) * count, count).data;
         const ncclDataType_t type = type_of(tensor);
         follow_compute();
-        if (kind == Collective::all_reduce) {
-            check(nccl_.ncclAllReduce(tensor.data, tensor.data, tensor.size(), type, ncclSum, ranks,
+        if (kind == Collective::all_reduce || kind == Collective::all_max) {
+            const ncclRedOp_t combine = kind == Collective::all_max ? ncclMax : ncclSum;
+            check(nccl_.ncclAllReduce(tensor.data, tensor.data, tensor.size(), type, combine, ranks,
                                       stream_.get()),
                   "all-reduce");
         } else if (kind == Collective::reduce_scatter) {

@@ -10,20 +10,11 @@
 
 namespace llmc::cuda {
 
-// A warp for each row. It reads the row three times, and the L1 cache serves the last two.
+// For all lanes of a warp: the row's mean and reciprocal deviation, which it also records for backward.
 template <class T, int kWidth, bool kRms>
-__global__ void norm_kernel(Norm op) {
-    // A lone row, as in generation, has no other warp's work to cover its waits for these.
-    for (int col = threadIdx.x * kWidth; op.x.rows == 1 && col < op.x.cols; col += blockDim.x * kWidth) {
-        prefetch_to_l2(elements<T>(op.weight) + col);
-        if (op.bias.data) prefetch_to_l2(elements<T>(op.bias) + col);
-    }
-    await_previous_kernel();
-    const int64_t row = op.x.rows - 1 - flat_thread() / 32;
-    if (row < 0) return;
+__device__ Floats<2> row_stats(const Norm& op, int64_t row) {
     const int cols = static_cast<int>(op.x.cols), first = lane_id() * kWidth;
     const T* x = elements<T>(op.x, row);
-
     float mean = 0;
     if constexpr (!kRms) {
         float sum = 0;
@@ -40,14 +31,38 @@ __global__ void norm_kernel(Norm op) {
     }
     const float rstd = rsqrtf(warp_sum(squares) / cols + op.epsilon);
     if (lane_id() == 0) store(elements<float>(op.stats, row), Floats<2>{mean, rstd});
+    return {mean, rstd};
+}
 
+template <int kWidth>
+__device__ Floats<kWidth> normalized(const Floats<kWidth>& x, const Floats<2>& stats,
+                                     const Floats<kWidth>& weight, Floats<kWidth> bias) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) bias[i] += (x[i] - stats[0]) * stats[1] * weight[i];
+    return bias;
+}
+
+// A warp for each row. It reads the row three times, and the L1 cache serves the last two.
+template <class T, int kWidth, bool kRms>
+__global__ void norm_kernel(Norm op) {
+    // A lone row, as in generation, has no other warp's work to cover its waits for these.
+    for (int col = threadIdx.x * kWidth; op.x.rows == 1 && col < op.x.cols; col += blockDim.x * kWidth) {
+        prefetch_to_l2(elements<T>(op.weight) + col);
+        if (op.bias.data) prefetch_to_l2(elements<T>(op.bias) + col);
+    }
+    await_previous_kernel();
+    const int64_t row = op.x.rows - 1 - flat_thread() / 32;
+    if (row < 0) return;
+    const int cols = static_cast<int>(op.x.cols), first = lane_id() * kWidth;
+    const T* x = elements<T>(op.x, row);
+
+    const Floats<2> stats = row_stats<T, kWidth, kRms>(op, row);
     for (int col = first; col < cols; col += 32 * kWidth) {
         const Floats<kWidth> values = load<kWidth>(x + col),
                              weight = load<kWidth>(elements<T>(op.weight) + col);
-        Floats<kWidth> out = op.bias.data ? load<kWidth>(elements<T>(op.bias) + col) : Floats<kWidth>{};
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) out[i] += (values[i] - mean) * rstd * weight[i];
-        store(elements<T>(op.out, row, col), out);
+        const Floats<kWidth> bias =
+            op.bias.data ? load<kWidth>(elements<T>(op.bias) + col) : Floats<kWidth>{};
+        store(elements<T>(op.out, row, col), normalized(values, stats, weight, bias));
     }
 }
 

@@ -14,15 +14,39 @@ __device__ float sigmoid(float x) {
 }
 
 template <class T, int kWidth>
+__device__ Floats<kWidth> gated(const Floats<kWidth>& gate, Floats<kWidth> up) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) up[i] *= gate[i] * sigmoid<T>(gate[i]);
+    return up;
+}
+
+template <int kWidth>
+struct GatedGradients {
+    Floats<kWidth> d_gate;
+    Floats<kWidth> d_up;
+};
+
+template <class T, int kWidth>
+__device__ GatedGradients<kWidth> gated_backward(const Floats<kWidth>& d_out, const Floats<kWidth>& gate,
+                                                 const Floats<kWidth>& up) {
+    GatedGradients<kWidth> result;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+        const float open = sigmoid<T>(gate[i]);
+        result.d_gate[i] = d_out[i] * up[i] * open * (1 + gate[i] * (1 - open));
+        result.d_up[i] = d_out[i] * gate[i] * open;
+    }
+    return result;
+}
+
+template <class T, int kWidth>
 __global__ void swiglu_kernel(SwiGlu op) {
     await_previous_kernel();
     const auto [row, col] = flat_place<kWidth>(op.out.cols);
     if (row >= op.out.rows) return;
     const Floats<kWidth> gate = load<kWidth>(elements<T>(op.x, row, col));
-    Floats<kWidth> out = load<kWidth>(elements<T>(op.x, row, op.out.cols + col));
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) out[i] *= gate[i] * sigmoid<T>(gate[i]);
-    store(elements<T>(op.out, row, col), out);
+    const Floats<kWidth> up = load<kWidth>(elements<T>(op.x, row, op.out.cols + col));
+    store(elements<T>(op.out, row, col), gated<T>(gate, up));
 }
 
 template <class T, int kWidth>
@@ -33,13 +57,7 @@ __global__ void swiglu_backward_kernel(Tensor d_x, Tensor d_out, Tensor x) {
     const Floats<kWidth> d = load<kWidth>(elements<T>(d_out, row, col));
     const Floats<kWidth> gate = load<kWidth>(elements<T>(x, row, col));
     const Floats<kWidth> up = load<kWidth>(elements<T>(x, row, d_out.cols + col));
-    Floats<kWidth> d_gate, d_up;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-        const float open = sigmoid<T>(gate[i]);
-        d_gate[i] = d[i] * up[i] * open * (1 + gate[i] * (1 - open));
-        d_up[i] = d[i] * gate[i] * open;
-    }
+    const auto [d_gate, d_up] = gated_backward<T>(d, gate, up);
     store(elements<T>(d_x, row, col), d_gate);
     store(elements<T>(d_x, row, d_out.cols + col), d_up);
 }

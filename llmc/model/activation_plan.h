@@ -31,6 +31,13 @@ enum class Act {
     norm2_stats,
     pre_activation,
     hidden,
+    fp8_norm1,  // in FP8, the linear layers' inputs are kept transposed, in place of the wide ones
+    fp8_attended,
+    fp8_norm2,
+    fp8_hidden,
+    fp8_values,  // whichever operands are next
+    fp8_transposed,
+    fp8_weight,
     final_norm,
     final_norm_stats,
     losses,
@@ -49,13 +56,14 @@ public:
     // Any batch of at most `rows` tokens can then run, in sequences of up to `longest` and the context.
     // A pipeline's stage has up to `in_flight` micro-batches between their forward and their backward pass.
     ActivationPlan(const ModelConfig& config, DType precision, int64_t rows, Recompute recompute,
-                   const Mesh& mesh = {}, int in_flight = 1, int64_t longest = INT64_MAX)
+                   const Mesh& mesh = {}, int in_flight = 1, int64_t longest = INT64_MAX, bool fp8 = false)
         : config_(config),
           rows_(rows),
           longest_(std::min({rows, longest, int64_t{config.context}})),
           recompute_(recompute),
           layers_(layers_of(config, mesh)),
-          in_flight_(in_flight) {
+          in_flight_(in_flight),
+          fp8_(fp8) {
         const int64_t c = config.channels, queries = config.query_width() / mesh.slices;
         const int64_t projected = config.llama ? queries + 2 * config.key_width() / mesh.slices : 0;
         const int64_t hidden = config.hidden() / mesh.slices,
@@ -63,19 +71,30 @@ public:
         const int layers = static_cast<int>(layers_.count);
         // What is recomputed needs one copy, which all layers and micro-batches share.
         const auto copies_below = [&](Recompute level) { return recompute < level ? layers : kShared; };
-        const int per_block = copies_below(Recompute::blocks);
+        const int per_block = copies_below(Recompute::blocks), per_norm = copies_below(Recompute::norms),
+                  per_activation = copies_below(Recompute::gelu);
         place(Act::residual, precision, c, layers + 1);
-        place(Act::norm1, precision, c, copies_below(Recompute::norms));
+        place(Act::norm1, precision, c, fp8 ? kShared : per_norm);
         place(Act::norm1_stats, DType::f32, 2, per_block);
         place(Act::projected, precision, projected, config.has_qk_norm() ? per_block : kShared);
         place(Act::qkv, precision, 3 * queries, per_block);
         place(Act::attended, precision, queries, per_block);
         place(Act::log_sum_exp, DType::f32, config.heads / mesh.slices, per_block);
         place(Act::middle, precision, c, per_block);
-        place(Act::norm2, precision, c, copies_below(Recompute::norms));
+        place(Act::norm2, precision, c, fp8 ? kShared : per_norm);
         place(Act::norm2_stats, DType::f32, 2, per_block);
         place(Act::pre_activation, precision, pre_activation, per_block);
-        place(Act::hidden, precision, hidden, copies_below(Recompute::gelu));
+        place(Act::hidden, precision, hidden, fp8 ? kShared : per_activation);
+        if (fp8) {
+            place(Act::fp8_norm1, DType::e4m3, c, per_norm);
+            place(Act::fp8_attended, DType::e4m3, queries, per_block);
+            place(Act::fp8_norm2, DType::e4m3, c, per_norm);
+            place(Act::fp8_hidden, DType::e4m3, hidden, per_activation);
+            const int64_t widest = std::max({c, 3 * queries, pre_activation});
+            place(Act::fp8_values, DType::e4m3, widest);
+            place(Act::fp8_transposed, DType::e4m3, widest);
+            place(Act::fp8_weight, DType::e4m3, ceil_div(widest * c, rows));
+        }
         if (mesh.is_last_stage()) {
             place(Act::final_norm, precision, c);
             place(Act::final_norm_stats, DType::f32, 2);
@@ -97,6 +116,7 @@ public:
     int64_t longest() const { return longest_; }
     Recompute recompute() const { return recompute_; }
     int in_flight() const { return in_flight_; }
+    bool fp8() const { return fp8_; }
     int64_t bytes() const { return bytes_; }
 
     // Logits exist for this many rows at a time. Long chunks make faster products; short ones save memory.
@@ -161,6 +181,7 @@ private:
     Recompute recompute_;
     Range layers_;
     int in_flight_;
+    bool fp8_;
     std::array<Slot, static_cast<size_t>(Act::logits) + 1> slots_{};
     int64_t bytes_ = 0;
 };

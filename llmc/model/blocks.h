@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "llmc/model/workspace.h"
+#include "llmc/model/linear_layers.h"
 
 namespace llmc {
 
@@ -22,11 +22,13 @@ struct GradientTarget {
     bool accumulate;   // false for a step's first micro-batch, which saves clearing the gradients
 };
 
-class Blocks : public Workspace {
+class Blocks : public LinearLayers {
 public:
-    using Workspace::Workspace;
+    using LinearLayers::LinearLayers;
 
 protected:
+    using enum BlockMatrix;
+
     void recompute(int layer) {
         if (plan_.recompute() == Recompute::blocks) {
             attention_forward(layer);
@@ -34,13 +36,10 @@ protected:
             return;
         }
         if (plan_.recompute() >= Recompute::norms) {
-            backend_.run(norm1(layer));
-            backend_.run(norm2(layer));
+            normalize(norm1(layer), {qkv, layer});
+            normalize(norm2(layer), {mlp_in, layer});
         }
-        if (plan_.recompute() >= Recompute::gelu) {
-            const Tensor out = act(Act::hidden, layer), x = act(Act::pre_activation, layer);
-            config_.llama ? backend_.run(SwiGlu{out, x}) : backend_.run(Gelu{out, x});
-        }
+        if (plan_.recompute() >= Recompute::gelu) activate(layer);
     }
 
     // These two are all that differs when the rows continue a sequence.
@@ -74,11 +73,11 @@ protected:
     }
 
     // A branch ends in a product that adds it to the residual stream, unless dropout has to come between.
-    void end_branch(Linear op, const DropoutMask& mask) {
+    void end_branch(Linear op, Which which, const DropoutMask& mask) {
         const Tensor residual = op.residual;
         op.bias = once(op.bias);
         op.residual = batch().has_dropout() ? Tensor{} : once(residual);
-        backend_.run(op);
+        linear(op, which);
         sum_slices(op.out);
         drop({.out = op.out, .x = op.out, .residual = residual, .mask = mask});
     }
@@ -125,11 +124,12 @@ protected:
     }
 
     void attention_forward(int layer) {
-        backend_.run(norm1(layer));
-        backend_.run(Linear{.out = act(config_.llama ? Act::projected : Act::qkv, layer),
-                            .x = act(Act::norm1, layer),
-                            .weight = weights_(Param::qkv_weight, layer),
-                            .bias = weights_(Param::qkv_bias, layer)});
+        normalize(norm1(layer), {qkv, layer});
+        linear({.out = act(config_.llama ? Act::projected : Act::qkv, layer),
+                .x = act(Act::norm1, layer),
+                .weight = weights_(Param::qkv_weight, layer),
+                .bias = weights_(Param::qkv_bias, layer)},
+               {qkv, layer});
         if (config_.llama) backend_.run(rotary(layer));
         self_attention(layer, {.out = act(Act::attended, layer),
                                .log_sum_exp = act(Act::log_sum_exp, layer),
@@ -142,7 +142,7 @@ protected:
                     .weight = weights_(Param::attention_out_weight, layer),
                     .bias = weights_(Param::attention_out_bias, layer),
                     .residual = act(Act::residual, layer)},
-                   mask(Site::attention_branch, layer));
+                   {attention_out, layer}, mask(Site::attention_branch, layer));
     }
 
     // Turns d_residual from the gradient of `middle` into that of the block's input.
@@ -150,12 +150,13 @@ protected:
         const Parameters& d = target.gradients;
         const Tensor d_branch = branch_gradient(act(Act::middle, layer), mask(Site::attention_branch, layer),
                                                 d(Param::attention_out_bias, layer), target.accumulate);
-        backend_.run(LinearBackward{.d_x = act(Act::d_attended),
-                                    .d_weight = d(Param::attention_out_weight, layer),
-                                    .d_out = d_branch,
-                                    .x = act(Act::attended, layer),
-                                    .weight = weights_(Param::attention_out_weight, layer),
-                                    .accumulate = target.accumulate});
+        linear_backward({.d_x = act(Act::d_attended),
+                         .d_weight = d(Param::attention_out_weight, layer),
+                         .d_out = d_branch,
+                         .x = act(Act::attended, layer),
+                         .weight = weights_(Param::attention_out_weight, layer),
+                         .accumulate = target.accumulate},
+                        {attention_out, layer});
         backend_.run(AttentionBackward{.d_qkv = act(Act::d_qkv),
                                        .d_qkv_bias = d(Param::qkv_bias, layer),
                                        .d_out = act(Act::d_attended),
@@ -174,12 +175,13 @@ protected:
                                         .forward = rotary(layer),
                                         .accumulate = target.accumulate});
         }
-        backend_.run(LinearBackward{.d_x = act(Act::d_normed),
-                                    .d_weight = d(Param::qkv_weight, layer),
-                                    .d_out = act(config_.llama ? Act::d_projected : Act::d_qkv),
-                                    .x = act(Act::norm1, layer),
-                                    .weight = weights_(Param::qkv_weight, layer),
-                                    .accumulate = target.accumulate});
+        linear_backward({.d_x = act(Act::d_normed),
+                         .d_weight = d(Param::qkv_weight, layer),
+                         .d_out = act(config_.llama ? Act::d_projected : Act::d_qkv),
+                         .x = act(Act::norm1, layer),
+                         .weight = weights_(Param::qkv_weight, layer),
+                         .accumulate = target.accumulate},
+                        {qkv, layer});
         join_branch(norm1(layer), d(Param::norm1_weight, layer), d(Param::norm1_bias, layer),
                     d(Param::attention_out_bias, layer), target.accumulate);
     }
@@ -202,12 +204,13 @@ protected:
     }
 
     void mlp_expand(int layer) {
-        backend_.run(norm2(layer));
-        backend_.run(with_activation(Linear{.out = act(Act::hidden, layer),
-                                            .x = act(Act::norm2, layer),
-                                            .weight = weights_(Param::mlp_in_weight, layer),
-                                            .bias = weights_(Param::mlp_in_bias, layer)},
-                                     layer));
+        normalize(norm2(layer), {mlp_in, layer});
+        linear(with_activation(Linear{.out = act(Act::hidden, layer),
+                                      .x = act(Act::norm2, layer),
+                                      .weight = weights_(Param::mlp_in_weight, layer),
+                                      .bias = weights_(Param::mlp_in_bias, layer)},
+                               layer),
+               {mlp_in, layer});
     }
 
     void mlp_project(int layer) {
@@ -216,7 +219,7 @@ protected:
                     .weight = weights_(Param::mlp_out_weight, layer),
                     .bias = weights_(Param::mlp_out_bias, layer),
                     .residual = act(Act::middle, layer)},
-                   mask(Site::mlp_branch, layer));
+                   {mlp_out, layer}, mask(Site::mlp_branch, layer));
     }
 
     // Turns d_residual from the gradient of the block's output into that of `middle`.
@@ -224,20 +227,22 @@ protected:
         const Parameters& d = target.gradients;
         const Tensor d_branch = branch_gradient(act(Act::residual, layer + 1), mask(Site::mlp_branch, layer),
                                                 d(Param::mlp_out_bias, layer), target.accumulate);
-        backend_.run(with_activation(LinearBackward{.d_x = act(Act::d_pre_activation),
-                                                    .d_weight = d(Param::mlp_out_weight, layer),
-                                                    .d_pre_gelu_bias = d(Param::mlp_in_bias, layer),
-                                                    .d_out = d_branch,
-                                                    .x = act(Act::hidden, layer),
-                                                    .weight = weights_(Param::mlp_out_weight, layer),
-                                                    .accumulate = target.accumulate},
-                                     layer));
-        backend_.run(LinearBackward{.d_x = act(Act::d_normed),
-                                    .d_weight = d(Param::mlp_in_weight, layer),
-                                    .d_out = act(Act::d_pre_activation),
-                                    .x = act(Act::norm2, layer),
-                                    .weight = weights_(Param::mlp_in_weight, layer),
-                                    .accumulate = target.accumulate});
+        linear_backward(with_activation(LinearBackward{.d_x = act(Act::d_pre_activation),
+                                                       .d_weight = d(Param::mlp_out_weight, layer),
+                                                       .d_pre_gelu_bias = d(Param::mlp_in_bias, layer),
+                                                       .d_out = d_branch,
+                                                       .x = act(Act::hidden, layer),
+                                                       .weight = weights_(Param::mlp_out_weight, layer),
+                                                       .accumulate = target.accumulate},
+                                        layer),
+                        {mlp_out, layer});
+        linear_backward({.d_x = act(Act::d_normed),
+                         .d_weight = d(Param::mlp_in_weight, layer),
+                         .d_out = act(Act::d_pre_activation),
+                         .x = act(Act::norm2, layer),
+                         .weight = weights_(Param::mlp_in_weight, layer),
+                         .accumulate = target.accumulate},
+                        {mlp_in, layer});
         join_branch(norm2(layer), d(Param::norm2_weight, layer), d(Param::norm2_bias, layer),
                     d(Param::mlp_out_bias, layer), target.accumulate);
     }

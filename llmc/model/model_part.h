@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <string>
+#include <tuple>
 
 #include "llmc/comm/mesh.h"
 #include "llmc/core/error.h"
 #include "llmc/model/config.h"
+#include "llmc/ops/fp8_ops.h"
 
 namespace llmc {
 
@@ -41,6 +43,21 @@ inline void check_split(const ModelConfig& config, const Mesh& mesh) {
     if (mesh.stages > config.layers) {
         refuse("--pp ", mesh.stages, " is more than the model's ", config.layers, " layers. Use --pp ",
                config.layers, " or less.");
+    }
+}
+
+// The sides of every matrix in a block's products, as one slice has them.
+inline void check_fp8_shape(const ModelConfig& config, const Mesh& mesh, int seq_len) {
+    const int64_t projected = config.query_width() + 2 * config.key_width();
+    for (const auto& [what, size, parts] : {std::tuple<const char*, int64_t, int>{"-t", seq_len, 1},
+                                            {"--channels", config.channels, 1},
+                                            {"the width of all heads", config.query_width(), mesh.slices},
+                                            {"the width of queries, keys and values", projected, mesh.slices},
+                                            {"the MLP's width", config.hidden(), mesh.slices}}) {
+        if (size % (int64_t{kFp8Granule} * parts) == 0) continue;
+        refuse("--precision fp8", parts > 1 ? concat(" with --tp ", parts) : "", " needs ", what,
+               " to be a multiple of ", kFp8Granule * parts, ", and it is ", size,
+               ". Change that, or the precision.");
     }
 }
 

@@ -17,7 +17,8 @@ public:
     using Blocks::Blocks;
 
     // Training is `load`, `forward` and `backward`. The last two can be recorded. None waits for the device.
-    void forward() {
+    void forward(Purpose purpose = Purpose::training) {
+        purpose_ = purpose;
         if (mesh_.is_first_stage()) embed();
         for (int layer = first_layer_; layer < end_layer_; ++layer) {
             await_weights(Param::qkv_weight, layer);
@@ -86,7 +87,7 @@ public:
     // The forward pass of generation, after `load`. It can be recorded too, and ends in `last_logits`.
     void continue_sequence(const SequenceSoFar& so_far) {
         so_far_ = so_far;
-        forward();
+        forward(Purpose::inference);
         so_far_ = {};
         const Tensor x = act(Act::final_norm);
         backend_.run(
@@ -98,7 +99,7 @@ private:
     void infer(const TokenBatch& tokens) {
         load(tokens);
         if (mesh_.stages > 1) ranks_->exchange({}, input());
-        forward();
+        forward(Purpose::inference);
         if (mesh_.stages > 1) ranks_->exchange(output(), {});
     }
 

@@ -14,6 +14,7 @@
 #include "llmc/core/tensor.h"
 #include "llmc/ops/checks.h"
 #include "llmc/ops/costs.h"
+#include "llmc/ops/fp8_ops.h"
 #include "llmc/ops/ops.h"
 
 namespace llmc {
@@ -24,17 +25,23 @@ struct BackendOptions {
     bool portable_kernels = false;   // leave out the kernels written for one GPU generation
     int local_rank = 0;              // which of this machine's processes this is; it picks the GPU
     int local_ranks = 1;             // how many there are; they share the processor
+
+    // FP8 is for products only. Tensors then have the fastest precision that the device has.
+    bool wants_fp8() const { return precision && is_fp8(*precision); }
 };
 
 struct DeviceInfo {
     std::string name;
     DType precision = DType::f32;
+    bool fp8 = false;  // training rounds the operands of the blocks' products to FP8
     bool is_gpu = false;
     bool uses_tf32 = false;
     double peak_flops = 0;      // in a second, at `precision`; 0 if unknown
     double peak_bandwidth = 0;  // bytes in a second; 0 if unknown
     int64_t memory_bytes = 0;   // all of a GPU's own memory
     std::string notice;         // anything that the user should be told, such as a fallback to FP32
+
+    const char* precision_name() const { return name_of(fp8 ? DType::e4m3 : precision); }
 };
 
 // A tensor together with the ownership of its memory.
@@ -118,6 +125,10 @@ protected:
     virtual void execute(const NormBackward& op) = 0;
     virtual void execute(const Linear& op) = 0;
     virtual void execute(const LinearBackward& op) = 0;
+    virtual void execute(const Quantize& op) = 0;
+    virtual void execute(const QuantizeNorm& op) = 0;
+    virtual void execute(const QuantizeGradient& op) = 0;
+    virtual void execute(const Fp8Product& op) = 0;
     virtual void execute(const Gelu& op) = 0;
     virtual void execute(const SwiGlu& op) = 0;
     virtual void execute(const Rotary& op) = 0;

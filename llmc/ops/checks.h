@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cassert>
 
+#include "llmc/ops/fp8_ops.h"
 #include "llmc/ops/ops.h"
 
 namespace llmc {
@@ -71,6 +72,41 @@ inline void check(const LinearBackward& op) {
 }
 
 inline void check(const Gelu& op) { assert(is_like(op.out, op.x)); }
+
+inline bool is_fp8_matrix(const Fp8Matrix& m, int64_t rows, int64_t cols) {
+    return is_fp8(m.dtype()) && rows % kFp8Granule == 0 && cols % kFp8Granule == 0 &&
+           is_vector(m.scale, DType::f32, kFp8ScaleFloats) &&
+           (!m.values || is_matrix(m.values, m.dtype(), rows, cols)) &&
+           (!m.transposed || is_matrix(m.transposed, m.dtype(), cols, rows));
+}
+
+inline int64_t activated_width(const Tensor& x, Activation activation) {
+    return activation == Activation::swiglu ? x.cols / 2 : x.cols;
+}
+
+inline void check(const Quantize& op) {
+    assert(is_fp8_matrix(op.out, op.x.rows, activated_width(op.x, op.activation)));
+    assert(op.activation == Activation::none || op.out.dtype() == DType::e4m3);
+}
+
+inline void check(const QuantizeNorm& op) {
+    check(op.norm);
+    assert(is_fp8_matrix(op.out, op.norm.x.rows, op.norm.x.cols) && op.out.dtype() == DType::e4m3);
+}
+
+inline void check(const QuantizeGradient& op) {
+    assert(is_fp8_matrix(op.d_x, op.x.rows, op.x.cols) && op.d_x.dtype() == DType::e5m2);
+    assert(is_matrix(op.d_out, op.x.dtype, op.x.rows, activated_width(op.x, op.activation)));
+    assert(op.activation != Activation::none);
+    assert(!op.d_bias || (op.activation == Activation::gelu && is_vector(op.d_bias, DType::f32, op.x.cols)));
+}
+
+inline void check(const Fp8Product& op) {
+    assert(op.a.values && is_fp8_matrix(op.a, op.out.rows, op.a.cols()));
+    assert(op.b.values && is_fp8_matrix(op.b, op.out.cols, op.a.cols()) && op.b.dtype() == DType::e4m3);
+    assert((!op.bias || is_vector(op.bias, op.out.dtype, op.out.cols)) &&
+           (!op.addend || is_like(op.addend, op.out)));
+}
 
 inline bool covers(const DropoutMask& mask, int64_t sequences) {
     return mask.rate == 0 || (mask.rate < 1 && is_vector(mask.sequence_keys, DType::i32, sequences));

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 
+#include "llmc/ops/fp8_ops.h"
 #include "llmc/ops/ops.h"
 
 namespace llmc {
@@ -15,6 +17,7 @@ struct OpCost {
     int64_t bytes;
     int64_t inputs = 0;  // with `outputs`, tells the linear layers apart
     int64_t outputs = 0;
+    int speedup = 1;     // of its arithmetic over that in the backend's precision
     double seconds = 0;  // as measured
 };
 
@@ -44,6 +47,29 @@ inline OpCost cost_of(const LinearBackward& op) {
     return {"linear backward", 2 * product_flops(op.x, op.weight),
             bytes_of({op.x, op.weight, op.pre_gelu, op.pre_swiglu, op.d_out, op.d_x, op.d_weight}),
             op.weight.cols, op.weight.rows};
+}
+inline OpCost cost_of(const Quantize& op) {
+    constexpr std::array kNames = {"quantize", "gelu to fp8", "swiglu to fp8"};
+    return {kNames[static_cast<size_t>(op.activation)], 0,
+            bytes_of({op.x, op.out.values, op.out.transposed})};
+}
+inline OpCost cost_of(const QuantizeNorm& op) {
+    return {"norm to fp8", 0, bytes_of({op.norm.x, op.out.values, op.out.transposed})};
+}
+inline OpCost cost_of(const QuantizeGradient& op) {
+    return {"activation backward to fp8", 0, bytes_of({op.d_out, op.x, op.d_x.values, op.d_x.transposed})};
+}
+inline OpCost cost_of(const Fp8Product& op) {
+    // A weight's gradient sums over the tokens, which are the rows of the others.
+    const bool is_of_weight = op.a.dtype() == DType::e5m2 && op.b.transposed;
+    return {.name = is_of_weight                  ? "fp8 d_weight"
+                    : op.a.dtype() == DType::e5m2 ? "fp8 d_x"
+                                                  : "fp8 linear",
+            .flops = product_flops(op.a.values, op.b.values),
+            .bytes = bytes_of({op.a.values, op.b.values, op.addend, op.out}),
+            .inputs = is_of_weight ? op.out.rows : op.a.cols(),
+            .outputs = op.out.cols,
+            .speedup = 2};
 }
 inline OpCost cost_of(const Gelu& op) { return {"gelu", 0, bytes_of({op.x, op.out})}; }
 inline OpCost cost_of(const SwiGlu& op) { return {"swiglu", 0, bytes_of({op.x, op.out})}; }

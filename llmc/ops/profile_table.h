@@ -31,8 +31,8 @@ inline std::string profile_table(const std::vector<OpCost>& costs, const DeviceI
             line->seconds += cost.seconds;
             line->flops += static_cast<double>(cost.flops);
             line->bytes += static_cast<double>(cost.bytes);
-            line->floor +=
-                std::max(at_rate(cost.flops, device.peak_flops), at_rate(cost.bytes, device.peak_bandwidth));
+            line->floor += std::max(at_rate(cost.flops, cost.speedup * device.peak_flops),
+                                    at_rate(cost.bytes, device.peak_bandwidth));
         }
     }
     lines.push_back(total);

@@ -17,6 +17,7 @@ namespace llmc {
 struct StepResult {
     float loss;  // the mean over the step's tokens
     float gradient_norm;
+    int repeats = 0;  // how often it was computed again, since FP8's scales did not fit
 };
 
 // A step is `compute_gradients`, which holds its only wait for the device, and then `update`, which only
@@ -72,6 +73,38 @@ public:
     // Every step must have the same number of micro-batches, all of one shape. `step_tokens` counts those of
     // all replicas; it may be left out if no row is padding.
     StepResult compute_gradients(std::span<const TokenBatch> micro_batches, int64_t step_tokens = 0) {
+        Fp8Scales* const scales = model_.fp8_scales();
+        for (int repeats = 0;; ++repeats) {
+            StepResult result = run_passes(micro_batches, step_tokens);
+            if (scales == nullptr) return result;
+            result.repeats = repeats;
+            const Fp8Scales::Verdict verdict = scales->review(ranks_);
+            // Rounding turned an infinity into a number, and the step must not pass for sound.
+            if (verdict == Fp8Scales::Verdict::overflowed) result.gradient_norm = INFINITY;
+            if (verdict != Fp8Scales::Verdict::again || repeats == kMostRepeats) return result;
+        }
+    }
+
+    void update(int64_t step, float learning_rate, float gradient_scale) {
+        optimizer_.update(step, learning_rate, gradient_scale);
+        replica_.share_weights();
+    }
+
+    // After an update, the other replicas' weights may be on their way. The model waits for them by itself.
+    void await_weights() { replica_.await_all_weights(); }
+
+    Transformer& model() { return model_; }
+    const ParameterTable& table() const { return table_; }
+    const ShardPlan& shards() const { return shards_; }
+    const Parameters& weights() const { return replica_.weights(); }
+    const Parameters& gradients() const { return replica_.gradients(); }
+    const Optimizer& optimizer() const { return optimizer_; }
+
+private:
+    // Each repeat mends the next matrix of a chain, and residual paths keep the chains short.
+    static constexpr int kMostRepeats = 8;
+
+    StepResult run_passes(std::span<const TokenBatch> micro_batches, int64_t step_tokens) {
         const Mesh& mesh = table_.mesh();
         const int64_t count = std::ssize(micro_batches);
         const auto tokens = static_cast<float>(
@@ -98,22 +131,6 @@ public:
         return {.loss = totals[0] / tokens, .gradient_norm = std::sqrt(totals[1])};
     }
 
-    void update(int64_t step, float learning_rate, float gradient_scale) {
-        optimizer_.update(step, learning_rate, gradient_scale);
-        replica_.share_weights();
-    }
-
-    // After an update, the other replicas' weights may be on their way. The model waits for them by itself.
-    void await_weights() { replica_.await_all_weights(); }
-
-    Transformer& model() { return model_; }
-    const ParameterTable& table() const { return table_; }
-    const ShardPlan& shards() const { return shards_; }
-    const Parameters& weights() const { return replica_.weights(); }
-    const Parameters& gradients() const { return replica_.gradients(); }
-    const Optimizer& optimizer() const { return optimizer_; }
-
-private:
     void run_pass(const TokenBatch& batch, const GradientTarget& target) {
         const auto pass = [&] {
             model_.forward();

@@ -33,6 +33,7 @@ struct MemoryNeeds {
     int64_t replica_sequences = INT32_MAX;  // in a step
     int cached_tokens = 0;                  // while sampling
     bool muon = false;
+    bool fp8 = false;
 };
 
 inline std::string bytes_line(const char* what, int64_t bytes) {
@@ -56,7 +57,7 @@ struct MemoryPlan {
           activations(needs.config, needs.precision,
                       std::max(int64_t{sequences} * needs.seq_len, needs.other_rows), recompute, needs.mesh,
                       micro_batches_in_flight(needs.mesh, ceil_div(needs.replica_sequences, sequences)),
-                      std::max<int64_t>(needs.seq_len, needs.other_rows)) {
+                      std::max<int64_t>(needs.seq_len, needs.other_rows), needs.fp8) {
         const ParameterTable table(needs.config, needs.mesh);
         const ShardPlan shards(table, needs.sharding);
         const int64_t state = shards.state_size() * size_of(DType::f32);

@@ -22,6 +22,7 @@ struct Progress {
     bool evaluated = false;  // whether the validation and sample due at `step` have had their turn
     UpdateGuard guard;
     std::optional<BestCheckpoint> best;
+    std::vector<float> fp8_peaks;  // see Fp8Scales; empty in other precisions
 };
 
 // A float widens to a double exactly, and JSON gives that double back.
@@ -32,6 +33,7 @@ inline Json progress_to_json(const Progress& progress) {
                  {"recent_norms", progress.guard.norms.values},
                  {"spikes_in_a_row", progress.guard.spikes_in_a_row}};
     if (progress.best) json["best"] = {{"step", progress.best->step}, {"loss", progress.best->loss}};
+    if (!progress.fp8_peaks.empty()) json["fp8_peaks"] = progress.fp8_peaks;
     return json;
 }
 
@@ -49,6 +51,10 @@ inline Progress progress_from_json(int64_t step, const JsonView& json) {
                                 .spikes_in_a_row = static_cast<int>(
                                     json["spikes_in_a_row"].integer(0, UpdateGuard::kMaxSpikes))}};
     if (json.has("best")) progress.best = {json["best"]["step"].count(), json["best"]["loss"].number()};
+    if (json.has("fp8_peaks")) {
+        for (const JsonView& peak : json["fp8_peaks"].items())
+            progress.fp8_peaks.push_back(static_cast<float>(peak.number()));
+    }
     return progress;
 }
 

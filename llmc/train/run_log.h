@@ -111,7 +111,7 @@ public:
     void training(const StepReport& report) {
         bar_.clear();
         if (steps_seen_ == 0) events_.append_record(tensorboard::restart_record(report.step + 1));
-        const auto [loss, norm] = report.result;
+        const auto [loss, norm, repeats] = report.result;
         const Verdict& verdict = report.verdict;
         if (verdict.skip == Skip::not_finite) say("skipping update due to a non-finite loss or gradient");
         if (verdict.skip == Skip::loss_spike) {
@@ -136,6 +136,7 @@ public:
                            {"ms", 1000 * report.seconds},
                            {"tokens_per_s", speed}};
         if (utilisation > 0) numbers.emplace_back("mfu", utilisation);
+        if (repeats > 0) numbers.emplace_back("fp8_repeats", repeats);
         event(report.step + 1, numbers, verdict.skip != Skip::no ? R"(,"skipped":true)" : "");
     }
 

@@ -59,7 +59,9 @@ public:
           shared_(parts.job, parts.learner.table().mesh()),
           settings_(settings),
           progress_(std::move(progress)),
-          granule_(length_granule(parts_.backend)) {}
+          granule_(length_granule(parts_.backend)) {
+        if (Fp8Scales* scales = parts_.learner.model().fp8_scales()) scales->restore(progress_.fp8_peaks);
+    }
 
     // Returns the signal that stopped the run early, or 0. The caller holds a SignalRequests.
     int run() {
@@ -125,6 +127,8 @@ private:
         }
         progress_.tokens += parts_.batches.step_tokens();
         progress_.evaluated = false;
+        const Fp8Scales* scales = parts_.learner.model().fp8_scales();
+        progress_.fp8_peaks = scales != nullptr ? scales->peaks() : std::vector<float>();
         last_loss_ = result.loss;
         return {.step = progress_.step++, .result = result, .verdict = verdict, .learning_rate = rate};
     }

@@ -1,0 +1,113 @@
+// A block's four linear layers, and the norms and the activation that feed them. In the backend's own
+// precision each call is one op. In FP8, whatever makes a product's operand also rounds it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "llmc/model/fp8_scales.h"
+#include "llmc/model/workspace.h"
+
+namespace llmc {
+
+// Of a pass. Inference sees the model as it is saved, without FP8's rounding.
+enum class Purpose { training, inference };
+
+class LinearLayers : public Workspace {
+public:
+    using Workspace::Workspace;
+
+    // Null unless training is in FP8.
+    Fp8Scales* fp8_scales() { return scales_ ? &*scales_ : nullptr; }
+
+protected:
+    struct Which {
+        BlockMatrix matrix;
+        int layer;
+    };
+
+    // Makes the input of `next`.
+    void normalize(const Norm& norm, Which next) {
+        in_fp8() ? backend_.run(QuantizeNorm{input_of(next), norm}) : backend_.run(norm);
+    }
+
+    // Makes the input of mlp_out, which `linear` also does for mlp_in.
+    void activate(int layer) {
+        const Tensor out = act(Act::hidden, layer), x = act(Act::pre_activation, layer);
+        if (in_fp8()) return backend_.run(Quantize{input_of({BlockMatrix::mlp_out, layer}), x, activation()});
+        config_.llama ? backend_.run(SwiGlu{out, x}) : backend_.run(Gelu{out, x});
+    }
+
+    void linear(const Linear& op, Which which) {
+        if (!in_fp8()) return backend_.run(op);
+        const Fp8Matrix x = input_of(which), weight = weight_of(which, op.weight, false);
+        if (which.matrix == BlockMatrix::attention_out) backend_.run(Quantize{x, op.x});
+        backend_.run(Quantize{weight, op.weight});
+        const bool activates = which.matrix == BlockMatrix::mlp_in;
+        const Tensor y = activates ? act(Act::pre_activation, which.layer) : op.out;
+        backend_.run(Fp8Product{.out = y, .a = x, .b = weight, .bias = op.bias, .addend = op.residual});
+        if (activates) activate(which.layer);
+    }
+
+    void linear_backward(const LinearBackward& op, Which which) {
+        if (!in_fp8()) return backend_.run(op);
+        const Fp8Matrix d_out = gradient_of(which, op.d_out), weight = weight_of(which, op.weight, true);
+        if (which.matrix != BlockMatrix::mlp_in) backend_.run(Quantize{d_out, op.d_out});
+        backend_.run(Fp8Product{.out = op.d_weight,
+                                .a = d_out.flipped(),
+                                .b = input_of(which).flipped(),
+                                .addend = op.accumulate ? op.d_weight : Tensor{}});
+        backend_.run(Quantize{weight, op.weight});
+        // The activation's wide result is not used in FP8, so its place is free for its gradient.
+        const bool follows_activation = which.matrix == BlockMatrix::mlp_out;
+        backend_.run(
+            Fp8Product{.out = follows_activation ? op.x : op.d_x, .a = d_out, .b = weight.flipped()});
+        if (!follows_activation) return;
+        backend_.run(QuantizeGradient{.d_x = gradient_of({BlockMatrix::mlp_in, which.layer}, op.d_x),
+                                      .d_bias = op.d_pre_gelu_bias,
+                                      .d_out = op.x,
+                                      .x = act(Act::pre_activation, which.layer),
+                                      .activation = activation(),
+                                      .accumulate = op.accumulate});
+    }
+
+    Purpose purpose_ = Purpose::training;
+
+private:
+    bool in_fp8() const { return scales_ && purpose_ == Purpose::training; }
+    Activation activation() const { return config_.llama ? Activation::swiglu : Activation::gelu; }
+
+    // Only an input's transpose is kept for backward. The rest is used at once, and shares three buffers.
+
+    Tensor buffer(Act act, Fp8Role role, int64_t rows, int64_t cols) const {
+        return {this->act(act).data, fp8_rule(role).dtype, rows, cols};
+    }
+    Tensor scale_of(Which which, Fp8Role role) const { return scales_->of(which.layer, which.matrix, role); }
+
+    Fp8Matrix input_of(Which which) const {
+        constexpr std::array kKept = {Act::fp8_norm1, Act::fp8_attended, Act::fp8_norm2, Act::fp8_hidden};
+        const Tensor kept = act(kKept[static_cast<size_t>(which.matrix)], which.layer);
+        return {buffer(Act::fp8_values, Fp8Role::input, kept.rows, kept.cols),
+                kept.view(0, kept.cols, kept.rows), scale_of(which, Fp8Role::input)};
+    }
+
+    Fp8Matrix gradient_of(Which which, const Tensor& like) const {
+        return {buffer(Act::fp8_values, Fp8Role::gradient, like.rows, like.cols),
+                buffer(Act::fp8_transposed, Fp8Role::gradient, like.cols, like.rows),
+                scale_of(which, Fp8Role::gradient)};
+    }
+
+    // Rounding a weight for each use costs little beside its product, and saves keeping two more copies.
+    Fp8Matrix weight_of(Which which, const Tensor& like, bool transposed) const {
+        Fp8Matrix weight{.scale = scale_of(which, Fp8Role::weight)};
+        if (transposed) weight.transposed = buffer(Act::fp8_weight, Fp8Role::weight, like.cols, like.rows);
+        if (!transposed) weight.values = buffer(Act::fp8_weight, Fp8Role::weight, like.rows, like.cols);
+        return weight;
+    }
+
+    std::optional<Fp8Scales> scales_ =
+        plan_.fp8() ? std::make_optional<Fp8Scales>(backend_, config_.layers) : std::nullopt;
+};
+
+}  // namespace llmc

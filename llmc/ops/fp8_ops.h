@@ -1,0 +1,69 @@
+// The ops that take the place of Linear and LinearBackward in FP8. The conventions are those of ops.h.
+//
+// An FP8 product sums along the rows of both its operands. Each matrix is in two products, summed over one
+// side in the first and over the other in the second, so it is written twice: as it is, and transposed.
+#pragma once
+
+#include "llmc/ops/ops.h"
+
+namespace llmc {
+
+// Both sides of an FP8 matrix are multiples of this.
+constexpr int kFp8Granule = 16;
+
+// How a matrix is fitted into FP8's narrow range. Ops get it as a tensor of four FP32 values.
+struct alignas(16) Fp8Scale {
+    float inverse;  // of `factor`. cuBLASLt reads it
+    float factor;   // values are multiplied by it before they are rounded
+    float peak;     // rounding raises it to the largest magnitude that it met, before the factor
+    float padding;
+};
+constexpr int64_t kFp8ScaleFloats = sizeof(Fp8Scale) / sizeof(float);
+
+// At least one layout is present.
+struct Fp8Matrix {
+    Tensor values;      // (rows, cols)
+    Tensor transposed;  // (cols, rows)
+    Tensor scale;
+
+    DType dtype() const { return values ? values.dtype : transposed.dtype; }
+    int64_t rows() const { return values ? values.rows : transposed.cols; }
+    int64_t cols() const { return values ? values.cols : transposed.rows; }
+    Fp8Matrix flipped() const { return {transposed, values, scale}; }
+};
+
+enum class Activation { none, gelu, swiglu };
+
+// out = activation(x), in E4M3 or, with no activation, in either type.
+struct Quantize {
+    Fp8Matrix out;
+    Tensor x;
+    Activation activation = Activation::none;
+};
+
+// The norm's result goes to `out`, in E4M3, and leaves norm.out undefined.
+struct QuantizeNorm {
+    Fp8Matrix out;
+    Norm norm;
+};
+
+// Takes the gradient of activation(x) back through the activation.
+struct QuantizeGradient {
+    Fp8Matrix d_x;  // E5M2
+    Tensor d_bias;  // optional: the column sums of d_x, before it is rounded
+    Tensor d_out;
+    Tensor x;
+    Activation activation;
+    bool accumulate;
+};
+
+// out = a b^T + bias + addend, from the `values` of a and b, with their scales undone.
+struct Fp8Product {
+    Tensor out;  // in the backend's precision, or FP32
+    Fp8Matrix a;
+    Fp8Matrix b;    // E4M3
+    Tensor bias;    // optional
+    Tensor addend;  // optional; may be `out`
+};
+
+}  // namespace llmc
