@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "llmc/core/error.h"
+#include "llmc/core/fp8.h"
 #include "llmc/cpu/open.h"
 #include "llmc/cuda/open.h"
 #include "llmc/ops/transfer.h"
@@ -50,6 +51,19 @@ public:
         return accumulate ? random_floats(rows, cols) : output_floats(rows, cols);
     }
 
+    // Both layouts, full of NaN.
+    Fp8Matrix fp8_output(DType dtype, int64_t rows, int64_t cols, float factor) {
+        const auto layout = [&](int64_t down, int64_t across) -> Tensor {
+            backend.upload(owned_.emplace_back(backend.allocate(dtype, down, across)),
+                           std::vector<uint8_t>(rows * cols, 0x7f).data());
+            return owned_.back();
+        };
+        const Tensor scale = output_floats(1, kFp8ScaleFloats);
+        const Fp8Scale start{.inverse = 1 / factor, .factor = factor};
+        backend.upload(scale, &start);
+        return {layout(rows, cols), layout(cols, rows), scale};
+    }
+
     Tensor ids(const std::vector<int32_t>& values) {
         const Tensor tensor = owned_.emplace_back(backend.allocate(DType::i32, 1, std::ssize(values)));
         backend.upload(tensor, values.data());
@@ -59,6 +73,17 @@ public:
 
     void compare(const std::string& name, const Tensor& tensor) {
         if (tensor) results.push_back({name, download_floats(backend, tensor)});
+    }
+
+    void compare(const std::string& name, const Fp8Matrix& matrix) {
+        for (const Tensor& layout : {matrix.values, matrix.transposed}) {
+            if (!layout) continue;
+            std::vector<uint8_t> codes(layout.size());
+            backend.download(codes.data(), layout);
+            results.push_back({name});
+            for (const uint8_t code : codes)
+                results.back().values.push_back(fp8_format(layout.dtype).decode(code));
+        }
     }
 
     DType precision() const { return backend.device().precision; }
@@ -89,6 +114,8 @@ inline auto gpu_modes() {
         GpuMode{"fp32", {.precision = DType::f32, .tf32 = false}, 2e-5});
 }
 
+inline auto fp8_mode() { return testing::Values(GpuMode{"fp8", {.precision = DType::e4m3}, 1e-2}); }
+
 class AgainstCpu : public testing::TestWithParam<GpuMode> {
 protected:
     void SetUp() override {
@@ -118,7 +145,8 @@ protected:
         }
     }
 
-    std::unique_ptr<Backend> cpu_ = open_cpu_backend({});
+    std::unique_ptr<Backend> cpu_ =
+        open_cpu_backend(GetParam().options.wants_fp8() ? GetParam().options : BackendOptions{});
     std::unique_ptr<Backend> gpu_;
 
 private:

@@ -14,7 +14,9 @@ INSTANTIATE_TEST_SUITE_P(Cuda, Model, gpu_modes(), testing::PrintToStringParamNa
 void train(Workbench& b, const ModelConfig& config, Recompute recompute, float learning_rate,
            int sequences = 3, const OptimizerSettings& optimizer = {}) {
     std::vector<TokenBatch> batches(2, TokenBatch(sequences, config.context));
-    Learner learner(b.backend, config, ActivationPlan(config, b.precision(), batches[0].rows(), recompute),
+    Learner learner(b.backend, config,
+                    ActivationPlan(config, b.precision(), batches[0].rows(), recompute, {}, 1, config.context,
+                                   b.backend.device().fp8),
                     optimizer);
     learner.load_weights(initial_weights(config, 1));
     for (int step = 0; step < 3; ++step) {
@@ -76,14 +78,14 @@ TEST_P(Model, ManyShortSequencesMatchTheCpu) {
 }
 
 // That is, while the head takes the batch in one chunk: -r 3 makes its chunks shorter.
-TEST_P(Model, RecomputingChangesNoBit) {
-    for (const ModelConfig& config : {kCommon, kLlama}) {
+void expect_recomputing_changes_no_bit(Backend& gpu, std::initializer_list<ModelConfig> configs) {
+    for (const ModelConfig& config : configs) {
         const OptimizerSettings optimizer{.muon =
                                               config.llama ? std::optional(MuonSettings{}) : std::nullopt};
-        Workbench kept(*gpu_);
+        Workbench kept(gpu);
         train(kept, config, Recompute::nothing, 1e-3F, 3, optimizer);
         for (const Recompute level : {Recompute::gelu, Recompute::norms, Recompute::blocks}) {
-            Workbench recomputed(*gpu_);
+            Workbench recomputed(gpu);
             train(recomputed, config, level, 1e-3F, 3, optimizer);
             for (size_t i = 0; i < kept.results.size(); ++i) {
                 EXPECT_TRUE(recomputed.results[i].values == kept.results[i].values) << kept.results[i].name;
@@ -91,6 +93,28 @@ TEST_P(Model, RecomputingChangesNoBit) {
         }
     }
 }
+
+TEST_P(Model, RecomputingChangesNoBit) { expect_recomputing_changes_no_bit(*gpu_, {kCommon, kLlama}); }
+
+class Fp8Model : public AgainstCpu {
+protected:
+    static ModelConfig llama() {
+        ModelConfig config = kLlama;
+        config.context = 80;
+        config.llama = {.kv_heads = 2, .head_size = 64, .hidden = 144, .qk_norm = true};
+        return config;
+    }
+};
+INSTANTIATE_TEST_SUITE_P(Cuda, Fp8Model, fp8_mode(), testing::PrintToStringParamName());
+
+// BF16 moves values across FP8's rounding boundaries, so the two differ by as much as each does from FP32.
+TEST_P(Fp8Model, GradientsMatchTheCpu) {
+    for (const ModelConfig& config : {kCommon, llama()})
+        check(
+            describe_shape(config), [&](Workbench& b) { train(b, config, Recompute::nothing, 0); }, 20);
+}
+
+TEST_P(Fp8Model, RecomputingChangesNoBit) { expect_recomputing_changes_no_bit(*gpu_, {kCommon, llama()}); }
 
 }  // namespace
 }  // namespace llmc::test

@@ -216,7 +216,7 @@ protected:
         TrainerTest::SetUp();
         if (GetParam() == "cpu") return;
         trainer = "train_gpt2cu";
-        device_flags = concat(" -f 0 --precision ", is_bf16() ? "bf16 " : "fp32 ");
+        device_flags = concat(" -f 0 --precision ", GetParam().substr(std::size("gpu")), " ");
         if (!fs::exists(trainer_path(trainer)) || run("--dry-run -e d6" + device_flags).says("no GPU")) {
             GTEST_SKIP() << "there is no GPU for " << GetParam();
         }
@@ -227,6 +227,19 @@ protected:
 
     std::string device_flags = " ";
 };
+
+// Runs FP8 on the CPU, and on a GPU where there is one that has it.
+class Fp8DeviceTest : public EveryDeviceTest {
+protected:
+    void SetUp() override {
+        device_flags = " --precision fp8 ";
+        EveryDeviceTest::SetUp();
+    }
+};
+
+#define LLMC_ON_EVERY_FP8_DEVICE(suite)                                  \
+    INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("cpu", "gpu_fp8"), \
+                             [](const auto& test) { return test.param; })
 
 #define LLMC_ON_EVERY_DEVICE(suite)                                                   \
     INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("cpu", "gpu_fp32", "gpu_bf16"), \
