@@ -103,7 +103,7 @@ TEST_F(Fp8Scaling, APeakFades) {
 std::map<std::string, std::vector<float>> gradients_of(const ModelConfig& config, DType precision,
                                                        Recompute recompute) {
     const std::unique_ptr<Backend> backend = open_cpu_backend({.precision = precision});
-    std::vector<TokenBatch> batches(2, TokenBatch(3, config.context));
+    std::vector<TokenBatch> batches(2, TokenBatch(2, config.context));
     for (int i = 0; i < 2; ++i) {
         const Ids ids = letters(batches[i].rows() + 1, i);
         batches[i].inputs.assign(ids.begin(), ids.end() - 1);
@@ -134,11 +134,13 @@ constexpr ModelConfig kLlama{
     .llama = LlamaSettings{.kv_heads = 2, .head_size = 16, .hidden = 80, .qk_norm = true}};
 
 // One rounding to E5M2 is off by 5% and one to E4M3 by 2.6%, in the root mean square, and errors add in
-// squares. No gradient here lies behind more than eight of each: 16%.
-TEST(Fp8Gradients, AreThoseOfFp32WithinTheirRounding) {
+// squares: 16% behind eight of each. That is an average, so it says nothing of a short vector.
+// dev/reference/check_fp8.py compares every tensor with PyTorch's FP8.
+TEST(Fp8Gradients, MatricesGetThoseOfFp32WithinTheirRounding) {
     for (const ModelConfig& config : {kGpt2, kLlama}) {
         const auto rounded = gradients_of(config, DType::e4m3, Recompute::nothing);
         for (const auto& [name, exact] : gradients_of(config, DType::f32, Recompute::nothing)) {
+            if (std::ssize(exact) < config.channels * config.context) continue;
             double errors = 0, squares = 0;
             for (size_t i = 0; i < exact.size(); ++i) {
                 errors += std::pow(rounded.at(name)[i] - exact[i], 2);
@@ -163,12 +165,14 @@ LLMC_ON_EVERY_FP8_DEVICE(Fp8OnDevice);
 
 // No model can do better on these letters than 0.5.
 TEST_P(Fp8OnDevice, BothFamiliesLearnAndResumeWithTheSameBits) {
-    for (const std::string model : {"--dropout 0.1", "-e llama:d2 --qk-norm --optimizer muon"}) {
+    for (const auto& [model, file] :
+         {std::pair("--dropout 0.1", "/model_00000100.bin"),
+          {"-e llama:d2 --qk-norm --optimizer muon", "/model_00000100.safetensors"}}) {
         const std::string flags = concat(kTinyRun, device_flags, "-c 0.1 -k constant ", model);
         EXPECT_LT(succeed(flags + " -x 100 -s 100 -g 8 -o whole").val_losses().back(), 0.7);
         succeed(flags + " -x 37 -o run");
         EXPECT_TRUE(succeed("-y 1 -o run -x 100 -r 3").says("FP8"));
-        EXPECT_TRUE(same_file("run/model_00000100.safetensors", "whole/model_00000100.safetensors"));
+        EXPECT_TRUE(same_file(concat("run", file), concat("whole", file)));
     }
 }
 

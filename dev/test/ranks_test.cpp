@@ -149,14 +149,14 @@ TEST_P(RanksOnDevice, ALlamaAndMuonGoOnWithAnotherLayout) {
 class Fp8Ranks : public OnRanks<Fp8DeviceTest> {};
 LLMC_ON_EVERY_FP8_DEVICE(Fp8Ranks);
 
-// Sums in another order move a few values across a rounding boundary, so these runs agree as BF16 ones do.
+// Sums in another order move a few values across a rounding boundary, so these runs agree less than in FP32.
 TEST_P(Fp8Ranks, AMeshFollowsOneRankAndGoesOnWithAnotherLayout) {
     LLMC_NEEDS_MPI();
     const std::string flags = kRun + device_flags + "--channels 32 -t 16 -l 1e-3 ";
     succeed(flags + "-b 12 -x 6 -o alone");
     succeed_on(8, flags + "-b 3 --tp 2 --pp 2 -z 2 -x 3 -o run");
     succeed_on(3, "-y 1 -o run -x 6 --tp 1 --pp 1 -b 2 -z 1");
-    expect_same_run("run", "alone", 0.05);
+    expect_same_run("run", "alone", GetParam() == "cpu" ? 5e-3 : 0.05);
 }
 
 TEST_P(RanksOnDevice, ARunSavedOnTwoRanksGoesOnWithOne) {

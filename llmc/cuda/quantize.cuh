@@ -77,7 +77,7 @@ static __global__ void quantize_gelu_gradient_kernel(QuantizeGradient op, float*
     raise_peak(op.d_x, extent.holds(patch) ? round_patch<DType::e5m2>(op.d_x, patch, d_x) : 0);
     for (int distance = kPatchesAcross; distance < 32; distance *= 2) {
 #pragma unroll
-        for (int i = 0; i < kWide; ++i) sums[i] += __shfl_xor_sync(~0U, sums[i], distance);
+        for (int i = 0; i < kWide; ++i) sums[i] += __shfl_xor_sync(kAllLanes, sums[i], distance);
     }
     if (lane_id() < kPatchesAcross && extent.holds(patch))
         store(partials + patch.row / kTileSide * extent.cols + patch.col, sums);
