@@ -46,6 +46,8 @@ CASES = {
     "124m-b4": Case("d12", 4, 4096),
     "350m": Case("d24", 32, 262144),
     "1558m": Case("d48", 16, 131072),
+    "124m-fp8": Case("d12", 64, 524288, our_flags="--precision fp8", trainers=("ours", "llm.c")),
+    "1558m-fp8": Case("d48", 16, 131072, our_flags="--precision fp8", trainers=("ours", "llm.c")),
     "small-card": Case("d12", 4, 4096, our_flags="-r 3", trainers=("ours",)),
     "small-card-fp32": Case("d12", 4, 4096, our_flags="-r 3 --precision fp32", trainers=("ours",)),
     "start-124m": Case("d12", 4, 4096, start_only=True),

@@ -21,7 +21,7 @@ protected:
 INSTANTIATE_TEST_SUITE_P(Cuda, Fp8Ops, fp8_mode(), testing::PrintToStringParamName());
 
 // One patch, partial tiles on both sides, and a row of more tiles than a block has warps.
-constexpr std::array kShapes = {std::array{16, 16}, {80, 48}, {208, 336}, {128, 1600}};
+constexpr std::array<std::array<int, 2>, 4> kShapes = {{{16, 16}, {80, 48}, {208, 336}, {128, 1600}}};
 
 TEST_P(Fp8Ops, RoundingGivesTheCpusBytes) {
     for (const auto& shape : kShapes) {
