@@ -101,6 +101,17 @@ TEST_F(Generate, ContinuesAPromptPastTheContext) {
     EXPECT_TRUE(outcome.warns("only the last 32"));
 }
 
+TEST_F(Generate, AVeryLongContextCostsOnlyWhatIsUsed) {
+    // A cache for this whole context would take 256 GiB.
+    succeed(
+        "-e llama:d1024 --channels 32 --heads 1 --mlp-width 1 --context 1048576 --tokenizer byte "
+        "-i train.bin -t 1 -x 0 -m 0 -s 0 -o long");
+    const std::string flags = "-e long -g 2 --temperature 0";
+    const Outcome outcome = answer("a\n", flags);
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    EXPECT_EQ(outcome.out, succeed("generate --prompt a " + flags).out);
+}
+
 TEST_F(Generate, ASeedGivesTheSameTextAsInTraining) {
     const Outcome training = train("run", "-s 30 -g 40 --dropout 0.2");
     const std::string first = succeed("generate -e run -g 40").out;

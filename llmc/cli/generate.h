@@ -59,17 +59,10 @@ public:
         set_prompt(prompt_);
 
         const std::unique_ptr<Backend> backend = flags_.open_backend();
-        const int64_t longest = interactive_ ? config.context : std::ssize(request_.prompt) + request_.tokens;
-        const auto window = static_cast<int>(std::min<int64_t>(longest, config.context));
-        const int rows = std::min(window, kPromptRows);
-        require_memory(*backend,
-                       FrozenModel::bytes(*backend, config, rows) +
-                           KvCache::bytes(config, backend->device().precision, window),
-                       "Choose a smaller model.");
+        const int rows = std::min(interactive_ ? config.context : window(config), kPromptRows);
+        require_memory(*backend, FrozenModel::bytes(*backend, config, rows), "Choose a smaller model.");
         FrozenModel frozen(*backend, source, rows);
-        KvCache cache(*backend, frozen.model(), window);
-        const Predictor model = cached_predictor(cache);
-        interactive_ ? converse(model) : print_samples(model);
+        interactive_ ? converse(*backend, frozen.model()) : continue_prompt(*backend, frozen.model());
         return 0;
     }
 
@@ -86,6 +79,21 @@ private:
             text.empty() ? std::vector<int32_t>() : tokenizer_->encode_prompt(text);
         shown_prompt_ = ids.empty() ? "" : decode_text(*tokenizer_, ids);
         request_.prompt = ids.empty() ? std::vector{start_} : tokenizer_->with_begin_token(ids);
+    }
+
+    int window(const ModelConfig& config) const {
+        return static_cast<int>(
+            std::min<int64_t>(std::ssize(request_.prompt) + request_.tokens, config.context));
+    }
+
+    // Each prompt gets a cache of its own size. One for a whole long context can outweigh the model many
+    // times.
+    void continue_prompt(Backend& backend, Transformer& model) {
+        const int tokens = window(model.config());
+        require_memory(backend, KvCache::bytes(model.config(), backend.device().precision, tokens),
+                       "Lower -g, or shorten the prompt.");
+        KvCache cache(backend, model, tokens);
+        print_samples(cached_predictor(cache));
     }
 
     void print_samples(const Predictor& model) {
@@ -111,7 +119,7 @@ private:
             drawn, format(" tokens in %.2f s (%.1f tok/s)", seconds, static_cast<double>(drawn) / seconds)));
     }
 
-    void converse(const Predictor& model) {
+    void converse(Backend& backend, Transformer& model) {
         const bool has_user = ::isatty(STDIN_FILENO) != 0;
         if (has_user) print_aside("Type the start of a text and press Enter. Ctrl-D ends.");
         while (true) {
@@ -125,7 +133,7 @@ private:
                 warn(error.what());
                 continue;
             }
-            print_samples(model);
+            continue_prompt(backend, model);
         }
         if (has_user) print_aside("");
     }
