@@ -55,6 +55,34 @@ TEST_F(TokenizerJson, TheModelsFilesNameItsEndTokensAndTemplates) {
     EXPECT_EQ(with_config(R"({"chat_template": "A"})").usage.chat_templates.at(kDefaultTemplate), "C");
 }
 
+TEST_F(TokenizerJson, NewSpecialTokensGetTheIdsThatTransformersGives) {
+    const Vocabulary vocabulary = with_config(
+        R"({"extra_special_tokens": {"image_token": "<i>"}, "pad_token": "<p>", "sep_token": "<s>"})");
+    EXPECT_EQ(Tokenizer(vocabulary).encode_prompt("<s><p><i>"), (std::vector{262, 263, 264}));
+}
+
+TEST_F(TokenizerJson, OlderFilesCountUnlessTheConfigListsTheAddedTokens) {
+    put("model/special_tokens_map.json",
+        R"({"eos_token": "<|turn|>", "additional_special_tokens": ["<s>"]})");
+    put("model/added_tokens.json", R"({"<new>": 263, "<s>": 262})");
+    const Tokenizer older(with_config(R"({"eos_token": "<|end|>"})"));
+    EXPECT_EQ(older.end_token(), kTurn);
+    EXPECT_EQ(older.encode("<s><new>"), (std::vector<int32_t>{'<', 's', '>', 263}));
+    EXPECT_EQ(older.encode_prompt("<s><new>"), (std::vector{262, 263}));
+    const Vocabulary newer = with_config(R"({"eos_token": "<|end|>", "added_tokens_decoder": {}})");
+    EXPECT_EQ(newer.end_token, kEnd);
+    EXPECT_EQ(newer.size(), chat_vocabulary().size());
+    put("model/added_tokens.json", R"({"<new>": 300})");
+    EXPECT_TRUE(is_refused([&] { with_config("{}"); }, {"added_tokens.json", "the id 300"}));
+}
+
+TEST_F(TokenizerJson, AnIdIsNeverWrappedOrRounded) {
+    for (const char* id : {"4294967555", "259.5"}) {  // either would become 259
+        put("model/config.json", concat(R"({"eos_token_id": )", id, "}"));
+        EXPECT_TRUE(is_refused([&] { with_config("{}"); }, {"config.json", id}));
+    }
+}
+
 TEST_F(TokenizerJson, WhatWeLackIsRefusedByName) {
     const auto splitters = [](const std::string& first, const std::string& bytes = R"("use_regex": false)") {
         return concat(R"({"pre_tokenizer": {"pretokenizers": [{)", first, R"(}, {"type": "ByteLevel", )",
@@ -97,6 +125,8 @@ TEST_F(TokenizerJson, WhatWeLackIsRefusedByName) {
             << bad.first;
     }
     for (const auto& bad : Cases{{R"({"add_prefix_space": true})", "add_prefix_space"},
+                                 {R"({"auto_map": {"AutoTokenizer": ["own.Tokenizer"]}})", "auto_map"},
+                                 {R"({"pad_token": {"content": "<p>", "lstrip": true}})", "lstrip"},
                                  {R"({"eos_token": 7})", "wrong kind"},
                                  {R"({"added_tokens_decoder": {"7": {"content": "<|end|>"}}})", "the id 7"},
                                  {"{", "not valid JSON"}}) {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -28,6 +30,9 @@ inline FindModelFile files_in(const fs::path& folder) {
 }
 
 constexpr const char* kChatTemplateName = "chat_template.jinja";
+// Before tokenizer_config.json listed its added tokens, these two did.
+constexpr const char* kSpecialTokensName = "special_tokens_map.json";
+constexpr const char* kAddedTokensName = "added_tokens.json";
 
 class TokenizerSettings {
 public:
@@ -48,6 +53,11 @@ public:
         };
         has_tokenizer_json_ = find("tokenizer.json").has_value();
         read_json("tokenizer_config.json", &TokenizerSettings::read_tokenizer_config);
+        if (!lists_added_tokens_) {
+            read_json(kSpecialTokensName, &TokenizerSettings::read_special_tokens);
+            read_json(kAddedTokensName, &TokenizerSettings::read_ids_by_text);
+        }
+        add_special_tokens();
         read_json("generation_config.json", &TokenizerSettings::read_end_ids);
         read_json("config.json", &TokenizerSettings::read_end_ids);
         if (const std::optional<fs::path> path = find(kChatTemplateName)) {
@@ -60,17 +70,23 @@ public:
     }
 
 private:
+    using TokensWithIds = std::vector<std::pair<std::string, AddedToken>>;
+
+    // In the order in which transformers gives ids to those that are new.
+    static constexpr std::array kRoles = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                          "pad_token", "cls_token", "mask_token"};
+
     void read_tokenizer_config(const Json& config) {
-        if (is_set(config, "add_prefix_space")) refuse_tokenizer_feature(path_, "add_prefix_space");
+        for (const char* setting : {"add_prefix_space", "auto_map"}) {
+            if (is_set(config, setting)) refuse_tokenizer_feature(path_, setting);
+        }
         for (const char* setting : {"add_bos_token", "add_eos_token"}) {
             // A tokenizer.json's post-processor overrides them.
             if (is_set(config, setting) && !has_tokenizer_json_) refuse_tokenizer_feature(path_, setting);
         }
-        if (is_set(config, "added_tokens_decoder")) read_added_tokens(config["added_tokens_decoder"]);
-        if (is_set(config, "eos_token")) add_end(named_token(config, "eos_token"));
-        for (const char* role : {"bos_token", "pad_token", "unk_token"}) {
-            if (is_set(config, role)) vocabulary_.usage.named_tokens[role] = named_token(config, role);
-        }
+        lists_added_tokens_ = is_set(config, "added_tokens_decoder");
+        if (lists_added_tokens_) read_added_tokens(config["added_tokens_decoder"]);
+        read_special_tokens(config);
         if (!is_set(config, "chat_template")) return;
         const Json& chat = config["chat_template"];
         auto& templates = vocabulary_.usage.chat_templates;
@@ -82,10 +98,55 @@ private:
             entry.at("template").get_to(templates[entry.at("name").get<std::string>()]);
     }
 
+    void read_special_tokens(const Json& config) {
+        for (const char* role : kRoles) {
+            if (is_set(config, role)) by_role_[role] = special_token(config[role]);
+        }
+        for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+            if (!is_set(config, list)) continue;
+            for (const Json& entry : config[list]) without_role_.push_back(special_token(entry));
+        }
+    }
+
+    AddedToken special_token(const Json& entry) const {
+        AddedToken token = read_added_token(entry.is_object() ? entry : Json{{"content", entry}}, path_);
+        token.special = true;
+        return token;
+    }
+
+    void add_special_tokens() {
+        for (const std::string role : kRoles) {
+            if (!by_role_.contains(role)) continue;
+            const int32_t id = add(by_role_[role]);
+            if (role == "eos_token") {
+                add_end(id);
+            } else {
+                vocabulary_.usage.named_tokens[role] = id;
+            }
+        }
+        for (const AddedToken& token : without_role_) add(token);
+    }
+
     // As a rule tokenizer.json has these already. A vocab.json does not.
     void read_added_tokens(const Json& by_id) {
-        std::vector<std::pair<std::string, AddedToken>> tokens;
+        TokensWithIds tokens;
         for (const auto& [id, entry] : by_id.items()) tokens.emplace_back(id, read_added_token(entry, path_));
+        add_with_ids(std::move(tokens));
+    }
+
+    void read_ids_by_text(const Json& ids) {
+        TokensWithIds tokens;
+        for (const auto& [text, id] : ids.get<std::map<std::string, int64_t>>()) {
+            AddedToken token = special_token(text);
+            token.special = std::ranges::count(without_role_, text, &AddedToken::text) > 0;
+            for (const auto& entry : by_role_) token.special |= entry.second.text == token.text;
+            token.second_pass = !token.special;
+            tokens.emplace_back(std::to_string(id), token);
+        }
+        add_with_ids(std::move(tokens));
+    }
+
+    void add_with_ids(TokensWithIds tokens) {
         std::ranges::sort(tokens, {},
                           [](const auto& entry) { return std::pair(entry.first.size(), entry.first); });
         for (const auto& [id, token] : tokens) {
@@ -93,13 +154,6 @@ private:
             refuse(path_, " gives ", token.text, " the id ", id,
                    ", which does not fit the tokenizer beside it. Get both files again.");
         }
-    }
-
-    int32_t named_token(const Json& config, const char* role) {
-        const Json& token = config[role];
-        const auto text = (token.is_object() ? token.at("content") : token).get<std::string>();
-        if (text.empty()) refuse(path_, " has an empty ", role, ". Mend it or get it again.");
-        return add({.text = text});
     }
 
     // As transformers does: a token that is new gets the next id.
@@ -119,7 +173,7 @@ private:
     void read_end_ids(const Json& config) {
         if (!config.contains("eos_token_id")) return;
         for (const Json& listed : config["eos_token_id"]) {  // a single number counts as a list of one
-            const auto id = listed.get<int32_t>();
+            const auto id = read_token_id(listed, path_);
             if (vocabulary_.find_added(id) != nullptr) {
                 add_end(id);
             } else if (id != kNoToken &&
@@ -139,6 +193,9 @@ private:
     Vocabulary& vocabulary_;
     fs::path path_;  // of the file that is being read
     bool has_tokenizer_json_ = false;
+    bool lists_added_tokens_ = false;
+    std::map<std::string, AddedToken> by_role_;
+    std::vector<AddedToken> without_role_;
     std::vector<int32_t> ends_;
 };
 

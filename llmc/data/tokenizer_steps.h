@@ -24,6 +24,11 @@ inline bool is_set(const Json& object, const char* key) {
                               : *value != false && *value != 0;
 }
 
+// Json's own conversion would wrap a large number and cut a fraction.
+inline int32_t read_token_id(const Json& id, const fs::path& path) {
+    return static_cast<int32_t>(JsonView(id, concat(path), "a token's id").integer(kNoToken, kMaxVocabSize));
+}
+
 // All but its id and its place.
 inline AddedToken read_added_token(const Json& entry, const fs::path& path) {
     AddedToken token{.text = entry.at("content").get<std::string>(),
@@ -115,7 +120,7 @@ private:
         const auto name = pieces.at(0).at("SpecialToken").at("id").get<std::string>();
         const Json& ids = processor.at("special_tokens").at(name).at("ids");
         if (pieces.size() > 2 || ids.size() != 1) unsupported("a post-processor that adds several tokens");
-        return ids.at(0).get<int32_t>();
+        return read_token_id(ids.at(0), path_);
     }
 
     const Json& root_;

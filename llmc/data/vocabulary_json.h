@@ -33,7 +33,7 @@ public:
     static Vocabulary parse(std::string_view text, const fs::path& path, const fs::path& merges = {}) {
         JsonVocabularyReader reader(path);
         try {
-            const Json root = Json::parse(text);
+            const Json root = parse_json(text, concat(path));
             if (root.contains("model") && root["model"].is_object()) {
                 reader.read_tokenizer_json(root);
             } else {
@@ -106,7 +106,7 @@ private:
     }
 
     int32_t special_token(const Json& id) const {
-        const AddedToken* token = vocabulary_.find_added(id.get<int32_t>());
+        const AddedToken* token = vocabulary_.find_added(read_token_id(id, path_));
         if (token == nullptr) {
             refuse(path_, " uses the id ", id, " as a special token, but has none such. Download it again.");
         }
