@@ -112,7 +112,7 @@ TEST_F(LlamaFiles, TensorsThatTheConfigDoesNotCallForAreRefused) {
     expect_refusal("generate -e hf", {"model.layers.0.self_attn.k_norm.weight"});
 }
 
-TEST_F(LlamaFiles, ARefusalComesBeforeTheWeightsAreDownloaded) {
+TEST_F(LlamaFiles, ARefusalOrAPlanComesBeforeTheWeightsAreDownloaded) {
     const LoopbackServer hub([](const std::string& request, size_t) {
         const auto asks = [&](const char* name) { return request.find(name) != request.npos; };
         if (asks("/biased/resolve/main/config.json"))
@@ -128,6 +128,10 @@ TEST_F(LlamaFiles, ARefusalComesBeforeTheWeightsAreDownloaded) {
     EXPECT_EQ(hub.requests().size(), 1U);
     expect_refusal("generate -e hf:me/scorer", {"score.weight"});
     EXPECT_NE(hub.requests().back().find(".index.json"), std::string::npos);
+    const size_t requests = hub.requests().size();
+    EXPECT_TRUE(succeed("-e hf:me/planned --dry-run").says("4 key-value heads"));
+    EXPECT_EQ(hub.requests().size(), requests + 1);
+    expect_refusal("-e hf:me/planned --dry-run --layers 2", {"saved model"});
     put("cache/hub/me/partial/config.json", kLlamaConfig);
     expect_refusal("generate -e hf:me/partial --offline", {"model.safetensors", "offline"});
 }
@@ -136,9 +140,47 @@ TEST_F(LlamaFiles, ATokenizerThatWeLackLeavesOnlyTokenShards) {
     train_chat_model();
     change("hf/tokenizer.json", R"({"normalizer": {"type": "NFC"}})");
     EXPECT_EQ(evaluate("-e hf -j val.bin")["loss"], evaluate("-e run -j val.bin")["loss"]);
-    for (const char* command : {"generate -e hf --prompt a", "-e hf -i lines.txt", "-e hf -x 1"}) {
-        expect_refusal(command, {"NFC normalizer"});
+    for (const char* command : {"generate -e hf --prompt a", "-e hf -i lines.txt", "-e hf -x 1",
+                                "eval -e hf/model.safetensors -j lines.txt"}) {
+        const Outcome outcome = run(command);
+        EXPECT_EQ(outcome.status, 2) << command;
+        EXPECT_NE(outcome.err.find("NFC normalizer", outcome.err.find("error: ")), std::string::npos)
+            << outcome;
     }
+}
+
+TEST_F(LlamaFiles, ATokenWithoutAnEmbeddingIsRefusedBeforeTraining) {
+    train_chat_model();
+    change("hf/tokenizer_config.json", R"({"pad_token": "<pad>"})");
+    for (const char* command : {"-e hf -i lines.txt -x 1", "generate -e hf/model.safetensors"}) {
+        expect_refusal(command, {"262 embeddings", "<pad>"});
+    }
+}
+
+TEST_F(LlamaFiles, AnExportLeavesNoSettingsOfTheModelThatItReplaces) {
+    train_chat_model();
+    put("hf/added_tokens.json", R"({"<old>": 262})");
+    put("hf/special_tokens_map.json", R"({"eos_token": "<old>"})");
+    put("hf/chat_template.jinja", "old");
+    succeed("export -e run --format hf -o hf --replace");
+    EXPECT_EQ(to_tokenizer_json(load_tokenizer(at("hf")).vocabulary()), contents("chat.json"));
+}
+
+TEST_F(LlamaFiles, InspectCallsNoFileOfAnExportDamaged) {
+    train_chat_model();
+    for (const fs::path& path : fs::directory_iterator(at("hf")))
+        succeed("inspect hf/" + path.filename().string());
+    EXPECT_TRUE(succeed("inspect hf/config.json").says("1 key-value heads"));
+}
+
+TEST_F(LlamaFiles, AFileThatIsNoModelOfOursIsNamedForWhatItIs) {
+    train_chat_model();
+    succeed("export -e run --format gguf -o model.gguf");
+    expect_refusal("generate -e model.gguf", {"GGUF"});
+    put("pytorch_model.bin", "PK\3\4");
+    expect_refusal("generate -e pytorch_model.bin", {"pickled"});
+    put("hf/model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+    expect_refusal("generate -e hf", {"git lfs pull"});
 }
 
 TEST_F(LlamaFiles, QuestionsInGpt2sIdsAreNotScored) {

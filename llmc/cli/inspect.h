@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -66,6 +67,7 @@ inline std::string describe_file(const fs::path& path) {
     if (path.extension() == ".safetensors") return describe_model(open_model_file(path));
     if (magic == kChoicesMagic)
         return concat(read_choices(path, INT32_MAX).size(), " multiple-choice questions");
+    if (name == "config.json") return "the settings of a model: " + describe_shape(read_hf_config(path));
     if (magic == kTokenizerMagic || path.extension() == ".json" || name == "merges.txt") {
         return describe_tokenizer(load_tokenizer(path));
     }
@@ -83,12 +85,15 @@ inline std::string describe_path(const std::string& path) {
     return describe_tokens(TokenData(path, shards));
 }
 
-// Files of ours that it has no check for. They must not be called damaged.
+// Files of runs and models that it cannot check on their own. They must not be called damaged.
 inline bool is_uncheckable(const fs::path& path) {
     const std::string name = path.filename().string(), ending = lower_extension(path);
+    const std::set<std::string> names = {
+        kSettingsName,      "tokenizer_config.json", "generation_config.json",
+        kSpecialTokensName, kAddedTokensName,        "model.safetensors.index.json"};
+    const std::set<std::string> endings = {".gguf", ".jsonl", ".log", ".html", ".jinja"};
     return fs::is_regular_file(path) &&
-           (name == kSettingsName || name.starts_with(kEventsPrefix) || ending == ".gguf" ||
-            ending == ".jsonl" || ending == ".log" || ending == ".html");
+           (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix));
 }
 
 // Goes on after a fault, and exits with status 2 if there was any.

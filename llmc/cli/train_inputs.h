@@ -69,14 +69,19 @@ inline OpenedModel new_model(const ModelConfig& base, const TrainOptions& option
                      options.shape.init.value_or(InitScheme::normal));
 }
 
-inline OpenedModel open_saved_model(const std::string& name, const TrainOptions& options) {
-    OpenedModel model = open_model(name, hub_options(options.offline));
-    if (options.shape.applied_to(model.config) == model.config && !options.shape.init) return model;
-    refuse("-e ", name, " is a saved model of ", describe_shape(model.config),
+inline void refuse_reshaping(const std::string& name, const ModelConfig& saved, const ShapeOptions& flags) {
+    if (flags.applied_to(saved) == saved && !flags.init) return;
+    refuse("-e ", name, " is a saved model of ", describe_shape(saved),
            ". --layers, --channels, --init and the like shape only a new one, such as -e d12.");
 }
 
-// For --dry-run, which tokenizes no data and does not download the default model only to learn its shape.
+inline OpenedModel open_saved_model(const std::string& name, const TrainOptions& options) {
+    OpenedModel model = open_model(name, hub_options(options.offline));
+    refuse_reshaping(name, model.config, options.shape);
+    return model;
+}
+
+// For --dry-run, which tokenizes no data and downloads no weights.
 inline ModelConfig planned_shape(const TrainOptions& options, const Program& program) {
     std::optional<Tokenizer> tokenizer;
     if (options.tokenizer != "gpt2") tokenizer = tokenizer_flag(options, hub_options(options.offline));
@@ -88,7 +93,13 @@ inline ModelConfig planned_shape(const TrainOptions& options, const Program& pro
     }
     const std::string name = model_to_open(options, program);
     const std::optional<ModelConfig> base = descriptor_shape(name == "gpt2" ? "d12" : name);
-    return base ? new_shape(*base, options.shape, tokenizer) : open_saved_model(name, options).config;
+    if (base) return new_shape(*base, options.shape, tokenizer);
+    const std::optional<std::string> repository = hub_repository(name);
+    if (!repository) return open_saved_model(name, options).config;
+    const ModelConfig config =
+        read_hf_config(hub_file(*repository, "config.json", hub_options(options.offline)));
+    refuse_reshaping(name, config, options.shape);
+    return config;
 }
 
 // A run's tokenizer is the first of these: --tokenizer, the model's own, the data's, the default for the

@@ -43,11 +43,15 @@ inline DataHeader read_data_header(const MappedFile& file) {
     return value_at<DataHeader>(file.bytes(), 0);
 }
 
+constexpr const char* kUnknownContent = "in an unknown format";
+
 // What a file seems to be, for the message that refuses it.
 inline const char* describe_content(std::string_view bytes) {
     if (bytes.empty()) return "empty";
     if (bytes.starts_with("version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
     if (bytes.starts_with("<")) return "a web page, perhaps from a failed download";
+    if (bytes.starts_with("GGUF")) return "a GGUF file, which can be written here but not read";
+    if (bytes.starts_with("PK\3\4")) return "a zip archive, as PyTorch's pickled files are";
     switch (magic_of(bytes)) {
         case kTokensMagic:
         case kWideTokensMagic:
@@ -59,8 +63,14 @@ inline const char* describe_content(std::string_view bytes) {
         case 20240326:
             return "a model";
         default:
-            return "in an unknown format";
+            return kUnknownContent;
     }
+}
+
+// To go on from a sentence that says what a file is not.
+inline std::string but_known_content(std::string_view bytes) {
+    const std::string content = describe_content(bytes);
+    return content == kUnknownContent ? "" : ": it is " + content;
 }
 
 }  // namespace llmc

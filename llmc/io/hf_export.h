@@ -80,7 +80,7 @@ inline void write_hf_folder(const fs::path& folder, const ModelSource& model,
                      dtype);
     if (tokenizer) {
         // Those of the model that was here would override the new settings.
-        for (const char* name : {kChatTemplateName, "special_tokens_map.json"}) {
+        for (const char* name : {kChatTemplateName, kSpecialTokensName, kAddedTokensName}) {
             if (replaces_model) fs::remove(folder / name);
         }
         write_file(folder / "tokenizer.json", json_text(tokenizer_document(tokenizer->vocabulary())));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "llmc/core/files.h"
+#include "llmc/data/llmc_header.h"
 #include "llmc/io/model_source.h"
 
 namespace llmc {
@@ -70,9 +71,9 @@ inline LlmcModelHeader read_llmc_model_header(const MappedFile& file) {
     LlmcModelHeader header{.magic = 0};
     if (file.bytes().size() >= sizeof header) std::memcpy(&header, file.bytes().data(), sizeof header);
     if (header.magic != kLlmcModelMagic) {
-        refuse(file.path(), " (", file.bytes().size(),
-               " bytes) is not a model in llm.c's format. Name a file ",
-               "such as gpt2_124M.bin or a run's model_*.bin.");
+        refuse(file.path(), " (", file.bytes().size(), " bytes) is not a model in llm.c's format",
+               but_known_content(file.bytes()),
+               ". Name a file such as gpt2_124M.bin, a run folder or a Hugging Face model.");
     }
     if (header.version != kLlmcModelFp32 && header.version != kLlmcModelBf16) {
         refuse(file.path(), " is a model of version ", header.version,

@@ -17,10 +17,13 @@ inline void write_model_file(const fs::path& path, const ModelSource& model, DTy
     write_safetensors_model(path, model, dtype);
 }
 
+inline bool is_hf_weights_file(const fs::path& path) {
+    return path.extension() == ".safetensors" && !SafetensorsFile(path).metadata().contains(kShapeKey);
+}
+
 inline ModelSource open_model_file(const fs::path& path) {
     if (path.extension() != ".safetensors") return open_llmc_model(path);
-    const SafetensorsFile file(path);
-    if (file.metadata().contains(kShapeKey)) return open_safetensors_model(file);
+    if (!is_hf_weights_file(path)) return open_safetensors_model(SafetensorsFile(path));
     const fs::path config = path.parent_path() / "config.json";
     if (!fs::exists(config)) {
         refuse(path, " does not say its model's shape, and there is no config.json beside it. Name a run's ",

@@ -42,16 +42,31 @@ std::string fault_of_reading(const Read& read) {
     }
 }
 
+inline void read_own_tokenizer(OpenedModel& model, const FindModelFile& find, const std::string& name) {
+    model.tokenizer_fault =
+        fault_of_reading([&] { model.tokenizer = find_model_tokenizer(find, name != kGpt2Repository); });
+    if (!model.tokenizer || model.tokenizer->vocab_size() <= model.config.vocab) return;
+    refuse(name, " has ", model.config.vocab, " embeddings, and none for its tokenizer's ",
+           token_names(model.tokenizer->vocabulary())[model.config.vocab], " (of ",
+           model.tokenizer->vocab_size(),
+           " tokens). Put the model's own tokenizer beside it, or take the added tokens out of its files.");
+}
+
 // The small files come first, so that what we lack is named before the weights are downloaded.
 inline OpenedModel open_hf_files(const FindModelFile& find, const std::string& name) {
     const std::optional<fs::path> config_path = find("config.json");
     if (!config_path)
         refuse(name, " has neither a checkpoint nor a config.json. Name a run folder or a model.");
     OpenedModel model{{read_hf_config(*config_path)}};
-    model.tokenizer_fault =
-        fault_of_reading([&] { model.tokenizer = find_model_tokenizer(find, name != kGpt2Repository); });
+    read_own_tokenizer(model, find, name);
     model.weights = open_hf_weights(model.config, hf_weight_files(find, name, model.config));
     return model;
+}
+
+// Nothing if `name` is no model on the Hub.
+inline std::optional<std::string> hub_repository(const std::string& name) {
+    if (name == "gpt2") return kGpt2Repository;
+    return name.starts_with("hf:") ? std::optional(name.substr(3)) : std::nullopt;
 }
 
 inline OpenedModel open_hub_model(const std::string& repository, const HubOptions& hub) {
@@ -92,9 +107,8 @@ inline std::optional<Tokenizer> tokenizer_of_checkpoint(const fs::path& model_fi
 // "d12", which gives a new model with llm.c's initial weights. A folder of that name is "./d12".
 inline OpenedModel open_model(const std::string& name, const HubOptions& hub = {}) {
     if (const std::optional<ModelConfig> shape = descriptor_shape(name)) return new_model(*shape, 42);
-    if (name == "gpt2" || name.starts_with("hf:")) {
-        return open_hub_model(name == "gpt2" ? kGpt2Repository : name.substr(3), hub);
-    }
+    if (const std::optional<std::string> repository = hub_repository(name))
+        return open_hub_model(*repository, hub);
     std::error_code ignored;
     if (fs::is_directory(name, ignored)) return open_model_folder(name);
     if (!fs::exists(name, ignored)) {
@@ -103,6 +117,10 @@ inline OpenedModel open_model(const std::string& name, const HubOptions& hub = {
                "new one: ", descriptor_names(), ". --layers and --channels give other shapes.");
     }
     OpenedModel model{open_model_file(name)};
+    if (is_hf_weights_file(name)) {
+        read_own_tokenizer(model, files_in(fs::absolute(name).parent_path()), name);
+        if (model.tokenizer || !model.tokenizer_fault.empty()) return model;
+    }
     model.tokenizer = tokenizer_of_checkpoint(name);
     if (model.tokenizer) return model;
     // A tokenizer beside the file may belong to something else, so its size has to match.

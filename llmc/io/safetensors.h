@@ -15,6 +15,7 @@
 
 #include "llmc/core/files.h"
 #include "llmc/core/json.h"
+#include "llmc/data/llmc_header.h"
 #include "llmc/io/model_source.h"
 
 namespace llmc {
@@ -65,8 +66,8 @@ public:
         uint64_t length = std::numeric_limits<uint64_t>::max();
         if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
         if (length > kMaxSafetensorsHeader || length > bytes.size() - sizeof length) {
-            refuse(path, " (", bytes.size(),
-                   " bytes) is cut short or is not a safetensors file. Get it again.");
+            refuse(path, " (", bytes.size(), " bytes) is cut short or is not a safetensors file",
+                   but_known_content(bytes), ". Get it again.");
         }
         const std::string origin = concat(path);
         const Json header = parse_json(bytes.substr(sizeof length, length), origin);
