@@ -1,6 +1,7 @@
 // libFuzzer's way into each of our parsers. FUZZ_TARGET names one, and run.sh gives it a folder to work in.
 // Input may be refused. Anything else that is thrown, and any crash, is a finding.
 #include <algorithm>
+#include <cassert>
 #include <cstdint>
 #include <fstream>
 #include <functional>
@@ -11,8 +12,11 @@
 #include <vector>
 
 #include "llmc/cli/inspect.h"
+#include "llmc/cli/recipe.h"
 #include "llmc/cli/train_plan.h"
 #include "llmc/cli/train_resume.h"
+#include "llmc/io/gguf.h"
+#include "llmc/io/hf_export.h"
 
 namespace llmc {
 namespace {
@@ -28,7 +32,42 @@ Target inspected_as(const std::string& name) {
     return [name](std::string_view bytes) { describe_file(put(name, bytes)); };
 }
 
-void use_tokenizer(const Tokenizer& tokenizer) { decode_text(tokenizer, tokenizer.encode("the fox\n")); }
+void use_tokenizer(const Tokenizer& tokenizer) {
+    const std::string text = "the fox's 1234 <|end|><t>\n";
+    decode_text(tokenizer, tokenizer.encode(text));
+    decode_text(tokenizer, tokenizer.with_begin_token(tokenizer.encode_prompt(text)));
+    to_tokenizer_json(tokenizer.vocabulary());
+    hf_tokenizer_config(tokenizer, 1);
+    GgufHeader header;
+    set_gguf_tokenizer(header, tokenizer);
+}
+
+// `name` takes the place of one file in the Hugging Face folder "hf".
+Target in_hf_folder(const std::string& name) {
+    return [name](std::string_view bytes) {
+        put("hf/" + name, bytes);
+        const OpenedModel model = open_model_folder("hf");
+        describe_model(model);
+        if (model.tokenizer) use_tokenizer(*model.tokenizer);
+    };
+}
+
+void fuzz_hf_config(std::string_view bytes) {
+    const ModelConfig config = read_hf_config(put("config.json", bytes));
+    hf_config(config);
+    gguf_rope_factors(config);
+}
+
+// A place that is called safe for cutting must be the end of a word.
+void fuzz_words(std::string_view text) {
+    for (const SplitRule rule : {SplitRule::gpt2, SplitRule::smollm, SplitRule::llama3}) {
+        const WordSplitter splitter(text, rule);
+        const size_t cut = splitter.last_safe_cut();
+        bool is_boundary = cut == 0;
+        for (size_t at = 0; at < text.size(); is_boundary |= at == cut) at = splitter.word_end(at);
+        assert(is_boundary);
+    }
+}
 
 // The mark is made to match, so that the checksum does not hide what lies behind it.
 void fuzz_state(std::string_view bytes) {
@@ -64,6 +103,7 @@ void fuzz_flags(std::string_view text) {
     OptionTable table;
     list_train_options(table, options);
     table.parse(words);
+    if (options.recipe) set_fast_recipe(table, options, {});
     check_train_options(options);
     const ModelConfig config = options.shape.applied_to(
         descriptor_shape(options.model)
@@ -71,6 +111,7 @@ void fuzz_flags(std::string_view text) {
                 .context = 64, .vocab = 257, .padded_vocab = 384, .layers = 1, .heads = 1, .channels = 8}));
     check_shape(config, "flags");
     settle_mesh(options.parallel, false);
+    options.optimizer.check(options.loop.schedule.peak, options.parallel.mesh());
     check_split(config, options.parallel.mesh());
     settle_seq_len(options, config, {});
     settle_step_tokens(options, false);
@@ -82,7 +123,14 @@ Target find_target(const std::string& name) {
     const std::map<std::string, Target> targets = {
         {"model", inspected_as("model.bin")},
         {"safetensors", inspected_as("model.safetensors")},
-        {"hf_config", [](std::string_view bytes) { read_hf_config(put("config.json", bytes)); }},
+        {"hf_config", fuzz_hf_config},
+        {"hf_weights", in_hf_folder("model.safetensors")},
+        {"hf_index", in_hf_folder("model.safetensors.index.json")},
+        {"tokenizer_config", in_hf_folder("tokenizer_config.json")},
+        {"generation_config", in_hf_folder("generation_config.json")},
+        {"special_tokens_map", in_hf_folder(kSpecialTokensName)},
+        {"added_tokens", in_hf_folder(kAddedTokensName)},
+        {"words", fuzz_words},
         {"state", fuzz_state},
         {"mark", fuzz_mark},
         {"llmc_state", fuzz_llmc_state},

@@ -6,7 +6,8 @@ set -euo pipefail
 
 seconds=${1:?Give the seconds for each target.}
 shift
-(($# > 0)) || set -- model safetensors hf_config state mark llmc_state tokens index tokenizer choices flags
+(($# > 0)) || set -- model safetensors hf_config hf_weights hf_index state mark llmc_state tokens index tokenizer \
+    tokenizer_config generation_config special_tokens_map added_tokens words choices flags
 root=$PWD
 work=$root/build/fuzz
 mkdir -p "$work"
@@ -26,15 +27,32 @@ integers() {
 }
 header() { integers 4 "$@" && head -c $((1024 - 4 * $#)) /dev/zero; }
 
+# A tiny Llama in run_llama, and as transformers has it in hf. Its tokenizer is built like Llama 3's.
+make_llama() {
+    rm -rf run_llama hf
+    "$root/train_gpt2" -i run/text.txt --tokenizer "$root/dev/fuzz/chat_tokenizer.json" -e llama:d1 --channels 2 \
+        --heads 1 --mlp-width 2 --qk-norm --context 2 -x 0 -s 0 -o run_llama
+    "$root/train_gpt2" export -e run_llama --format hf -o hf
+} >&2
+
 # A valid input for the target, in a folder with the files that go with it.
 seed() {
     rm -rf run && cp -r "$root/dev/test/data/run_format_1" run
+    make_llama
     case $1 in
         model) cat run/model_*.bin ;;
         safetensors)
             "$root/train_gpt2" -i run/text.txt --tokenizer char --layers 1 --channels 2 --heads 1 --context 2 \
                 --bias none -x 0 -o new >&2 && cat new/model_* ;;
         hf_config) echo '{"model_type":"gpt2","n_layer":2,"n_inner":null,"tie_word_embeddings":false}' ;;
+        hf_weights) cat hf/model.safetensors ;;
+        hf_index)
+            mv hf/model.safetensors hf/part.safetensors
+            echo '{"weight_map":{"model.norm.weight":"part.safetensors"}}' ;;
+        generation_config | tokenizer_config) cat "hf/$1.json" ;;
+        special_tokens_map) echo '{"eos_token":{"content":"<|end|>"},"additional_special_tokens":["<t>"]}' ;;
+        added_tokens) echo '{"<|end|>":98,"<t>":99}' ;;
+        words) printf "WE'LL count   1234 of\\r\\n\\n the caf\\xc3\\xa9s!\\n" ;;
         state) cat run/state_* ;;
         mark) head -n 1 run/DONE_* | tr -d '\n' ;;
         llmc_state) header 20240527 1 2 0 0 1 0 0 0 0 2 && head -c $((8 * 796 / 2 + 16 + 2520)) /dev/zero ;;
@@ -48,13 +66,25 @@ seed() {
     esac
 }
 
+# Another kind of input, for the targets that have two.
+second_seed() {
+    case $1 in
+        safetensors) cat run_llama/model_* ;;
+        hf_config)
+            echo '{"model_type":"llama","hidden_size":8,"num_attention_heads":2,"layer_types":["full_attention"],
+                "rope_parameters":{"rope_type":"llama3","factor":8,"low_freq_factor":1,"high_freq_factor":4}}' ;;
+        tokenizer) header 20240328 2 258 257 && for id in {0..255}; do integers 1 1 "$id"; done && printf '\2th\1$' ;;
+        tokenizer_config)
+            echo '{"added_tokens_decoder":{"98":{"content":"<|end|>"}},"chat_template":[{"name":"a","template":"b"}]}' ;;
+        flags) echo '--recipe fast --layers 2 --kv-heads 1 --rope-theta 500 --muon-lr 0.01 --tokens 2.5M -pn 2 -z 1' ;;
+    esac
+}
+
 for target in "$@"; do
     mkdir -p "corpus/$target"
     seed "$target" >"corpus/$target/seed" 2>"$target.log"
-    if [[ $target == tokenizer ]]; then
-        { header 20240328 2 258 257 && for id in {0..255}; do integers 1 1 "$id"; done && printf '\2th\1$'; } \
-            >corpus/tokenizer/llmc
-    fi
+    second_seed "$target" >"corpus/$target/second_seed"
+    [[ $target != tokenizer ]] || cp run_llama/tokenizer.json corpus/tokenizer/llama
     FUZZ_TARGET=$target ./parsers "corpus/$target" -max_total_time="$seconds" -timeout=10 -close_fd_mask=3 \
         -artifact_prefix="$target-" 2>>"$target.log" || { tail -n 40 "$target.log" && exit 1; }
     echo "$target: $(tail -n 1 "$target.log")"
