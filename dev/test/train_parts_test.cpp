@@ -167,7 +167,7 @@ TEST_F(ModelFiles, AShardedHuggingFaceFolderLoads) {
 
 TEST_F(ModelFiles, WhatWeCannotComputeIsRefusedByName) {
     write_hugging_face_folder();
-    const Json changes = {{"model_type", "llama"},
+    const Json changes = {{"model_type", "gpt_neox"},
                           {"activation_function", "relu"},
                           {"layer_norm_epsilon", 1e-6},
                           {"n_inner", 7},
