@@ -30,7 +30,7 @@ public:
         table_.flag("--interactive", interactive_, "continue each line of standard input");
         table_.number("-g --sample-tokens", request_.tokens, {}, "new tokens in a sample");
         table_.flag("--stop-at-end", request_.stop_at_end,
-                    "end a sample at an end token (default: if the model has a chat template)");
+                    "end a sample at an end token (default: with a chat template; =0 goes on)");
         table_.number("--samples", samples_, {1}, "for each prompt");
         table_.section("Drawing");
         table_.number("--temperature", request_.rule.temperature, {0, 1000},
