@@ -173,6 +173,17 @@ TEST_F(LlamaFiles, InspectCallsNoFileOfAnExportDamaged) {
     EXPECT_TRUE(succeed("inspect hf/config.json").says("1 key-value heads"));
 }
 
+TEST_F(LlamaFiles, InspectTellsADamagedTokenizerFromOneThatWeLack) {
+    train_chat_model();
+    change("hf/tokenizer.json", R"({"normalizer": {"type": "NFC"}})");
+    EXPECT_TRUE(succeed("inspect hf").says("its tokenizer is not checked"));
+    EXPECT_TRUE(succeed("inspect hf/tokenizer.json").says("NFC normalizer"));
+    put("hf/tokenizer.json", contents("hf/tokenizer.json").substr(0, 100));
+    const Outcome cut = run("inspect hf");
+    EXPECT_EQ(cut.status, 2);
+    EXPECT_TRUE(cut.warns("NOT WHOLE") && cut.warns("tokenizer.json")) << cut;
+}
+
 TEST_F(LlamaFiles, AFileThatIsNoModelOfOursIsNamedForWhatItIs) {
     train_chat_model();
     succeed("export -e run --format gguf -o model.gguf");

@@ -76,8 +76,19 @@ inline std::string describe_file(const fs::path& path) {
     return describe_tokens(TokenData(path.string(), shards));
 }
 
+// A model opens without a tokenizer that cannot be read, but a damaged one leaves its folder less than whole.
+inline std::string describe_hf_folder(const fs::path& folder) {
+    const char* note = "";
+    try {
+        find_model_tokenizer(files_in(folder));
+    } catch (const UnsupportedTokenizer&) {
+        note = "; its tokenizer is not checked";
+    }
+    return describe_model(open_model_folder(folder)) + note;
+}
+
 inline std::string describe_path(const std::string& path) {
-    if (fs::exists(fs::path(path) / "config.json")) return describe_model(open_model_folder(path));
+    if (fs::exists(fs::path(path) / "config.json")) return describe_hf_folder(path);
     if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);
     if (fs::exists(fs::path(path) / kSettingsName)) refuse("it is a run folder with no checkpoint.");
     const std::vector<fs::path> shards = find_shards(path);
@@ -103,6 +114,8 @@ inline int inspect_command(Arguments paths) {
     const auto report = [&](const std::string& subject, const auto& describe) {
         try {
             say(subject, ": whole: ", describe());
+        } catch (const UnsupportedTokenizer& error) {
+            say(subject, ": not checked: ", error.what());
         } catch (const Error& error) {
             print_to(stderr, concat(subject, ": NOT WHOLE: ", error.what(), "\n"));
             ++faults;

@@ -30,8 +30,8 @@ inline Vocabulary read_vocabulary(const fs::path& path, const fs::path& merges =
     const bool binary = magic_of(file.bytes()) == kTokenizerMagic;
     const size_t start = file.bytes().find_first_not_of(" \t\r\n\xEF\xBB\xBF");
     if (!binary && (start == std::string_view::npos || file.bytes()[start] != '{')) {
-        refuse(path, " is ",
-               path.extension() == ".model" ? "a SentencePiece model" : describe_content(file.bytes()),
+        if (path.extension() == ".model") refuse_tokenizer_feature(path, "SentencePiece");
+        refuse(path, " is ", describe_content(file.bytes()),
                ". Name a tokenizer.json, a vocab.json or llm.c's tokenizer file.");
     }
     Vocabulary vocabulary = binary ? read_llmc_vocabulary(file) : JsonVocabularyReader::read(path, merges);

@@ -12,9 +12,16 @@
 
 namespace llmc {
 
+// Of a kind that we lack, which says nothing against its file.
+class UnsupportedTokenizer : public Error {
+public:
+    explicit UnsupportedTokenizer(const std::string& message) : Error(kExitBadInput, message) {}
+};
+
 [[noreturn]] inline void refuse_tokenizer_feature(const fs::path& path, const std::string& feature) {
-    refuse(path, " needs what this tokenizer lacks: ", feature,
-           ". Use a byte-level BPE like GPT-2's, SmolLM2's or Llama 3's, or train on token shards.");
+    throw UnsupportedTokenizer(
+        concat(path, " needs what this tokenizer lacks: ", feature,
+               ". Use a byte-level BPE like GPT-2's, SmolLM2's or Llama 3's, or train on token shards."));
 }
 
 inline bool is_set(const Json& object, const char* key) {
