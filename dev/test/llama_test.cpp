@@ -1,5 +1,6 @@
 // Llamas, Muon and the fast recipe, through the real trainers.
 #include "dev/test/trainer_support.h"
+#include "llmc/cli/train_plan.h"
 #include "llmc/io/checkpoint.h"
 #include "llmc/model/initial_weights.h"
 
@@ -105,8 +106,25 @@ TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
     EXPECT_EQ(marked_steps("run"), std::vector{2});
     EXPECT_TRUE(saved_shape("run").has_qk_norm() && !saved_shape("run").tied);
     EXPECT_EQ(succeed("-y 1 -o run --tokens 2K").losses().size(), 2);
-    EXPECT_EQ(succeed("-y 1 -o run -x 5").losses().size(), 1);
+    EXPECT_EQ(succeed("-y 1 -o run -x 5 --recipe fast").losses().size(), 1);
+    expect_refusal("-y 1 -o run -x 6 --recipe fast --layers 4", {"3 layers", "4 layers"});
     EXPECT_TRUE(succeed("-y 1 -o run").says("has finished its 5 steps"));
+}
+
+TEST_F(Llamas, TheRecipeStartsAndResumesByOneLineOnAnyReplicas) {
+    const std::string line =
+        "--recipe fast -e llama:d1 --tokenizer byte -i train.bin -j val.bin -t 8 -s 0 -y 1 -o run ";
+    for (const char* steps : {"-x 1", "-x 2"}) EXPECT_EQ(succeed(line + steps).losses().size(), 1);
+    EXPECT_TRUE(saved_shape("run").has_qk_norm());
+    for (const char* layout : {"-pn 3", "-pn 128", "-b 48"}) succeed(kRecipeRun + "--dry-run " + layout);
+}
+
+TEST(Utilisation, AnEmbeddingThatIsOnlyLookedUpIsNoArithmetic) {
+    ModelConfig config = descriptor_shape("d12").value();
+    const int64_t expected = 6 * (int64_t{124'475'904} + int64_t{12} * 768 * 1024);
+    EXPECT_EQ(operations_per_token(config, 1024), expected);
+    config.tied = false;
+    EXPECT_EQ(operations_per_token(config, 1024), expected);
 }
 
 TEST_F(Llamas, WhatCannotWorkIsRefused) {
@@ -129,6 +147,7 @@ TEST_F(Llamas, WhatCannotWorkIsRefused) {
     }
     succeed(kTinyRun + "-x 2 -o run");
     expect_refusal("-y 1 -o run -x 4 --optimizer muon", {"--optimizer adamw", "-e run"});
+    expect_refusal("-y 1 -o run -x 4 --recipe fast", {"without --recipe"});
     expect_refusal("-e run -i train.bin --init normal", {"--init", "saved model"});
 }
 

@@ -129,7 +129,8 @@ TEST_F(TokenizerJson, WhatWeLackIsRefusedByName) {
                                  {R"({"pad_token": {"content": "<p>", "lstrip": true}})", "lstrip"},
                                  {R"({"eos_token": 7})", "wrong kind"},
                                  {R"({"added_tokens_decoder": {"7": {"content": "<|end|>"}}})", "the id 7"},
-                                 {"{", "not valid JSON"}}) {
+                                 {"{", "cut short"},
+                                 {"{]", "not valid JSON"}}) {
         EXPECT_TRUE(is_refused([&] { with_config(bad.first); }, {"tokenizer_config.json", bad.second}));
     }
     put("pieces/tokenizer.model", "\n\x0E\n\x05<unk>");

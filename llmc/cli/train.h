@@ -83,7 +83,7 @@ private:
         TrainInputs& inputs = opened.value();
         check_split(inputs.model.config, options_.parallel.mesh());
         settle_seq_len(options_, inputs.model.config, program_);
-        settle_step_tokens(options_, !step_was_given && table_.given("-d"));
+        settle_step_tokens(options_, !step_was_given && (table_.given("-d") || options_.recipe));
         settle_steps(options_, inputs.data.train);
         if (is_finished()) return 0;
         require_same(*job_, "their flags and inputs", describe_run(inputs));
@@ -103,9 +103,15 @@ private:
         }
         if (table_.given("-m") && options_.val_tokens) refuse("--val-tokens replaces -m. Give only one.");
         if (table_.given("-x") && options_.total_tokens) refuse("--tokens replaces -x. Give only one.");
-        if (options_.recipe) set_fast_recipe(table_, options_, program_);
+        if (options_.recipe && !options_.resume) set_fast_recipe(table_, options_, program_);
         check_train_options(options_);
         if (options_.model == "nanogpt") table_.set_default("--tokenizer", "char");
+    }
+
+    // A saved run has all that its recipe chose among its settings.
+    void look_for_checkpoint() {
+        resumed_ = find_resumed_run(table_, options_, program_, *job_);
+        if (options_.recipe && !resumed_) set_fast_recipe(table_, options_, program_);
     }
 
     ModelConfig shape_to_plan() {
@@ -117,14 +123,13 @@ private:
     // It changes nothing in the run folder.
     int dry_run() {
         const bool step_was_given = table_.given("-d");
-        if (options_.resume && !options_.output.empty())
-            resumed_ = find_resumed_run(table_, options_, program_, *job_);
+        if (options_.resume && !options_.output.empty()) look_for_checkpoint();
         settle_mesh(options_.parallel, true);
         options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
         const ModelConfig config = shape_to_plan();
         check_split(config, options_.parallel.mesh());
         settle_seq_len(options_, config, program_);
-        settle_step_tokens(options_, !step_was_given && table_.given("-d"));
+        settle_step_tokens(options_, !step_was_given && (table_.given("-d") || options_.recipe));
         print_dry_run(options_, program_, config);
         return 0;
     }
@@ -152,7 +157,7 @@ private:
         }
         // Only ranks that all resume can look for a checkpoint together.
         require_same(*job_, "their flags", concat("--resume ", options_.resume));
-        if (options_.resume) resumed_ = find_resumed_run(table_, options_, program_, *job_);
+        if (options_.resume) look_for_checkpoint();
         if (options_.resume && !resumed_)
             say("note: ", options_.output, " holds no checkpoint, so the run starts at step 0.");
     }
@@ -239,10 +244,8 @@ private:
         }
     }
 
-    // llm.c's count: 6 operations for each parameter and token, and attention's share.
     StepWork step_work(const ModelConfig& config) const {
-        const int64_t per_token = 6 * ParameterTable(config).count() +
-                                  int64_t{6} * config.layers * config.channels * options_.seq_len.value();
+        const int64_t per_token = operations_per_token(config, options_.seq_len.value());
         const double operations = static_cast<double>(per_token) * static_cast<double>(options_.step_tokens);
         const double peak = backend_->device().peak_flops * job_->ranks();
         return {options_.steps, options_.step_tokens, peak > 0 ? operations / peak : 0};

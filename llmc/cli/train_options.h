@@ -66,7 +66,7 @@ struct TrainOptions {
     BackendOptions backend;
     RankOptions parallel;
 
-    bool is_demo() const { return train_data.empty() && val_data.empty() && model.empty(); }
+    bool is_demo() const { return train_data.empty() && val_data.empty() && model.empty() && !recipe; }
 };
 
 inline void list_input_options(OptionTable& table, TrainOptions& o) {

@@ -42,7 +42,16 @@ inline void settle_seq_len(TrainOptions& options, const ModelConfig& config, con
            config.context, " or less, or give a new model a longer --context.");
 }
 
-// `step_is_inherited`: -d comes from a checkpoint, so that the same batches go on, and -b has to yield.
+// llm.c's count: 6 for each parameter, and attention's share. An embedding that is not also the head is only
+// looked up.
+inline int64_t operations_per_token(const ModelConfig& config, int seq_len) {
+    const int64_t looked_up = config.tied ? 0 : int64_t{config.padded_vocab} * config.channels;
+    return 6 * (ParameterTable(config).count() - looked_up +
+                int64_t{config.layers} * config.query_width() * seq_len);
+}
+
+// `step_is_inherited`: -d comes from a checkpoint or a recipe, whose batches hold on any ranks. -b has to
+// yield.
 inline void settle_step_tokens(TrainOptions& options, bool step_is_inherited) {
     const int64_t seq_len = options.seq_len.value();
     const int replicas = options.parallel.mesh().replicas;

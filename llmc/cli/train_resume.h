@@ -53,7 +53,7 @@ inline void adopt_settings(OptionTable& table, Settings saved, const Program& pr
     }
 }
 
-// Call it before the saved settings are adopted: only what the command line says can differ.
+// Only what the command line says can differ.
 inline void require_same_shape(const TrainOptions& options, const ModelConfig& saved) {
     ModelConfig asked = saved;
     if (const std::optional<ModelConfig> shape = descriptor_shape(options.model)) {
@@ -90,6 +90,12 @@ inline void require_same_optimizer(const OptionTable& table, const TrainOptions&
     refuse("the run in ", options.output, " uses --optimizer ", before,
            ", and has no other's state. To change it, start a new run from ", "this one's weights: -e ",
            options.output, " -o ANOTHER_FOLDER.");
+}
+
+inline void require_same_recipe(const TrainOptions& options, const Settings& saved) {
+    if (!options.recipe || saved.contains("--recipe")) return;
+    refuse("the run in ", options.output,
+           " began without --recipe. Leave that out to resume it, or choose another -o.");
 }
 
 inline void report_changes(const Settings& saved, const Settings& now) {
@@ -148,9 +154,11 @@ inline std::optional<ResumedRun> find_resumed_run(OptionTable& table, const Trai
         }
         return std::nullopt;
     }
-    require_same_shape(options, checkpoint->model.config);
+    const bool names_recipe = options.recipe.has_value();
+    if (!names_recipe) require_same_shape(options, checkpoint->model.config);
     ResumedRun run{.checkpoint = *checkpoint, .progress = {.step = checkpoint->step, .evaluated = true}};
     if (checkpoint->is_from_llmc()) {
+        require_same_recipe(options, {});
         require_same_optimizer(table, options, {});
         if (!options.is_demo()) return run;
         refuse(folder,
@@ -160,7 +168,10 @@ inline std::optional<ResumedRun> find_resumed_run(OptionTable& table, const Trai
     run.settings = settings_from_json(record["settings"]);
     run.progress = progress_from_json(checkpoint->step, record["progress"]);
     run.data_tokens = record["data_tokens"].integer(0, int64_t{1} << 60);
+    require_same_recipe(options, run.settings);
     adopt_settings(table, run.settings, program);
+    // Flags beside a recipe tell the shape only together with what the recipe chose.
+    if (names_recipe) require_same_shape(options, checkpoint->model.config);
     require_same_optimizer(table, options, run.settings);
     return run;
 }

@@ -38,6 +38,8 @@ inline Json parse_json(std::string_view text, const std::string& origin) {
     try {
         return Json::parse(text);
     } catch (const Json::parse_error& error) {
+        if (error.byte > text.size())
+            refuse(origin, " is not a whole JSON text: it is cut short. Get it again.");
         refuse(origin, " is not valid JSON at byte ", error.byte, ". Mend the file or get it again.");
     } catch (const Json::out_of_range&) {
         refuse(origin, " holds a number that is too large. Mend the file or get it again.");
