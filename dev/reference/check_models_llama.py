@@ -143,7 +143,7 @@ class LlamaChecks(Checks):
         return torch.equal(before, after)
 
     def qwen3_model(self) -> None:
-        """With QK-norm and GPT-2's tokenizer, as a model that was trained here has them; tied, and in FP16."""
+        """With QK-norm and GPT-2's tokenizer, like a model trained here; tied, and in FP16."""
         config = Qwen3Config(**SMALL_SHAPE, vocab_size=50257, tie_word_embeddings=True, eos_token_id=50256)
         lively_model(config).half().save_pretrained(source := self.scratch / "qwen3")
         shutil.copy(hf_hub_download(GPT2, "tokenizer.json"), source)
