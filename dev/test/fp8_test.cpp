@@ -184,6 +184,11 @@ TEST_F(Fp8Runs, ValidationScoresTheModelThatIsSaved) {
               during);
 }
 
+TEST_F(Fp8Runs, RepeatsShowInTheMetricsAndTheProfile) {
+    EXPECT_TRUE(succeed(kTinyRun + "--precision fp8 -x 1 --profile -o run").says("tries at this step"));
+    EXPECT_NE(contents("run/metrics.jsonl").find("fp8_repeats"), std::string::npos);
+}
+
 TEST_F(Fp8Runs, ARunMayChangeItsPrecision) {
     succeed(kTinyRun + "-k constant -x 5 -o run");
     for (const auto& [precision, steps] : {std::pair("fp8", 10), {"fp32", 15}}) {

@@ -22,9 +22,13 @@ public:
     Fp8Scales* fp8_scales() { return scales_ ? &*scales_ : nullptr; }
 
 protected:
+    // Of an input. One that is made again for backward is needed in only one of FP8's layouts.
+    enum class Use { both_passes, backward };
+
     struct Which {
         BlockMatrix matrix;
         int layer;
+        Use use = Use::both_passes;
     };
 
     // Makes the input of `next`.
@@ -33,9 +37,10 @@ protected:
     }
 
     // Makes the input of mlp_out, which `linear` also does for mlp_in.
-    void activate(int layer) {
+    void activate(int layer, Use use = Use::both_passes) {
         const Tensor out = act(Act::hidden, layer), x = act(Act::pre_activation, layer);
-        if (in_fp8()) return backend_.run(Quantize{input_of({BlockMatrix::mlp_out, layer}), x, activation()});
+        if (in_fp8())
+            return backend_.run(Quantize{input_of({BlockMatrix::mlp_out, layer, use}), x, activation()});
         config_.llama ? backend_.run(SwiGlu{out, x}) : backend_.run(Gelu{out, x});
     }
 
@@ -88,8 +93,9 @@ private:
     Fp8Matrix input_of(Which which) const {
         constexpr std::array kKept = {Act::fp8_norm1, Act::fp8_attended, Act::fp8_norm2, Act::fp8_hidden};
         const Tensor kept = act(kKept[static_cast<size_t>(which.matrix)], which.layer);
-        return {buffer(Act::fp8_values, Fp8Role::input, kept.rows, kept.cols),
-                kept.view(0, kept.cols, kept.rows), scale_of(which, Fp8Role::input)};
+        const Tensor values = buffer(Act::fp8_values, Fp8Role::input, kept.rows, kept.cols);
+        return {which.use == Use::backward ? Tensor{} : values, kept.view(0, kept.cols, kept.rows),
+                scale_of(which, Fp8Role::input)};
     }
 
     Fp8Matrix gradient_of(Which which, const Tensor& like) const {

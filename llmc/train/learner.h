@@ -79,9 +79,10 @@ public:
             if (scales == nullptr) return result;
             result.repeats = repeats;
             const Fp8Scales::Verdict verdict = scales->review(ranks_);
-            // Rounding turned an infinity into a number, and the step must not pass for sound.
-            if (verdict == Fp8Scales::Verdict::overflowed) result.gradient_norm = INFINITY;
-            if (verdict != Fp8Scales::Verdict::again || repeats == kMostRepeats) return result;
+            if (verdict == Fp8Scales::Verdict::again && repeats < kMostRepeats) continue;
+            // Rounding hides an overflow, even an infinity, and such a step must not pass for sound.
+            if (verdict != Fp8Scales::Verdict::fitted) result.gradient_norm = INFINITY;
+            return result;
         }
     }
 

@@ -137,6 +137,9 @@ private:
         StepReport report{};
         const std::vector<OpCost> costs = parts_.backend.profile([&] { report = step(); });
         print_to(stdout, profile_table(costs, parts_.backend.device()));
+        if (report.result.repeats > 0)
+            say("note: the table has ", report.result.repeats + 1,
+                " tries at this step, since FP8's scales did not fit. Profile a later one.");
         return report;
     }
 
