@@ -99,15 +99,15 @@ TEST_F(Llamas, EachRateMovesOnlyItsOwnTensors) {
 TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
     EXPECT_TRUE(succeed("--dry-run --recipe fast").says("768 channels, 6 heads"));
     EXPECT_TRUE(succeed("--dry-run --recipe fast -e llama:d5").says("5 layers, 384 channels, 3 heads"));
-    succeed(kRecipeRun + "--layers 3 --channels 192 --muon-lr 0.05 --tokens 600 -o run");
-    EXPECT_EQ(setting("run", "--learning-rate"), "0.008");
-    EXPECT_EQ(setting("run", "--embedding-lr"), "0.4");
+    succeed(kRecipeRun + "--layers 1 --channels 48 --muon-lr 0.05 --tokens 600 -o run");
+    EXPECT_EQ(setting("run", "--learning-rate"), "0.016");
+    EXPECT_EQ(setting("run", "--embedding-lr"), "0.8");
     EXPECT_EQ(setting("run", "--muon-lr"), "0.05");
     EXPECT_EQ(marked_steps("run"), std::vector{2});
     EXPECT_TRUE(saved_shape("run").has_qk_norm() && !saved_shape("run").tied);
     EXPECT_EQ(succeed("-y 1 -o run --tokens 2K").losses().size(), 2);
     EXPECT_EQ(succeed("-y 1 -o run -x 5 --recipe fast").losses().size(), 1);
-    expect_refusal("-y 1 -o run -x 6 --recipe fast --layers 4", {"3 layers", "4 layers"});
+    expect_refusal("-y 1 -o run -x 6 --recipe fast --layers 4", {"1 layer", "4 layers"});
     EXPECT_TRUE(succeed("-y 1 -o run").says("has finished its 5 steps"));
 }
 
