@@ -27,7 +27,7 @@ class LlamaConfig(Config):
 
 def llama_config(shape: Config, kv_heads: int | None = None, hidden: int | None = None) -> LlamaConfig:
     """By default the MLP has about as many weights as GPT-2's, rounded as llmc/io/descriptors.h does."""
-    granule = 256 if shape.channels >= 256 else 8
+    granule = 256 if shape.channels >= 256 else 16
     return LlamaConfig(
         **vars(shape),
         kv_heads=kv_heads or shape.heads,

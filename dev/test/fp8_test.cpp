@@ -196,6 +196,12 @@ TEST_F(Fp8Runs, ARunMayChangeItsPrecision) {
     }
 }
 
+TEST_F(Fp8Runs, TheUsualShapesTakeIt) {
+    for (const char* model :
+         {"-e llama:d1", "-e llama:d2", "-e llama:d3", "--recipe fast --layers 2", "-e d6"})
+        succeed(concat("--dry-run --precision fp8 ", model));
+}
+
 TEST_F(Fp8Runs, ShapesThatTheProductsCannotTakeAreRefused) {
     expect_refusal(kTinyRun + "--precision fp8 -t 24", {"fp8", "-t", "multiple of 16"});
     expect_refusal(kTinyRun + "--precision fp8 --channels 24", {"--channels", "24"});

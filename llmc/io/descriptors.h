@@ -47,7 +47,7 @@ constexpr int kUsualHeadSize = 64;
 
 // Its SwiGLU has as many weights as GPT-2's MLP, give or take the rounding.
 inline LlamaSettings usual_llama(int channels, int heads) {
-    const int granule = channels >= 256 ? 256 : 8;
+    const int granule = channels >= 256 ? 256 : 16;  // FP8 takes no less
     return {.kv_heads = heads,
             .head_size = channels / heads,
             .hidden = round_up(ceil_div(8 * channels, 3), granule)};
