@@ -8,9 +8,7 @@ each kind of tensor is a share of what FP8 itself changes.
 
 import argparse
 import math
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -22,8 +20,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from dev.reference import llmc_files, write_state
-from dev.reference.check_muon import Weights, judge, worst_errors
+from dev.reference import write_state
+from dev.reference.check_muon import Weights, judge, our_run, worst_errors
 from dev.reference.gpt2 import Config, Gpt2
 from dev.reference.parameter_table import Model, table_of
 from dev.reference.small_llamas import SMALL_LLAMAS, lively_llama
@@ -69,12 +67,7 @@ def gradients_by_pytorch(model: Model, tokens: Tensor) -> Weights:
 
 
 def gradients_by_us(model: Model, tokens: Tensor, trainer: Path) -> Weights:
-    with tempfile.TemporaryDirectory() as scratch:
-        data, run = Path(scratch, "tokens.bin"), Path(scratch, "run")
-        llmc_files.write_tokens(data, tokens)
-        start = write_state.write_model(Path(scratch, "start"), model)
-        files = ["-e", str(start), "-i", str(data), "-j", str(data), "-o", str(run)]
-        subprocess.run([str(trainer), *FLAGS, *files], stdout=subprocess.DEVNULL, check=True, timeout=120)
+    with our_run(model, tokens, [str(trainer), *FLAGS]) as run:
         (state_file,) = run.glob("state_00000002*")
         state = load_file(state_file)
         return {name: state[f"m/{name}@0"].view_as(like) for name, like in table_of(model).items()}

@@ -8,11 +8,13 @@ steps magnify rounding errors, so the limit in BF16 is a multiple of PyTorch's o
 """
 
 import argparse
+import contextlib
 import copy
 import itertools
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -85,7 +87,9 @@ def saved_weights(run: Path, start: Model) -> Weights:
     return table_of(model)
 
 
-def trained_by_us(start: Model, tokens: Tensor, command: list[str]) -> Weights:
+@contextlib.contextmanager
+def our_run(start: Model, tokens: Tensor, command: list[str]) -> Iterator[Path]:
+    """The folder of a finished run."""
     with tempfile.TemporaryDirectory() as scratch:
         data, run = Path(scratch, "tokens.bin"), Path(scratch, "run")
         llmc_files.write_tokens(data, tokens)
@@ -94,7 +98,7 @@ def trained_by_us(start: Model, tokens: Tensor, command: list[str]) -> Weights:
         done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
         if done.returncode != 0:
             raise SystemExit(f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr}")
-        return saved_weights(run, start)
+        yield run
 
 
 @torch.no_grad()
@@ -121,7 +125,8 @@ def check_model(name: str, args: argparse.Namespace) -> list[bool]:
     for precision in args.precisions:
         flags = f"--precision {precision} -f 0 -b {BATCH} -t {SEQ_LEN} --seed {SEED} -m 0 -s 0 --offline"
         command = [str(args.trainer.resolve()), *FLAGS, *flags.split(), *args.our_flags.split()]
-        errors = worst_errors(trained_by_us(start, tokens, command), expected, table_of(start))
+        with our_run(start, tokens, command) as run:
+            errors = worst_errors(saved_weights(run, start), expected, table_of(start))
         limit = FP32_LIMIT
         if precision == "bf16":
             own = worst_errors(trained_by_pytorch(start, tokens, torch.bfloat16), expected, table_of(start))

@@ -81,9 +81,7 @@ private:
         std::optional<TrainInputs> opened;
         job_->leader_first([&] { opened = open_inputs(tokenizer_was_given); });
         TrainInputs& inputs = opened.value();
-        check_split(inputs.model.config, options_.parallel.mesh());
-        settle_seq_len(options_, inputs.model.config, program_);
-        settle_step_tokens(options_, !step_was_given && (table_.given("-d") || options_.recipe));
+        settle_batches(inputs.model.config, step_was_given);
         settle_steps(options_, inputs.data.train);
         if (is_finished()) return 0;
         require_same(*job_, "their flags and inputs", describe_run(inputs));
@@ -114,6 +112,13 @@ private:
         if (options_.recipe && !resumed_) set_fast_recipe(table_, options_, program_);
     }
 
+    // `step_was_given`: by the command line, before a checkpoint's settings also counted as given.
+    void settle_batches(const ModelConfig& config, bool step_was_given) {
+        check_split(config, options_.parallel.mesh());
+        settle_seq_len(options_, config, program_);
+        settle_step_tokens(options_, !step_was_given && (table_.given("-d") || options_.recipe));
+    }
+
     ModelConfig shape_to_plan() {
         if (resumed_) return resumed_->checkpoint.model.config;
         const bool may_be_small = options_.is_demo() && (options_.offline || !demo_wants_gpt2(options_));
@@ -127,9 +132,7 @@ private:
         settle_mesh(options_.parallel, true);
         options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
         const ModelConfig config = shape_to_plan();
-        check_split(config, options_.parallel.mesh());
-        settle_seq_len(options_, config, program_);
-        settle_step_tokens(options_, !step_was_given && (table_.given("-d") || options_.recipe));
+        settle_batches(config, step_was_given);
         print_dry_run(options_, program_, config);
         return 0;
     }
