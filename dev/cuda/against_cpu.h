@@ -114,7 +114,11 @@ inline auto gpu_modes() {
         GpuMode{"fp32", {.precision = DType::f32, .tf32 = false}, 2e-5});
 }
 
-inline auto fp8_mode() { return testing::Values(GpuMode{"fp8", {.precision = DType::e4m3}, 1e-2}); }
+inline auto fp8_modes() {
+    return testing::Values(
+        GpuMode{"fp8", {.precision = DType::e4m3}, 1e-2},
+        GpuMode{"fp8_portable", {.precision = DType::e4m3, .portable_kernels = true}, 1e-2});
+}
 
 class AgainstCpu : public testing::TestWithParam<GpuMode> {
 protected:

@@ -18,9 +18,21 @@ protected:
             description, [&](Workbench& b) { b.compare("codes", work(b)); }, 7);
     }
 };
-INSTANTIATE_TEST_SUITE_P(Cuda, Fp8Ops, fp8_mode(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cuda, Fp8Ops, fp8_modes(), testing::PrintToStringParamName());
 
-// One patch, partial tiles on both sides, and a row of more tiles than a block has warps.
+Fp8Matrix rounded(Workbench& b, DType dtype, const Tensor& x, float factor) {
+    const Fp8Matrix out = b.fp8_output(dtype, x.rows, x.cols, factor);
+    b.backend.run(Quantize{out, x});
+    return out;
+}
+
+std::vector<uint8_t> bytes_in(Workbench& b, const Tensor& tensor) {
+    std::vector<uint8_t> bytes(tensor.bytes());
+    b.backend.download(bytes.data(), tensor);
+    return bytes;
+}
+
+// The least size, partial tiles on both sides, and a row of more tiles than a block has warps.
 constexpr std::array<std::array<int, 2>, 4> kShapes = {{{16, 16}, {80, 48}, {208, 336}, {128, 1600}}};
 
 TEST_P(Fp8Ops, RoundingGivesTheCpusBytes) {
@@ -47,24 +59,38 @@ TEST_P(Fp8Ops, RoundingGivesTheCpusBytes) {
     }
 }
 
-TEST_P(Fp8Ops, Activations) {
-    for (const auto& shape : kShapes) {
+// Tokens, channels and the activation's width. In the last, each of Hopper's blocks makes several tiles.
+TEST_P(Fp8Ops, ProductsWithAnActivation) {
+    for (const auto& shape : {std::array{16, 16, 16}, {80, 48, 144}, {208, 528, 336}, {9232, 32, 528}}) {
         for (const Activation activation : {Activation::gelu, Activation::swiglu}) {
-            const int rows = shape[0], cols = shape[1],
-                      inputs = activation == Activation::gelu ? cols : 2 * cols;
+            const bool is_gelu = activation == Activation::gelu;
+            const int rows = shape[0], channels = shape[1], width = shape[2],
+                      inputs = is_gelu ? width : 2 * width;
+            const float deviation = 2 / std::sqrt(static_cast<float>(channels));
             const std::string name = concat(testing::PrintToString(shape), " from ", inputs);
             check_rounded(name, [&](Workbench& b) {
-                const Quantize op{b.fp8_output(DType::e4m3, rows, cols, 8), b.random(rows, inputs, 2),
-                                  activation};
+                const QuantizeActivation op{
+                    b.fp8_output(DType::e4m3, rows, width, 2),
+                    {b.output(rows, inputs), rounded(b, DType::e4m3, b.random(rows, channels), 32),
+                     rounded(b, DType::e4m3, b.random(inputs, channels, deviation), 128),
+                     is_gelu ? b.random(1, inputs) : Tensor{}},
+                    activation};
+                const Quantize again{b.fp8_output(DType::e4m3, rows, width, 2), op.product.out, activation};
                 b.backend.run(op);
+                b.backend.run(again);
+                EXPECT_TRUE(bytes_in(b, op.out.values) == bytes_in(b, again.out.values));
+                EXPECT_TRUE(bytes_in(b, op.out.transposed) == bytes_in(b, again.out.transposed));
+                EXPECT_TRUE(bytes_in(b, op.out.scale) == bytes_in(b, again.out.scale));
+                b.compare("x", op.product.out);
                 return op.out;
             });
             check_rounded(name + " backward", [&](Workbench& b) {
                 const bool accumulate = rows > 100;
                 const QuantizeGradient op{
                     .d_x = b.fp8_output(DType::e5m2, rows, inputs, 64),
-                    .d_bias = inputs == cols ? b.gradient(1, cols, accumulate) : Tensor{},
-                    .d_out = b.random(rows, cols),
+                    .d_bias = is_gelu ? b.gradient(1, width, accumulate) : Tensor{},
+                    .d_out = {b.output(rows, width), rounded(b, DType::e5m2, b.random(rows, channels), 1024),
+                              rounded(b, DType::e4m3, b.random(width, channels, deviation), 128)},
                     .x = b.random(rows, inputs, 2),
                     .activation = activation,
                     .accumulate = accumulate};
@@ -101,14 +127,9 @@ TEST_P(Fp8Ops, TheThreeProductsOfALinearLayer) {
     for (const auto& shape : {std::array{16, 16, 16}, {80, 48, 144}, {4112, 768, 272}}) {
         check(testing::PrintToString(shape), [&](Workbench& b) {
             const int tokens = shape[0], inputs = shape[1], outputs = shape[2];
-            const auto rounded = [&](DType dtype, const Tensor& x, float factor) {
-                const Fp8Matrix out = b.fp8_output(dtype, x.rows, x.cols, factor);
-                b.backend.run(Quantize{out, x});
-                return out;
-            };
-            const Fp8Matrix x = rounded(DType::e4m3, b.random(tokens, inputs), 32);
-            const Fp8Matrix weight = rounded(DType::e4m3, b.random(outputs, inputs, 0.1F), 512);
-            const Fp8Matrix d_y = rounded(DType::e5m2, b.random(tokens, outputs, 0.1F), 4096);
+            const Fp8Matrix x = rounded(b, DType::e4m3, b.random(tokens, inputs), 32);
+            const Fp8Matrix weight = rounded(b, DType::e4m3, b.random(outputs, inputs, 0.1F), 512);
+            const Fp8Matrix d_y = rounded(b, DType::e5m2, b.random(tokens, outputs, 0.1F), 4096);
             const Tensor sum = b.random_floats(outputs, inputs);
             for (const Fp8Product& op :
                  {Fp8Product{b.output(tokens, outputs), x, weight},

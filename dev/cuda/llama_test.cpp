@@ -10,10 +10,17 @@ namespace {
 class LlamaOps : public OpsAgainstCpu {};
 INSTANTIATE_TEST_SUITE_P(Cuda, LlamaOps, gpu_modes(), testing::PrintToStringParamName());
 
-// Rows, inputs and the SwiGLU's width. The last takes Hopper's own product.
+// Rows, inputs and the SwiGLU's width. Hopper fuses the last three, and takes its own product for the
+// one before.
 TEST_P(LlamaOps, LinearWithSwiGlu) {
-    for (const auto& shape :
-         {std::array{1, 16, 24}, {7, 13, 19}, {129, 72, 132}, {300, 40, 264}, {16801, 64, 128}}) {
+    for (const auto& shape : {std::array{1, 16, 24},
+                              {7, 13, 19},
+                              {129, 72, 132},
+                              {300, 40, 264},
+                              {16801, 64, 128},
+                              {8, 8, 8},
+                              {296, 264, 136},
+                              {9224, 40, 520}}) {
         const int rows = shape[0], inputs = shape[1], width = shape[2];
         check(testing::PrintToString(shape), [&](Workbench& b) {
             const Linear forward{

@@ -105,7 +105,7 @@ protected:
         return config;
     }
 };
-INSTANTIATE_TEST_SUITE_P(Cuda, Fp8Model, fp8_mode(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cuda, Fp8Model, fp8_modes(), testing::PrintToStringParamName());
 
 // BF16 moves values across FP8's rounding boundaries, so the two differ by as much as each does from FP32.
 TEST_P(Fp8Model, GradientsMatchTheCpu) {

@@ -8,6 +8,7 @@
 #include "llmc/core/random.h"
 #include "llmc/cuda/blas.cuh"
 #include "llmc/cuda/packs.cuh"
+#include "llmc/io/descriptors.h"
 #include "llmc/model/activation_plan.h"
 
 namespace llmc::cuda {
@@ -23,41 +24,62 @@ __global__ void fill_kernel(Tensor tensor) {
     if (at < tensor.rows * tensor.cols) elements<T>(tensor)[at] = random_unit(1, at) + random_unit(2, at) - 1;
 }
 
-std::vector<ProductShape> shapes_of(int channels, int64_t rows) {
+// Any FP8 values of about 1, with either sign.
+__global__ void fill_fp8_kernel(Tensor tensor) {
+    const int64_t at = flat_thread();
+    if (at < tensor.rows * tensor.cols) elements<uint8_t>(tensor)[at] = 0x30 | (random_bits(1, at) & 0x8f);
+}
+
+// A shape, and whether it is that of a weight's gradient, which is FP32 and adds to itself.
+using Job = std::pair<ProductShape, bool>;
+
+// Of a GPT-2 and of a Llama, in BF16 and in FP8.
+std::vector<Job> jobs_of(int channels, int64_t rows) {
     const ModelConfig config{
         .vocab = 50257, .padded_vocab = pad_vocab(50257), .layers = 1, .heads = 1, .channels = channels};
-    const int64_t c = channels,
+    const int64_t c = channels, gated = usual_llama(channels, 1).hidden,
                   chunk = ActivationPlan(config, DType::bf16, rows, Recompute::nothing).classifier_rows();
-    std::vector<ProductShape> shapes;
-    const auto add_backward = [&](int64_t count, int64_t inputs, int64_t outputs) {
-        shapes.push_back({count, inputs, outputs});
+    std::vector<Job> jobs;
+    const auto add_backward = [&](int64_t count, int64_t inputs, int64_t outputs, bool fp8) {
+        const DType type = fp8 ? DType::e5m2 : DType::bf16;
+        jobs.push_back({{count, inputs, outputs, false, fp8, false, false, type}, false});
         for (const bool accumulate : {false, true})
-            shapes.push_back({outputs, inputs, count, true, false, false, accumulate});
+            jobs.push_back({{outputs, inputs, count, !fp8, fp8, false, accumulate, type}, true});
     };
-    for (const auto& [inputs, outputs] : {std::pair{c, 3 * c}, {c, c}, {c, 4 * c}, {4 * c, c}}) {
-        shapes.push_back({rows, outputs, inputs, false, true, true, outputs == c});
-        add_backward(rows, inputs, outputs);
+    for (const bool is_llama : {false, true}) {
+        const int64_t widened = is_llama ? 2 * gated : 4 * c, hidden = is_llama ? gated : 4 * c;
+        for (const auto& [inputs, outputs] : {std::pair{c, 3 * c}, {c, c}, {c, widened}, {hidden, c}}) {
+            for (const DType type : {DType::bf16, DType::e4m3}) {
+                jobs.push_back({{rows, outputs, inputs, false, true, !is_llama, outputs == c, type}, false});
+                add_backward(rows, inputs, outputs, is_fp8(type));
+            }
+        }
     }
-    add_backward(chunk, c, config.padded_vocab);
-    return shapes;
+    add_backward(chunk, c, config.padded_vocab, false);
+    return jobs;
 }
 
 class Tuner {
 public:
-    void tune(const ProductShape& shape) {
+    void tune(const ProductShape& shape, bool is_of_weight) {
         memory_.clear();
-        const Tensor out = random(shape.transpose_a ? DType::f32 : DType::bf16, shape.rows, shape.cols);
+        const bool fp8 = is_fp8(shape.type_of_a);
+        const DType type_of_b = fp8 ? DType::e4m3 : DType::bf16;
+        const Tensor out = random(is_of_weight ? DType::f32 : DType::bf16, shape.rows, shape.cols);
+        const float* scale = fp8 ? random(DType::f32, 1, 1).as<float>() : nullptr;
         const Product product{.out = out,
-                              .a = shape.transpose_a ? random(DType::bf16, shape.depth, shape.rows)
-                                                     : random(DType::bf16, shape.rows, shape.depth),
-                              .b = shape.transpose_b ? random(DType::bf16, shape.cols, shape.depth)
-                                                     : random(DType::bf16, shape.depth, shape.cols),
+                              .a = shape.transpose_a ? random(shape.type_of_a, shape.depth, shape.rows)
+                                                     : random(shape.type_of_a, shape.rows, shape.depth),
+                              .b = shape.transpose_b ? random(type_of_b, shape.cols, shape.depth)
+                                                     : random(type_of_b, shape.depth, shape.cols),
                               .transpose_a = shape.transpose_a,
                               .transpose_b = shape.transpose_b,
                               .bias = shape.has_bias ? random(DType::bf16, 1, shape.cols) : Tensor{},
-                              .addend = !shape.has_addend   ? Tensor{}
-                                        : shape.transpose_a ? out
-                                                            : random(DType::bf16, shape.rows, shape.cols)};
+                              .addend = !shape.has_addend ? Tensor{}
+                                        : is_of_weight    ? out
+                                                          : random(DType::bf16, shape.rows, shape.cols),
+                              .a_scale = scale,
+                              .b_scale = scale};
         const double flops = 2.0 * shape.rows * shape.cols * shape.depth;
         const int repeats = std::clamp(static_cast<int>(1e12 / flops), 2, 30);
 
@@ -70,17 +92,24 @@ public:
         }
         const size_t best = std::ranges::min_element(seconds) - seconds.begin();
         const auto word = [](bool value) { return value ? "true" : "false"; };
-        std::printf("%s{{%ld, %ld, %ld, %s, %s, %s, %s}, %zu},  // %.0f to %.0f TFLOP/s\n",
+        std::printf("%s{{%ld, %ld, %ld, %s, %s, %s, %s%s}, %zu},  // %.0f to %.0f TFLOP/s\n",
                     seconds[best] < (1 - kLeastGain) * seconds[0] ? "" : "// ", shape.rows, shape.cols,
                     shape.depth, word(shape.transpose_a), word(shape.transpose_b), word(shape.has_bias),
-                    word(shape.has_addend), best, flops / seconds[0] / 1e12, flops / seconds[best] / 1e12);
+                    word(shape.has_addend),
+                    !fp8                             ? ""
+                    : shape.type_of_a == DType::e4m3 ? ", DType::e4m3"
+                                                     : ", DType::e5m2",
+                    best, flops / seconds[0] / 1e12, flops / seconds[best] / 1e12);
     }
 
 private:
     Tensor random(DType dtype, int64_t rows, int64_t cols) {
         const Tensor tensor{memory_.emplace_back(device_memory(rows * cols * size_of(dtype))).get(), dtype,
                             rows, cols};
-        launch({stream_.get()}, dtype == DType::bf16 ? fill_kernel<bf16> : fill_kernel<float>,
+        launch({stream_.get()},
+               is_fp8(dtype)          ? fill_fp8_kernel
+               : dtype == DType::bf16 ? fill_kernel<bf16>
+                                      : fill_kernel<float>,
                flat_grid(tensor.size()), tensor);
         return tensor;
     }
@@ -110,14 +139,13 @@ int main(int argc, char** argv) {
     using namespace llmc::cuda;
     try {
         if (argc < 3 || argc % 2 == 0) llmc::refuse("give pairs of channels and tokens, such as 768 65536");
-        std::set<ProductShape> shapes;
+        std::set<Job> jobs;
         for (int i = 1; i < argc; i += 2) {
-            for (const ProductShape& shape : shapes_of(std::stoi(argv[i]), std::stoi(argv[i + 1])))
-                shapes.insert(shape);
+            for (const Job& job : jobs_of(std::stoi(argv[i]), std::stoi(argv[i + 1]))) jobs.insert(job);
         }
         std::printf("// kTunedVersion = %zu\n", cublasLtGetVersion());
         Tuner tuner;
-        for (const ProductShape& shape : shapes) tuner.tune(shape);
+        for (const auto& [shape, is_of_weight] : jobs) tuner.tune(shape, is_of_weight);
         return 0;
     } catch (const std::exception& error) {
         std::fprintf(stderr, "tune_products: %s\n", error.what());

@@ -70,24 +70,30 @@ inline void quantize_norm(const QuantizeNorm& op) {
     round_into(op.out, op.norm.out);
 }
 
-inline void quantize_gradient(const QuantizeGradient& op) {
-    WideCopy wide(op.d_x);
-    const Tensor d_x = wide.tensor();
-    if (op.activation == Activation::gelu) {
-        copy({.out = d_x, .x = op.d_out});
-        gelu_backward(d_x, op.x);
-    } else {
-        swiglu_backward(d_x, op.d_out, op.x);
-    }
-    sum_columns_of(op.d_bias, d_x, op.accumulate);
-    round_into(op.d_x, d_x);
-}
-
 inline void fp8_product(const Fp8Product& op) {
     WideCopy a = read_back(op.a), b = read_back(op.b);
     const bool adds_in_place = op.addend.data == op.out.data;
     parallel_multiply(matrix(op.out), matrix(a.tensor()), matrix(b.tensor()).transposed(), adds_in_place);
     add_to_rows(op.out, op.bias, adds_in_place ? Tensor{} : op.addend);
+}
+
+inline void quantize_activation(const QuantizeActivation& op) {
+    fp8_product(op.product);
+    quantize({op.out, op.product.out, op.activation});
+}
+
+inline void quantize_gradient(const QuantizeGradient& op) {
+    fp8_product(op.d_out);
+    WideCopy wide(op.d_x);
+    const Tensor d_x = wide.tensor();
+    if (op.activation == Activation::gelu) {
+        copy({.out = d_x, .x = op.d_out.out});
+        gelu_backward(d_x, op.x);
+    } else {
+        swiglu_backward(d_x, op.d_out.out, op.x);
+    }
+    sum_columns_of(op.d_bias, d_x, op.accumulate);
+    round_into(op.d_x, d_x);
 }
 
 }  // namespace llmc::cpu

@@ -15,6 +15,7 @@
 #include "llmc/cuda/dropout.cuh"
 #include "llmc/cuda/elementwise.cuh"
 #include "llmc/cuda/embed.cuh"
+#include "llmc/cuda/fp8_products.cuh"
 #include "llmc/cuda/graph.cuh"
 #include "llmc/cuda/linear.cuh"
 #include "llmc/cuda/muon.cuh"
@@ -122,7 +123,8 @@ protected:
     void execute(const LinearBackward& op) override { dispatch(linear_backward, op, blas_); }
     void execute(const Quantize& op) override { dispatch(quantize, op); }
     void execute(const QuantizeNorm& op) override { dispatch(quantize_norm, op); }
-    void execute(const QuantizeGradient& op) override { dispatch(quantize_gradient, op); }
+    void execute(const QuantizeActivation& op) override { dispatch(quantize_activation, op, blas_); }
+    void execute(const QuantizeGradient& op) override { dispatch(quantize_gradient, op, blas_); }
     void execute(const Fp8Product& op) override { dispatch(fp8_product, op, blas_); }
     void execute(const Gelu& op) override { dispatch(gelu_of_tensor, op); }
     void execute(const SwiGlu& op) override { dispatch(swiglu, op); }

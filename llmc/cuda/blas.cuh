@@ -30,7 +30,7 @@ struct Product {
 
     int64_t depth() const { return transpose_a ? a.rows : a.cols; }
     ProductShape shape() const {
-        return {out.rows, out.cols, depth(), transpose_a, transpose_b, bool(bias), bool(addend)};
+        return {out.rows, out.cols, depth(), transpose_a, transpose_b, bool(bias), bool(addend), a.dtype};
     }
 };
 
@@ -53,14 +53,11 @@ public:
     }
 
     void multiply(cudaStream_t stream, const Product& product) {
-        const Key key{product.shape(), product.count, product.a.dtype, product.out.dtype,
-                      alignment_of(product)};
+        const Key key{product.shape(), product.count, product.out.dtype, alignment_of(product)};
         auto found = chosen_.find(key);
         if (found == chosen_.end()) {
             const std::vector<Algorithm> ranked = candidates(product);
-            const size_t rank = use_tuning_ && product.a.dtype == DType::bf16 && product.count == 1
-                                    ? tuned_rank(product.shape())
-                                    : 0;
+            const size_t rank = use_tuning_ && product.count == 1 ? tuned_rank(product.shape()) : 0;
             found = chosen_.emplace(key, ranked[rank < ranked.size() ? rank : 0]).first;
         }
         multiply(stream, product, found->second);
@@ -112,7 +109,7 @@ private:
     static constexpr int64_t kWorkspaceBytes = 32 * kMiB;
     static constexpr int kMostCandidates = 16;
 
-    using Key = std::tuple<ProductShape, int, DType, DType, uint32_t>;
+    using Key = std::tuple<ProductShape, int, DType, uint32_t>;
 
     struct Description {
         cublasLtMatmulDescOpaque_t operation;
@@ -153,8 +150,9 @@ private:
         if (is_fp8(product.a.dtype)) {
             set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.b_scale);
             set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.a_scale);
-            // The tensor cores' own sums keep fewer bits than FP32. Forward's short sums can afford that.
-            set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{product.a.dtype == DType::e4m3});
+            // The tensor cores' own sums keep fewer bits than FP32. Only sums over tokens are too long for
+            // that.
+            set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{product.out.dtype == DType::bf16});
         }
         const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, const Tensor& tensor) {
             check_blas(

@@ -1,43 +1,9 @@
-// Rounding a matrix to FP8 and writing both its layouts, without shared memory.
-//
-// A thread owns a patch of 16 rows and 8 columns, and transposes it in its registers. A warp owns a tile of
-// 4 x 8 patches, so it reads runs of 128 bytes and writes runs of 64 in either layout.
+// Rounding patches of a matrix to FP8 and writing both their layouts, without shared memory.
 #pragma once
 
-#include "llmc/cuda/queue.cuh"
-#include "llmc/cuda/reduce.cuh"
-#include "llmc/ops/fp8_ops.h"
+#include "llmc/cuda/patch.cuh"
 
 namespace llmc::cuda {
-
-constexpr int kPatchRows = kFp8Granule;
-constexpr int kPatchesAcross = 8;
-constexpr int kTileSide = kPatchesAcross * kWide;
-
-struct Extent {
-    int64_t rows;
-    int64_t cols;
-
-    __host__ __device__ int64_t bands() const { return (rows + kTileSide - 1) / kTileSide; }
-    __host__ __device__ int64_t tiles_across() const { return (cols + kTileSide - 1) / kTileSide; }
-    __device__ bool holds(const Place& patch) const { return patch.row < rows && patch.col < cols; }
-};
-
-// The corner of this thread's patch.
-__device__ inline Place patch_in_tile(int64_t band, int64_t tile) {
-    return {band * kTileSide + lane_id() / kPatchesAcross * kPatchRows,
-            tile * kTileSide + lane_id() % kPatchesAcross * kWide};
-}
-
-inline Grid warp_per_tile(const Extent& extent) {
-    return flat_grid(extent.bands() * extent.tiles_across() * 32);
-}
-
-// Under `warp_per_tile`.
-__device__ inline Place own_patch(const Extent& extent) {
-    const int64_t warp = flat_thread() / 32;
-    return patch_in_tile(warp / extent.tiles_across(), warp % extent.tiles_across());
-}
 
 // Two values rounded to nearest, `low` at the lower address. What is too large becomes the largest value.
 template <DType kType>
@@ -64,50 +30,98 @@ __device__ inline uint32_t gather_bytes(const uint32_t* words, int which) {
                        __byte_perm(words[2], words[3], interleave), join);
 }
 
-// Rounds and writes the patch whose row r is `values_in(r)`. Returns its largest magnitude.
-template <DType kType, class Values>
-__device__ float round_patch(const Fp8Matrix& out, const Place& patch, const Values& values_in) {
-    const float factor = static_cast<const Fp8Scale*>(out.scale.data)->factor;
-    float peak = 0;
-    uint32_t codes[2][kPatchRows];  // the left and the right four columns
-    // Nothing is stored in this loop, so all its loads can be in flight together.
+// A patch's bytes. They are stored to be evicted first, which leaves the L2 cache to a product's operands.
+struct PatchCodes {
+    uint32_t halves[2][kPatchRows];  // the left and the right four columns
+
+    __device__ static PatchCodes at(const Tensor& values, const Place& patch) {
+        PatchCodes codes;
 #pragma unroll
-    for (int r = 0; r < kPatchRows; ++r) {
-        const Floats<kWide> values = values_in(patch.row + r), scaled = values * factor;
-#pragma unroll
-        for (int i = 0; i < kWide; ++i) peak = fmaxf(peak, fabsf(values[i]));
-#pragma unroll
-        for (int i = 0; i < kWide; i += 4) {
-            codes[i / 4][r] = fp8_pair<kType>(scaled[i], scaled[i + 1]) |
-                              fp8_pair<kType>(scaled[i + 2], scaled[i + 3]) << 16;
-        }
+        for (int r = 0; r < kPatchRows; ++r)
+            codes.set_row(
+                r, *reinterpret_cast<const uint2*>(elements<uint8_t>(values, patch.row + r, patch.col)));
+        return codes;
     }
-    if (out.values.data) {
+
+    __device__ void set_row(int r, uint2 row) {
+        halves[0][r] = row.x;
+        halves[1][r] = row.y;
+    }
+
+    __device__ void write(const Tensor& values, const Place& patch) const {
 #pragma unroll
         for (int r = 0; r < kPatchRows; ++r) {
-            *reinterpret_cast<uint2*>(elements<uint8_t>(out.values, patch.row + r, patch.col)) = {
-                codes[0][r], codes[1][r]};
+            __stcs(reinterpret_cast<uint2*>(elements<uint8_t>(values, patch.row + r, patch.col)),
+                   uint2{halves[0][r], halves[1][r]});
         }
     }
-    if (out.transposed.data) {
+
+    __device__ void write_transposed(const Tensor& transposed, const Place& patch) const {
 #pragma unroll
         for (int c = 0; c < kWide; ++c) {
-            const uint32_t* half = codes[c / 4];
-            *reinterpret_cast<uint4*>(elements<uint8_t>(out.transposed, patch.col + c, patch.row)) = {
-                gather_bytes(half, c % 4), gather_bytes(half + 4, c % 4), gather_bytes(half + 8, c % 4),
-                gather_bytes(half + 12, c % 4)};
+            __stcs(reinterpret_cast<uint2*>(elements<uint8_t>(transposed, patch.col + c, patch.row)),
+                   uint2{gather_bytes(halves[c / 4], c % 4), gather_bytes(halves[c / 4] + 4, c % 4)});
         }
     }
-    return peak;
-}
+};
 
-// For all lanes of a warp. A maximum does not depend on order, so the atomic costs no determinism.
-__device__ inline void raise_peak(const Fp8Matrix& out, float peak) {
-    peak = warp_max(peak);
-    float* recorded = &static_cast<Fp8Scale*>(out.scale.data)->peak;
-    // Floats that are not negative order like their bits. Looking first spares most warps the atomic.
-    if (lane_id() == 0 && peak > __ldcg(recorded))
-        atomicMax(reinterpret_cast<unsigned*>(recorded), __float_as_uint(peak));
-}
+// One thread's part in making an FP8 matrix. A patch is `begin`, `put` for each row, and `end`, which alone
+// stores: so a caller's loads can all be in flight together. All lanes of a warp call `finish` together.
+template <DType kType>
+class Fp8Writer {
+public:
+    struct Patch {
+        Place corner;
+        bool is_wanted;
+        float peak;
+        PatchCodes codes;
+    };
+
+    __device__ explicit Fp8Writer(const Fp8Matrix& out)
+        : out_(out), factor_(scale().factor), inverse_(scale().inverse) {}
+
+    // Values come already multiplied by this, since a caller may get that for nothing.
+    __device__ float factor() const { return factor_; }
+    __device__ float inverse() const { return inverse_; }
+
+    __device__ Patch begin(const Place& corner, bool is_wanted) const { return {corner, is_wanted}; }
+    __device__ void put(Patch& patch, int r, const Floats<kWide>& values) const {
+        patch.codes.set_row(r, rounded(values, patch.peak));
+    }
+    __device__ void end(const Patch& patch) {
+        if (!patch.is_wanted) return;
+        peak_ = fmaxf(peak_, patch.peak);
+        if (out_.values.data) patch.codes.write(out_.values, patch.corner);
+        if (out_.transposed.data) patch.codes.write_transposed(out_.transposed, patch.corner);
+    }
+
+    // For a caller that goes by rows, and transposes later.
+    __device__ void write_pack(int64_t row, int64_t col, const Floats<kWide>& values) {
+        *reinterpret_cast<uint2*>(elements<uint8_t>(out_.values, row, col)) = rounded(values, peak_);
+    }
+
+    // A maximum does not depend on order, so the atomic costs no determinism.
+    __device__ void finish() const {
+        const float peak = warp_max(peak_) * inverse_;
+        // Floats that are not negative order like their bits. Looking first spares most warps the atomic.
+        if (lane_id() == 0 && peak > __ldcg(&scale().peak))
+            atomicMax(reinterpret_cast<unsigned*>(&scale().peak), __float_as_uint(peak));
+    }
+
+private:
+    __device__ Fp8Scale& scale() const { return *static_cast<Fp8Scale*>(out_.scale.data); }
+
+    __device__ static uint2 rounded(const Floats<kWide>& x, float& peak) {
+#pragma unroll
+        for (int i = 0; i < kWide; ++i) peak = fmaxf(peak, fabsf(x[i]));
+        return {fp8_pair<kType>(x[0], x[1]) | fp8_pair<kType>(x[2], x[3]) << 16,
+                fp8_pair<kType>(x[4], x[5]) | fp8_pair<kType>(x[6], x[7]) << 16};
+    }
+
+    const Fp8Matrix& out_;
+    float factor_;
+    float inverse_;
+    float peak_ = 0;
+};
 
 }  // namespace llmc::cuda

@@ -30,8 +30,14 @@ inline bool own_product_wins(const Queue& queue, const Tensor& y, int64_t depth,
     return sm90::gemm_takes(queue, y, depth) && (pre_gelu || sm90::gemm_fill(queue, y) >= 0.9);
 }
 
+// `y` is as wide as the SwiGLU's result.
+inline bool own_product_gates(const Queue& queue, const Tensor& y, int64_t depth) {
+    return sm90::gemm_takes(queue, y, depth) && y.rows % kPatchRows == 0;
+}
+
 inline void linear(const Queue& queue, Blas& blas, const Linear& op) {
     if (op.pre_swiglu) {
+        if (own_product_gates(queue, op.out, op.x.cols)) return sm90::linear(queue, op);
         linear(queue, blas, {.out = op.pre_swiglu, .x = op.x, .weight = op.weight});
         return swiglu(queue, {.out = op.out, .x = op.pre_swiglu});
     }
@@ -48,6 +54,7 @@ inline void linear(const Queue& queue, Blas& blas, const Linear& op) {
 
 inline void input_gradient(const Queue& queue, Blas& blas, const LinearBackward& op) {
     if (op.pre_swiglu) {
+        if (own_product_gates(queue, op.x, op.d_out.cols)) return sm90::input_gradient(queue, op);
         input_gradient(queue, blas, {.d_x = op.x, .d_out = op.d_out, .weight = op.weight});
         return swiglu_backward(queue, op.d_x, op.x, op.pre_swiglu);
     }

@@ -10,9 +10,10 @@
 
 namespace llmc::cuda {
 
-// For all lanes of a warp: the row's mean and reciprocal deviation, which it also records for backward.
-template <class T, int kWidth, bool kRms>
-__device__ Floats<2> row_stats(const Norm& op, int64_t row) {
+// For all lanes of a warp. Records the row's statistics, and calls take(col, values) for each pack of the
+// result. It reads the row three times, and the L1 cache serves the last two.
+template <class T, int kWidth, bool kRms, class Take>
+__device__ void normalize_row(const Norm& op, int64_t row, const Take& take) {
     const int cols = static_cast<int>(op.x.cols), first = lane_id() * kWidth;
     const T* x = elements<T>(op.x, row);
     float mean = 0;
@@ -31,18 +32,18 @@ __device__ Floats<2> row_stats(const Norm& op, int64_t row) {
     }
     const float rstd = rsqrtf(warp_sum(squares) / cols + op.epsilon);
     if (lane_id() == 0) store(elements<float>(op.stats, row), Floats<2>{mean, rstd});
-    return {mean, rstd};
-}
 
-template <int kWidth>
-__device__ Floats<kWidth> normalized(const Floats<kWidth>& x, const Floats<2>& stats,
-                                     const Floats<kWidth>& weight, Floats<kWidth> bias) {
+    for (int col = first; col < cols; col += 32 * kWidth) {
+        const Floats<kWidth> values = load<kWidth>(x + col),
+                             weight = load<kWidth>(elements<T>(op.weight) + col);
+        Floats<kWidth> result = op.bias.data ? load<kWidth>(elements<T>(op.bias) + col) : Floats<kWidth>{};
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) bias[i] += (x[i] - stats[0]) * stats[1] * weight[i];
-    return bias;
+        for (int i = 0; i < kWidth; ++i) result[i] += (values[i] - mean) * rstd * weight[i];
+        take(col, result);
+    }
 }
 
-// A warp for each row. It reads the row three times, and the L1 cache serves the last two.
+// A warp for each row.
 template <class T, int kWidth, bool kRms>
 __global__ void norm_kernel(Norm op) {
     // A lone row, as in generation, has no other warp's work to cover its waits for these.
@@ -53,17 +54,9 @@ __global__ void norm_kernel(Norm op) {
     await_previous_kernel();
     const int64_t row = op.x.rows - 1 - flat_thread() / 32;
     if (row < 0) return;
-    const int cols = static_cast<int>(op.x.cols), first = lane_id() * kWidth;
-    const T* x = elements<T>(op.x, row);
-
-    const Floats<2> stats = row_stats<T, kWidth, kRms>(op, row);
-    for (int col = first; col < cols; col += 32 * kWidth) {
-        const Floats<kWidth> values = load<kWidth>(x + col),
-                             weight = load<kWidth>(elements<T>(op.weight) + col);
-        const Floats<kWidth> bias =
-            op.bias.data ? load<kWidth>(elements<T>(op.bias) + col) : Floats<kWidth>{};
-        store(elements<T>(op.out, row, col), normalized(values, stats, weight, bias));
-    }
+    normalize_row<T, kWidth, kRms>(op, row, [&](int col, const Floats<kWidth>& values) {
+        store(elements<T>(op.out, row, col), values);
+    });
 }
 
 // With n = (x - mean) rstd and g = d_out weight:  d_x = d_skip + rstd (g - mean(g) - n mean(g n))

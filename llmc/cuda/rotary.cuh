@@ -69,10 +69,19 @@ __device__ void for_each_head(const Rotary& op, const RotaryPart& part, const Wo
     }
 }
 
-// Calls `work(col)` for this lane's packs.
+// Calls `work(col)` for this lane's packs. A head of 128 gives it two, whose loads should be in flight
+// together.
 template <int kWidth, class Work>
 __device__ void for_each_pack(int pairs, const Work& work) {
-    for (int col = threadIdx.x % kRotaryLanes * kWidth; col < pairs; col += kRotaryLanes * kWidth) work(col);
+    constexpr int kStride = kRotaryLanes * kWidth;
+    const int first = threadIdx.x % kRotaryLanes * kWidth;
+    if (pairs == 2 * kStride) {
+        work(first);
+        work(first + kStride);
+        return;
+    }
+#pragma unroll 1
+    for (int col = first; col < pairs; col += kStride) work(col);
 }
 
 template <class T, int kWidth>

@@ -8,9 +8,10 @@
 
 namespace llmc::cuda {
 
+// The first form takes one special function instead of two.
 template <class T>
 __device__ float sigmoid(float x) {
-    return __fdividef(1, 1 + exp_for<T>(-x));
+    return kIsBf16<T> ? fmaf(0.5F, tanh_for<T>(0.5F * x), 0.5F) : __fdividef(1, 1 + expf(-x));
 }
 
 template <class T, int kWidth>

@@ -36,6 +36,7 @@ enum class Act {
     fp8_norm2,
     fp8_hidden,
     fp8_values,  // whichever operands are next
+    fp8_narrow,
     fp8_transposed,
     fp8_weight,
     final_norm,
@@ -92,6 +93,7 @@ public:
             place(Act::fp8_hidden, DType::e4m3, hidden, per_activation);
             const int64_t widest = std::max({c, 3 * queries, pre_activation});
             place(Act::fp8_values, DType::e4m3, widest);
+            place(Act::fp8_narrow, DType::e4m3, c);
             place(Act::fp8_transposed, DType::e4m3, widest);
             place(Act::fp8_weight, DType::e4m3, ceil_div(widest * c, rows));
         }

@@ -36,10 +36,10 @@ protected:
             return;
         }
         if (plan_.recompute() >= Recompute::norms) {
-            normalize(norm1(layer), {qkv, layer, Use::backward});
-            normalize(norm2(layer), {mlp_in, layer, Use::backward});
+            normalize(norm1(layer), {qkv, layer});
+            normalize(norm2(layer), {mlp_in, layer});
         }
-        if (plan_.recompute() >= Recompute::gelu) activate(layer, Use::backward);
+        if (plan_.recompute() >= Recompute::gelu) activate(layer);
     }
 
     // These two are all that differs when the rows continue a sequence.

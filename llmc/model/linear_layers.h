@@ -22,13 +22,9 @@ public:
     Fp8Scales* fp8_scales() { return scales_ ? &*scales_ : nullptr; }
 
 protected:
-    // Of an input. One that is made again for backward is needed in only one of FP8's layouts.
-    enum class Use { both_passes, backward };
-
     struct Which {
         BlockMatrix matrix;
         int layer;
-        Use use = Use::both_passes;
     };
 
     // Makes the input of `next`.
@@ -36,12 +32,13 @@ protected:
         in_fp8() ? backend_.run(QuantizeNorm{input_of(next), norm}) : backend_.run(norm);
     }
 
-    // Makes the input of mlp_out, which `linear` also does for mlp_in.
-    void activate(int layer, Use use = Use::both_passes) {
+    // Makes the input of mlp_out again, for backward, which needs only one of FP8's layouts.
+    void activate(int layer) {
         const Tensor out = act(Act::hidden, layer), x = act(Act::pre_activation, layer);
-        if (in_fp8())
-            return backend_.run(Quantize{input_of({BlockMatrix::mlp_out, layer, use}), x, activation()});
-        config_.llama ? backend_.run(SwiGlu{out, x}) : backend_.run(Gelu{out, x});
+        if (!in_fp8()) return config_.llama ? backend_.run(SwiGlu{out, x}) : backend_.run(Gelu{out, x});
+        Fp8Matrix rounded = input_of({BlockMatrix::mlp_out, layer});
+        rounded.values = {};
+        backend_.run(Quantize{rounded, x, activation()});
     }
 
     void linear(const Linear& op, Which which) {
@@ -49,10 +46,11 @@ protected:
         const Fp8Matrix x = input_of(which), weight = weight_of(which, op.weight, false);
         if (which.matrix == BlockMatrix::attention_out) backend_.run(Quantize{x, op.x});
         backend_.run(Quantize{weight, op.weight});
-        const bool activates = which.matrix == BlockMatrix::mlp_in;
-        const Tensor y = activates ? act(Act::pre_activation, which.layer) : op.out;
-        backend_.run(Fp8Product{.out = y, .a = x, .b = weight, .bias = op.bias, .addend = op.residual});
-        if (activates) activate(which.layer);
+        Fp8Product product{.out = op.out, .a = x, .b = weight, .bias = op.bias, .addend = op.residual};
+        if (which.matrix != BlockMatrix::mlp_in) return backend_.run(product);
+        product.out = act(Act::pre_activation, which.layer);
+        backend_.run(
+            QuantizeActivation{input_of({BlockMatrix::mlp_out, which.layer}), product, activation()});
     }
 
     void linear_backward(const LinearBackward& op, Which which) {
@@ -64,14 +62,13 @@ protected:
                                 .b = input_of(which).flipped(),
                                 .addend = op.accumulate ? op.d_weight : Tensor{}});
         backend_.run(Quantize{weight, op.weight});
+        Fp8Product product{.out = op.d_x, .a = d_out, .b = weight.flipped()};
+        if (which.matrix != BlockMatrix::mlp_out) return backend_.run(product);
         // The activation's wide result is not used in FP8, so its place is free for its gradient.
-        const bool follows_activation = which.matrix == BlockMatrix::mlp_out;
-        backend_.run(
-            Fp8Product{.out = follows_activation ? op.x : op.d_x, .a = d_out, .b = weight.flipped()});
-        if (!follows_activation) return;
+        product.out = op.x;
         backend_.run(QuantizeGradient{.d_x = gradient_of({BlockMatrix::mlp_in, which.layer}, op.d_x),
                                       .d_bias = op.d_pre_gelu_bias,
-                                      .d_out = op.x,
+                                      .d_out = product,
                                       .x = act(Act::pre_activation, which.layer),
                                       .activation = activation(),
                                       .accumulate = op.accumulate});
@@ -83,23 +80,29 @@ private:
     bool in_fp8() const { return scales_ && purpose_ == Purpose::training; }
     Activation activation() const { return config_.llama ? Activation::swiglu : Activation::gelu; }
 
-    // Only an input's transpose is kept for backward. The rest is used at once, and shares three buffers.
+    // Only an input's transpose is kept for backward. The rest is used at once, and shares a few buffers.
 
     Tensor buffer(Act act, Fp8Role role, int64_t rows, int64_t cols) const {
         return {this->act(act).data, fp8_rule(role).dtype, rows, cols};
     }
     Tensor scale_of(Which which, Fp8Role role) const { return scales_->of(which.layer, which.matrix, role); }
 
+    // A product with an activation writes a wide matrix while it reads a narrow one, so those lie apart.
+    Tensor values_of(Which which, Fp8Role role, const Tensor& like) const {
+        const bool is_narrow = (which.matrix == BlockMatrix::mlp_in && role == Fp8Role::input) ||
+                               (which.matrix == BlockMatrix::mlp_out && role == Fp8Role::gradient);
+        return buffer(is_narrow ? Act::fp8_narrow : Act::fp8_values, role, like.rows, like.cols);
+    }
+
     Fp8Matrix input_of(Which which) const {
         constexpr std::array kKept = {Act::fp8_norm1, Act::fp8_attended, Act::fp8_norm2, Act::fp8_hidden};
         const Tensor kept = act(kKept[static_cast<size_t>(which.matrix)], which.layer);
-        const Tensor values = buffer(Act::fp8_values, Fp8Role::input, kept.rows, kept.cols);
-        return {which.use == Use::backward ? Tensor{} : values, kept.view(0, kept.cols, kept.rows),
+        return {values_of(which, Fp8Role::input, kept), kept.view(0, kept.cols, kept.rows),
                 scale_of(which, Fp8Role::input)};
     }
 
     Fp8Matrix gradient_of(Which which, const Tensor& like) const {
-        return {buffer(Act::fp8_values, Fp8Role::gradient, like.rows, like.cols),
+        return {values_of(which, Fp8Role::gradient, like),
                 buffer(Act::fp8_transposed, Fp8Role::gradient, like.cols, like.rows),
                 scale_of(which, Fp8Role::gradient)};
     }

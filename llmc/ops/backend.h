@@ -127,6 +127,7 @@ protected:
     virtual void execute(const LinearBackward& op) = 0;
     virtual void execute(const Quantize& op) = 0;
     virtual void execute(const QuantizeNorm& op) = 0;
+    virtual void execute(const QuantizeActivation& op) = 0;
     virtual void execute(const QuantizeGradient& op) = 0;
     virtual void execute(const Fp8Product& op) = 0;
     virtual void execute(const Gelu& op) = 0;

@@ -92,13 +92,7 @@ inline void check(const Quantize& op) {
 inline void check(const QuantizeNorm& op) {
     check(op.norm);
     assert(is_fp8_matrix(op.out, op.norm.x.rows, op.norm.x.cols) && op.out.dtype() == DType::e4m3);
-}
-
-inline void check(const QuantizeGradient& op) {
-    assert(is_fp8_matrix(op.d_x, op.x.rows, op.x.cols) && op.d_x.dtype() == DType::e5m2);
-    assert(is_matrix(op.d_out, op.x.dtype, op.x.rows, activated_width(op.x, op.activation)));
-    assert(op.activation != Activation::none);
-    assert(!op.d_bias || (op.activation == Activation::gelu && is_vector(op.d_bias, DType::f32, op.x.cols)));
+    assert(op.out.values && op.out.transposed);
 }
 
 inline void check(const Fp8Product& op) {
@@ -106,6 +100,23 @@ inline void check(const Fp8Product& op) {
     assert(op.b.values && is_fp8_matrix(op.b, op.out.cols, op.a.cols()) && op.b.dtype() == DType::e4m3);
     assert((!op.bias || is_vector(op.bias, op.out.dtype, op.out.cols)) &&
            (!op.addend || is_like(op.addend, op.out)));
+    assert(!op.addend || op.a.dtype() == DType::e4m3 || op.out.dtype == DType::f32);
+}
+
+inline void check(const QuantizeActivation& op) {
+    check(op.product);
+    check(Quantize{op.out, op.product.out, op.activation});
+    assert(op.activation != Activation::none && op.product.a.dtype() == DType::e4m3 && !op.product.addend);
+    assert(op.activation == Activation::gelu || !op.product.bias);
+}
+
+inline void check(const QuantizeGradient& op) {
+    check(op.d_out);
+    assert(op.d_out.a.dtype() == DType::e5m2 && !op.d_out.bias && !op.d_out.addend);
+    assert(is_fp8_matrix(op.d_x, op.x.rows, op.x.cols) && op.d_x.dtype() == DType::e5m2);
+    assert(is_matrix(op.d_out.out, op.x.dtype, op.x.rows, activated_width(op.x, op.activation)));
+    assert(op.activation != Activation::none);
+    assert(!op.d_bias || (op.activation == Activation::gelu && is_vector(op.d_bias, DType::f32, op.x.cols)));
 }
 
 inline bool covers(const DropoutMask& mask, int64_t sequences) {

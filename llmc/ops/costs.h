@@ -56,9 +56,6 @@ inline OpCost cost_of(const Quantize& op) {
 inline OpCost cost_of(const QuantizeNorm& op) {
     return {"norm to fp8", 0, bytes_of({op.norm.x, op.out.values, op.out.transposed})};
 }
-inline OpCost cost_of(const QuantizeGradient& op) {
-    return {"activation backward to fp8", 0, bytes_of({op.d_out, op.x, op.d_x.values, op.d_x.transposed})};
-}
 inline OpCost cost_of(const Fp8Product& op) {
     // A weight's gradient sums over the tokens, which are the rows of the others.
     const bool is_of_weight = op.a.dtype() == DType::e5m2 && op.b.transposed;
@@ -70,6 +67,16 @@ inline OpCost cost_of(const Fp8Product& op) {
             .inputs = is_of_weight ? op.out.rows : op.a.cols(),
             .outputs = op.out.cols,
             .speedup = 2};
+}
+inline OpCost cost_of(const QuantizeActivation& op) {
+    OpCost cost = cost_of(op.product);
+    cost.bytes += bytes_of({op.out.values, op.out.transposed});
+    return cost;
+}
+inline OpCost cost_of(const QuantizeGradient& op) {
+    OpCost cost = cost_of(op.d_out);
+    cost.bytes += bytes_of({op.x, op.d_x.values, op.d_x.transposed}) - op.d_out.out.bytes();
+    return cost;
 }
 inline OpCost cost_of(const Gelu& op) { return {"gelu", 0, bytes_of({op.x, op.out})}; }
 inline OpCost cost_of(const SwiGlu& op) { return {"swiglu", 0, bytes_of({op.x, op.out})}; }

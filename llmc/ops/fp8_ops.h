@@ -14,7 +14,7 @@ constexpr int kFp8Granule = 16;
 // How a matrix is fitted into FP8's narrow range. Ops get it as a tensor of four FP32 values.
 struct alignas(16) Fp8Scale {
     float inverse;  // of `factor`. cuBLASLt reads it
-    float factor;   // values are multiplied by it before they are rounded
+    float factor;   // a power of two. Values are multiplied by it before they are rounded
     float peak;     // rounding raises it to the largest magnitude that it met, before the factor
     float padding;
 };
@@ -41,20 +41,10 @@ struct Quantize {
     Activation activation = Activation::none;
 };
 
-// The norm's result goes to `out`, in E4M3, and leaves norm.out undefined.
+// The norm's result goes to both layouts of `out`, in E4M3, and leaves norm.out undefined.
 struct QuantizeNorm {
     Fp8Matrix out;
     Norm norm;
-};
-
-// Takes the gradient of activation(x) back through the activation.
-struct QuantizeGradient {
-    Fp8Matrix d_x;  // E5M2
-    Tensor d_bias;  // optional: the column sums of d_x, before it is rounded
-    Tensor d_out;
-    Tensor x;
-    Activation activation;
-    bool accumulate;
 };
 
 // out = a b^T + bias + addend, from the `values` of a and b, with their scales undone.
@@ -63,7 +53,24 @@ struct Fp8Product {
     Fp8Matrix a;
     Fp8Matrix b;    // E4M3
     Tensor bias;    // optional
-    Tensor addend;  // optional; may be `out`
+    Tensor addend;  // optional; may be `out`. With an E5M2 `a`, only in FP32
+};
+
+// A product with no addend, and then out = activation(its result), in E4M3 and with the bits of Quantize.
+struct QuantizeActivation {
+    Fp8Matrix out;
+    Fp8Product product;
+    Activation activation;
+};
+
+// Takes the gradient of activation(x) back through the activation.
+struct QuantizeGradient {
+    Fp8Matrix d_x;     // E5M2
+    Tensor d_bias;     // optional: the column sums of d_x, before it is rounded
+    Fp8Product d_out;  // with no bias or addend. Its result is left undefined
+    Tensor x;
+    Activation activation;
+    bool accumulate;
 };
 
 }  // namespace llmc

@@ -10,7 +10,7 @@
 
 #include "llmc/core/token_batch.h"
 #include "llmc/cuda/blas.cuh"
-#include "llmc/cuda/sm90/gemm.cuh"
+#include "llmc/cuda/sm90/row_epilogue.cuh"
 #include "llmc/ops/ops.h"
 
 namespace llmc::cuda::sm90 {
@@ -20,7 +20,7 @@ namespace llmc::cuda::sm90 {
 constexpr float kExponentCap = 50;
 constexpr float kGreatestTrustedSum = 0x1p71F;  // exp(49.2)
 
-struct ExponentialEpilogue : Epilogue {
+struct ExponentialEpilogue : RowEpilogue {
     static constexpr bool kOffsetsRows = true;
     static constexpr Sums kSums = Sums::rows;
     bf16* e;  // null if only the losses are wanted

@@ -1,4 +1,4 @@
-// A persistent BF16 matrix product whose epilogue runs beside the main loop of the next tile.
+// A persistent matrix product whose epilogue runs beside the main loop of the next tile.
 //
 // y (rows, cols) = a (rows, depth) b, where b is stored as (cols, depth), or with kDownB as (depth, cols).
 // Each block makes tiles of 128 x 256. The two blocks of a cluster take tiles one above the other, so each
@@ -12,6 +12,7 @@
 #include <algorithm>
 
 #include "llmc/cuda/sm90/wgmma.cuh"
+#include "llmc/ops/fp8_ops.h"
 
 namespace llmc::cuda::sm90 {
 
@@ -23,8 +24,6 @@ constexpr int kEpilogueWarps = 3;
 // A fourth group would leave each thread 128 registers at launch, and a product 256 wide needs more.
 constexpr int kGemmThreads = 3 * kGroupThreads;
 
-enum class Sums { none, columns, rows };
-
 // Eight neighbouring values of a row. An epilogue's instructions compete with the tensor cores for the
 // register file, so it adds them in pairs. Each addition rounds, as it would in a kernel of its own.
 using Eight = Pack<bf16, kWide>;
@@ -35,34 +34,42 @@ __device__ inline Eight operator+(Eight a, const Eight& b) {
     return a;
 }
 
-// What an epilogue may ask of the kernel. It derives from this, and has
-//   apply(Eight y, per_column, Eight side, Output output)
-// which stores its results through `output`, and returns any Floats<8> that are to be summed.
+// `pair` is a factor, twice.
+__device__ inline Eight operator*(Eight a, uint32_t pair) {
+#pragma unroll
+    for (uint32_t& word : a.words) word = multiply_pairs(word, pair);
+    return a;
+}
+
+// Of FP8 operands. They are powers of two, so they may as well be undone after y is rounded.
+struct OperandScales {
+    const Fp8Scale* a;
+    const Fp8Scale* b;
+
+    // For multiplying an Eight.
+    __device__ uint32_t inverses(float times = 1) const {
+        const float factor = a->inverse * b->inverse * times;
+        return pack_pair(factor, factor);
+    }
+};
+inline OperandScales scales_of(const Fp8Product& op) {
+    return {static_cast<const Fp8Scale*>(op.a.scale.data), static_cast<const Fp8Scale*>(op.b.scale.data)};
+}
+
+// What an epilogue may ask of the main loop. It derives from this, and has a `finish_tiles` that suits it.
 struct Epilogue {
-    // Sums go to `partials`: (row tiles, cols) for columns, (column tiles, rows) for rows.
-    static constexpr Sums kSums = Sums::none;
-    // With this, `side` is a matrix of y's shape, of which `apply` gets the matching values.
-    static constexpr bool kReadsSide = false;
+    // The type of a. If that is FP8, b is E4M3, and a stage is twice as many values deep.
+    static constexpr DType kTypeOfA = DType::bf16;
+    // With this, a tile is 128 columns of y's left half, and then the same columns of its right half.
+    static constexpr bool kPairsHalves = false;
     // With this, row_offsets[row] is taken from y before it is rounded.
     static constexpr bool kOffsetsRows = false;
-
-    // Whatever `apply` needs to know of its columns, worked out once for each tile.
-    __device__ Eight per_column(int /*col*/, bool /*inside*/) const { return {}; }
-};
-
-// Stores at one place of any matrix that has y's shape, unless that place is beyond the edge.
-struct Output {
-    int64_t at;
-    bool inside;
-    __device__ void operator()(bf16* matrix, const Eight& values) const {
-        store_pack_if(inside, matrix + at, values);
-    }
 };
 
 struct GemmShape {
     int rows;
     int cols;
-    int depth;
+    int depth;  // in pairs of bytes
 
     __host__ __device__ int pair_rows() const { return ceil_div(rows, 2 * kGemmRows); }
     __host__ __device__ int col_tiles() const { return ceil_div(cols, kGemmCols); }
@@ -94,7 +101,7 @@ struct GemmShared {
     Ring<1> handover;  // of y
 };
 
-template <bool kDownB>
+template <class E, bool kDownB>
 __device__ void load_stages(GemmShared<kDownB>& shared, const CUtensorMap& a, const CUtensorMap& b,
                             GemmShape shape) {
     Ring<kGemmStages>::Place next;
@@ -108,9 +115,10 @@ __device__ void load_stages(GemmShared<kDownB>& shared, const CUtensorMap& a, co
 #pragma unroll
             for (int box = 0; box < 2; ++box) {
                 const int col = (blockIdx.x % 2 * 2 + box) * kBox;
+                const int from = E::kPairsHalves ? (corner.col + blockIdx.x % 2 * shape.cols) / 2 + box * kBox
+                                                 : corner.col + col;
                 load_box_for_pair(shared.b[place.slot].address(0, 0) + col * 128, b,
-                                  kDownB ? Corner{depth, corner.col + col} : Corner{corner.col + col, depth},
-                                  landed);
+                                  kDownB ? Corner{depth, from} : Corner{from, depth}, landed);
             }
         }
     });
@@ -139,7 +147,9 @@ __device__ void multiply_tiles(GemmShared<kDownB>& shared, GemmShape shape, cons
             shared.stages.await_full(place);
             issue<kBox / 16>([&](int step) {
                 const auto a = shared.a[place.slot].across(step, warp / 4 * 64);
-                if constexpr (kDownB) {
+                if constexpr (E::kTypeOfA != DType::bf16) {
+                    multiply_fp8<E::kTypeOfA>(y, a, shared.b[place.slot].across(step), depth + step > 0);
+                } else if constexpr (kDownB) {
                     multiply(y, a, shared.b[place.slot].down(step), depth + step > 0);
                 } else {
                     multiply(y, a, shared.b[place.slot].across(step), depth + step > 0);
@@ -158,81 +168,6 @@ __device__ void multiply_tiles(GemmShared<kDownB>& shared, GemmShape shape, cons
         pack_fragment(packed, y);
         store_matrices<kGemmCols / 4>(shared_address(shared.y[16 * warp]), sizeof shared.y[0], packed);
         handed_over.arrive();
-    });
-}
-
-// A warp takes a row at a time, a pack in each lane, and the warps take batches of rows in turn. The side
-// matrix is called into the L2 cache while the tile is still being made, and loaded one batch early.
-template <bool kDownB, class E>
-__device__ void finish_tiles(GemmShared<kDownB>& shared, GemmShape shape, const E& epilogue, int warp) {
-    constexpr int kBatch = E::kReadsSide ? 4 : 8, kStride = kBatch * kEpilogueWarps;
-    Ring<1>::Place next;
-    const int lane = lane_id();
-    shape.for_each_tile([&](Corner corner) {
-        const int tile_rows = min(kGemmRows, shape.rows - corner.row), col = corner.col + lane * kWide;
-        const int lane_rows = col < shape.cols ? tile_rows : 0;
-        const int64_t first = int64_t{corner.row} * shape.cols + col;
-        const auto per_column = epilogue.per_column(col, col < shape.cols);
-        Eight next_side[kBatch] = {};
-        const auto fetch_side = [&](int base) {
-            if constexpr (E::kReadsSide) {
-#pragma unroll
-                for (int i = 0; i < kBatch; ++i) {
-                    if (base + i < lane_rows)
-                        next_side[i] = load_pack<kWide>(epilogue.side + first + (base + i) * shape.cols);
-                }
-            }
-        };
-        fetch_side(warp * kBatch);
-        if constexpr (E::kReadsSide) {
-#pragma unroll 1
-            for (int row = kStride + 8 * warp + lane % 8; row < lane_rows; row += 8 * kEpilogueWarps) {
-                prefetch_to_l2(epilogue.side + first + row * shape.cols);
-            }
-        }
-
-        const auto place = next.advance();
-        shared.handover.await_full(place);
-        [[maybe_unused]] Floats<kWide> column_sums{};
-#pragma unroll 1
-        for (int base = warp * kBatch; base < tile_rows; base += kStride) {
-            Eight y[kBatch], side[kBatch];
-#pragma unroll
-            for (int i = 0; i < kBatch; ++i) {
-                y[i] =
-                    load_shared_pack(shared_address(shared.y) + swizzled(base + i, lane, sizeof shared.y[0]));
-                side[i] = next_side[i];
-            }
-            fetch_side(base + kStride);
-            [[maybe_unused]] Floats<kBatch> row_sums;
-#pragma unroll
-            for (int i = 0; i < kBatch; ++i) {
-                const auto apply = [&] {
-                    return epilogue.apply(y[i], per_column, side[i],
-                                          Output{first + (base + i) * shape.cols, base + i < lane_rows});
-                };
-                if constexpr (E::kSums == Sums::none) apply();
-                if constexpr (E::kSums == Sums::columns) column_sums += apply();
-                if constexpr (E::kSums == Sums::rows) row_sums[i] = sum_of(apply());
-            }
-            if constexpr (E::kSums == Sums::rows) {
-                const float sum = warp_sum_of_eight(row_sums);
-                if (const int row = base + lane / 4; lane % 4 == 0 && row < tile_rows) {
-                    epilogue.partials[corner.col / kGemmCols * shape.rows + corner.row + row] = sum;
-                }
-            }
-        }
-        shared.handover.release(place);
-
-        if constexpr (E::kSums == Sums::columns) {
-            auto& sums = shared.column_sums[place.lap];
-            sums[warp][lane] = column_sums;
-            sync_group(1, 32 * kEpilogueWarps);
-            if (warp == kEpilogueWarps - 1 && lane_rows > 0) {
-                for (int other = 0; other < warp; ++other) column_sums += sums[other][lane];
-                store(epilogue.partials + corner.row / kGemmRows * shape.cols + col, column_sums);
-            }
-        }
     });
 }
 
@@ -262,7 +197,7 @@ __global__ void LLMC_PAIRED_BLOCKS __launch_bounds__(kGemmThreads, 1)
         } else if (warp < kGemmMathWarps + kEpilogueWarps) {
             finish_tiles(shared, shape, epilogue, warp - kGemmMathWarps);
         } else if (elect_one()) {
-            load_stages(shared, a, b, shape);
+            load_stages<E>(shared, a, b, shape);
         }
         sync_cluster();  // no block may end while the other can still arrive at its barriers
     }
@@ -280,7 +215,9 @@ inline double gemm_fill(const Queue& queue, const Tensor& y) {
 }
 
 template <bool kDownB, class E>
-void gemm(const Queue& queue, const Tensor& a, const Tensor& b, const E& epilogue) {
+void gemm(const Queue& queue, Tensor a, Tensor b, const E& epilogue) {
+    // Copies do not care what they move, so FP8 values travel two to a BF16.
+    for (Tensor* x : {&a, &b}) *x = {x->data, DType::bf16, x->rows, x->cols * size_of(x->dtype) / 2};
     const GemmShape shape{static_cast<int>(a.rows), static_cast<int>(kDownB ? b.cols : b.rows),
                           static_cast<int>(a.cols)};
     const int clusters = std::min(shape.pairs(), queue.multiprocessors / 2);

@@ -98,6 +98,15 @@ __device__ inline void store_pack_if(bool wanted, bf16* address, const Pack<bf16
         "l"(address), "r"(pack.words[0]), "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]));
 }
 
+// The same for values that will not be read soon. The L2 cache evicts them first, and keeps the operands.
+__device__ inline void stream_pack_if(bool wanted, bf16* address, const Pack<bf16, kWide>& pack) {
+    asm volatile(
+        "{ .reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.cs.v4.b32 [%1], {%2, %3, %4, "
+        "%5}; "
+        "}" ::"r"(int{wanted}),
+        "l"(address), "r"(pack.words[0]), "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]));
+}
+
 // The compiler takes a product for finished once it is issued. This keeps it from moving work on a fragment
 // across the fence or the wait next to which it stands.
 template <class Word, int kCount>
@@ -147,11 +156,12 @@ __device__ void await_products(Fragments&... finished) {
 #define LLMC_BIND_32(i) LLMC_BIND_16(i), LLMC_BIND_16(i + 16)
 #define LLMC_BIND_64(i) LLMC_BIND_32(i), LLMC_BIND_32(i + 32)
 #define LLMC_BIND_128(i) LLMC_BIND_64(i), LLMC_BIND_64(i + 64)
-#define LLMC_WGMMA(n, count, add, operands, ...)                                          \
+#define LLMC_WGMMA_OF(form, count, add, operands, ...)                                      \
     asm volatile("{ .reg .pred add;\nsetp.ne.b32 add, " add ", 0;\n"                      \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 "              \
+                 "wgmma.mma_async.sync.aligned." form " "                                 \
                  "{" LLMC_NAMES_##count "}, " operands "; }"                              \
                  : LLMC_BIND_##count(0) : __VA_ARGS__)
+#define LLMC_WGMMA(n, ...) LLMC_WGMMA_OF("m64n" #n "k16.f32.bf16.bf16", __VA_ARGS__)
 
 // out = a b, or with `add`, out += a b.
 template <int kCount, bool kDownA, bool kDownB>
@@ -172,6 +182,17 @@ __device__ void multiply(float (&out)[kCount], const uint32_t* a, Operand<true> 
     if constexpr (kCount == 32) LLMC_WGMMA(64, 32, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 1", LLMC_INPUTS);
     if constexpr (kCount == 64) LLMC_WGMMA(128, 64, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, 1", LLMC_INPUTS);
 #undef LLMC_INPUTS
+}
+
+// The same for slices that are 32 FP8 values deep. `a` has the type kTypeOfA, and `b` is E4M3.
+template <DType kTypeOfA>
+__device__ void multiply_fp8(float (&out)[128], Operand<false> a, Operand<false> b, bool add) {
+#define LLMC_REST 128, "%128", "%129, %130, add, 1, 1", "r"(int{add}), "l"(a.descriptor), "l"(b.descriptor)
+#define LLMC_FP8(type, ...) LLMC_WGMMA_OF("m64n256k32.f32." type ".e4m3", __VA_ARGS__)
+    if constexpr (kTypeOfA == DType::e4m3) LLMC_FP8("e4m3", LLMC_REST);
+    if constexpr (kTypeOfA == DType::e5m2) LLMC_FP8("e5m2", LLMC_REST);
+#undef LLMC_FP8
+#undef LLMC_REST
 }
 // clang-format on
 
