@@ -22,7 +22,9 @@ from dev.bench.processes import ROOT, TORCH_TRAINER, Trainer, TrainerError
 if TYPE_CHECKING:
     from dev.bench.gpu import Gpu
 
-TRAINERS = ("ours", "llm.c", "pytorch")
+OURS = {"ours": "", "ours-fp8": "--precision fp8"}
+PEERS = ("llm.c", "pytorch")
+TRAINERS = (*OURS, *PEERS)
 ENDLESS = "1000000"  # steps; a run is ended once it has been measured
 WARM_UP_STEPS = 2
 WARM_UP_SECONDS = 1.0  # after the first step, for the GPU's clock to settle
@@ -36,18 +38,16 @@ class Case:
     step_tokens: int
     seq_len: int = 1024
     our_flags: str = ""
-    trainers: tuple[str, ...] = TRAINERS
+    trainers: tuple[str, ...] = ("ours", *PEERS)
     on_gpu: bool = True
     start_only: bool = False
 
 
 CASES = {
-    "124m": Case("d12", 64, 524288),
-    "124m-b4": Case("d12", 4, 4096),
-    "350m": Case("d24", 32, 262144),
-    "1558m": Case("d48", 16, 131072),
-    "124m-fp8": Case("d12", 64, 524288, our_flags="--precision fp8", trainers=("ours", "llm.c")),
-    "1558m-fp8": Case("d48", 16, 131072, our_flags="--precision fp8", trainers=("ours", "llm.c")),
+    "124m": Case("d12", 64, 524288, trainers=TRAINERS),
+    "124m-b4": Case("d12", 4, 4096, trainers=TRAINERS),
+    "350m": Case("d24", 32, 262144, trainers=TRAINERS),
+    "1558m": Case("d48", 16, 131072, trainers=TRAINERS),
     "small-card": Case("d12", 4, 4096, our_flags="-r 3", trainers=("ours",)),
     "small-card-fp32": Case("d12", 4, 4096, our_flags="-r 3 --precision fp32", trainers=("ours",)),
     "start-124m": Case("d12", 4, 4096, start_only=True),
@@ -83,9 +83,14 @@ def command_for(trainer: str, case: Case, args: argparse.Namespace, folder: Path
     if trainer == "pytorch":
         return [*TORCH_TRAINER, *flags, "--device", "cuda" if case.on_gpu else "cpu"]
     flags += ["-m", "1", "-v", ENDLESS, "-s", ENDLESS]
-    if trainer == "ours":
+    if trainer in OURS:
         program = args.ours.resolve() / ("train_gpt2cu" if case.on_gpu else "train_gpt2")
-        return [str(program), *flags, "--offline", *case.our_flags.split(), *args.our_flags.split()]
+        return [
+            str(program),
+            *flags,
+            "--offline",
+            *f"{OURS[trainer]} {case.our_flags} {args.our_flags}".split(),
+        ]
     if case.on_gpu and args.llmc:
         return [str(args.llmc.resolve()), *flags, "-r", "0", "-ge", "2"]
     if not case.on_gpu and args.llmc_cpu:
@@ -128,13 +133,13 @@ def print_medians(name: str, results: dict[str, list[Result]]) -> None:
         trainer: Result(*map(statistics.median, zip(*(vars(run).values() for run in runs), strict=True)))
         for trainer, runs in results.items()
     }
-    print(f"\n{name:16}{'tokens/s':>10}{'MiB':>8}{'start s':>9}{'our speed':>11}{'our memory':>12}")
+    print(f"\n{name:16}{'tokens/s':>10}{'MiB':>8}{'start s':>9}  speed and memory, over a peer's")
     for trainer, median in medians.items():
         speed = f"{median.tokens_per_second:.0f}" if median.tokens_per_second else "-"
         line = f"  {trainer:14}{speed:>10}{median.mib:8.0f}{median.start_seconds:9.1f}"
-        if trainer != "ours" and "ours" in medians and median.tokens_per_second:
-            line += f"{medians['ours'].tokens_per_second / median.tokens_per_second:10.3f}x"
-            line += f"{medians['ours'].mib / median.mib:11.3f}x"
+        for name, peer in medians.items():
+            if trainer in OURS and name in PEERS and peer.tokens_per_second:
+                line += f"  {name} {median.tokens_per_second / peer.tokens_per_second:.3f}x {median.mib / peer.mib:.3f}x"
         print(line)
     print(flush=True)
 

@@ -24,7 +24,7 @@ from dev.reference.parameter_table import Model
 from dev.reference.safetensors_model import write_llama
 from dev.reference.small_llamas import SMALL_LLAMAS, check_against_transformers, lively_llama
 
-MODELS = ["small", "gpt2", "d6", "d12", "d24", *SMALL_LLAMAS, "llama:d6", "llama:d12"]
+MODELS = ["small", "gpt2", "d6", "d12", "d24", "d48", *SMALL_LLAMAS, "llama:d6", "llama:d12"]
 STEPS = 10
 
 

@@ -1,5 +1,6 @@
 // Llamas, Muon and the fast recipe, through the real trainers.
 #include "dev/test/trainer_support.h"
+#include "llmc/cli/recipe.h"
 #include "llmc/cli/train_plan.h"
 #include "llmc/io/checkpoint.h"
 #include "llmc/model/initial_weights.h"
@@ -99,7 +100,7 @@ TEST_F(Llamas, EachRateMovesOnlyItsOwnTensors) {
 TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
     EXPECT_TRUE(succeed("--dry-run --recipe fast").says("768 channels, 6 heads"));
     EXPECT_TRUE(succeed("--dry-run --recipe fast -e llama:d5").says("5 layers, 384 channels, 3 heads"));
-    succeed(kRecipeRun + "--layers 1 --channels 48 --muon-lr 0.05 --tokens 600 -o run");
+    succeed(kRecipeRun + "--layers 1 --channels 48 --muon-lr 0.05 --tokens 600 -d 512 -o run");
     EXPECT_EQ(setting("run", "--learning-rate"), "0.016");
     EXPECT_EQ(setting("run", "--embedding-lr"), "0.8");
     EXPECT_EQ(setting("run", "--muon-lr"), "0.05");
@@ -109,6 +110,33 @@ TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
     EXPECT_EQ(succeed("-y 1 -o run -x 5 --recipe fast").losses().size(), 1);
     expect_refusal("-y 1 -o run -x 6 --recipe fast --layers 4", {"1 layer", "4 layers"});
     EXPECT_TRUE(succeed("-y 1 -o run").says("has finished its 5 steps"));
+}
+
+TEST(Recipe, TheStepGrowsWithTheBudget) {
+    EXPECT_EQ(recipe_step_sequences(std::nullopt, 1024), 64);
+    EXPECT_EQ(recipe_step_sequences(1, 1024), 1);
+    EXPECT_EQ(recipe_step_sequences(5'000'000, 1024), 16);
+    EXPECT_EQ(recipe_step_sequences(17'000'000, 1024), 32);
+    EXPECT_EQ(recipe_step_sequences(17'000'000, 256), 128);
+    EXPECT_EQ(recipe_step_sequences(2'500'000'000, 1024), 512);
+}
+
+TEST(Recipe, ItTakesFp8OnlyWhereThatPaysAndNoPrecisionIsGiven) {
+    const auto takes_fp8 = [](const char* model, int seq_len, bool is_fast, std::optional<DType> given = {}) {
+        TrainOptions options;
+        options.recipe = Recipe::fast;
+        options.seq_len = seq_len;
+        options.backend.precision = given;
+        DeviceInfo device{.has_fast_fp8 = is_fast};
+        set_recipe_precision(options, llama_shape(model).value(), device);
+        EXPECT_EQ(options.backend.wants_fp8(), device.fp8) << "a resumed run reads the options";
+        return device.fp8;
+    };
+    EXPECT_TRUE(takes_fp8("llama:d12", 1024, true));
+    EXPECT_FALSE(takes_fp8("llama:d12", 1024, false));
+    EXPECT_FALSE(takes_fp8("llama:d12", 1024, true, DType::bf16));
+    EXPECT_FALSE(takes_fp8("llama:d12", 1000, true));
+    EXPECT_FALSE(takes_fp8("llama:d6", 1024, true));
 }
 
 TEST_F(Llamas, TheRecipeStartsAndResumesByOneLineOnAnyReplicas) {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "llmc/cli/train_plan.h"
+#include "llmc/cli/recipe.h"
 #include "llmc/parallel/traffic.h"
 
 namespace llmc {
@@ -47,6 +47,7 @@ inline void print_dry_run(TrainOptions& options, const Program& program, const M
         if (!program.uses_gpu) throw;
         why_no_device = error.what();
     }
+    set_recipe_precision(options, config, device);
     say(ParameterTable(config).count(), " parameters in ", device.precision_name(), ": ",
         describe_shape(config));
     const MemoryNeeds needs = memory_needs(options, config, device, 0);

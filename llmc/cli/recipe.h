@@ -10,6 +10,14 @@
 
 namespace llmc {
 
+// Small steps learn more from each token, and large ones spread the optimizer's cost. The best size grows
+// about as the root of the budget.
+inline int64_t recipe_step_sequences(std::optional<int64_t> budget, int seq_len) {
+    if (!budget) return 64;
+    const double sequences = 8 * std::sqrt(static_cast<double>(*budget)) / seq_len;
+    return int64_t{1} << std::max(0L, std::lround(std::log2(sequences)));
+}
+
 inline void set_fast_recipe(OptionTable& table, const TrainOptions& options, const Program& program) {
     const auto set = [&](const char* flag, auto value) { table.set_default(flag, number_text(value)); };
     table.set_default("--model", concat("llama:d", options.shape.layers.value_or(12)));
@@ -37,11 +45,23 @@ inline void set_fast_recipe(OptionTable& table, const TrainOptions& options, con
     table.set_default("--schedule", "trapezoid");
     set("--final-fraction", 0);
 
-    constexpr int64_t kStepSequences = 64;
     table.set_default("--batch", "auto");
     const int seq_len =
         options.seq_len.value_or(default_seq_len(options.shape.context.value_or(base->context), program));
-    set("--step-tokens", kStepSequences * seq_len);
+    set("--step-tokens", recipe_step_sequences(options.total_tokens, seq_len) * seq_len);
+}
+
+// The rest of the recipe, once the device and the model are known. FP8 is left to models wide enough for
+// their products to outweigh its passes over memory.
+inline void set_recipe_precision(TrainOptions& options, const ModelConfig& config, DeviceInfo& device) {
+    if (!options.recipe || options.backend.precision || !device.has_fast_fp8 || config.channels < 768) return;
+    try {
+        check_fp8_shape(config, options.parallel.mesh(), options.seq_len.value());
+    } catch (const Error&) {
+        return;
+    }
+    options.backend.precision = DType::e4m3;
+    device.fp8 = true;
 }
 
 }  // namespace llmc

@@ -69,8 +69,8 @@ private:
         options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
         if (is_finished()) return 0;
         backend_ = neighbours.open_backend(program_, options_.backend, options_.parallel.gpus_per_node);
-        const DeviceInfo& device = backend_->device();
-        if (!device.notice.empty()) say("note: ", device.notice);
+        device_ = backend_->device();
+        if (!device_.notice.empty()) say("note: ", device_.notice);
         if (options_.loop.log_gpu_every > 0) {
             if (program_.uses_gpu) monitor_.emplace(program_.find_driver_function);
             if (!monitor_) warn("-lg has no GPU to report on.");
@@ -82,12 +82,13 @@ private:
         job_->leader_first([&] { opened = open_inputs(tokenizer_was_given); });
         TrainInputs& inputs = opened.value();
         settle_batches(inputs.model.config, step_was_given);
+        set_recipe_precision(options_, inputs.model.config, device_);
         settle_steps(options_, inputs.data.train);
         if (is_finished()) return 0;
         require_same(*job_, "their flags and inputs", describe_run(inputs));
         const std::unique_ptr<Communicator> ranks =
             neighbours.open_communicator(program_, *backend_, options_.parallel.mesh());
-        const MemoryNeeds needs = memory_needs(options_, inputs.model.config, device,
+        const MemoryNeeds needs = memory_needs(options_, inputs.model.config, device_,
                                                longest_choice(inputs.choices, inputs.model.config.context));
         return train(inputs, settle_memory(options_, needs, neighbours.free_bytes(*backend_)), ranks.get());
     }
@@ -139,10 +140,9 @@ private:
 
     // Paths are left out, since machines may keep the same files in different places.
     std::string describe_run(const TrainInputs& inputs) const {
-        std::string lines =
-            concat(describe_shape(inputs.model.config), "\n", backend_->device().precision_name(), "\n",
-                   inputs.data.train.size(), " tokens to train on\n", inputs.data.validation.size(),
-                   " tokens to validate on\n");
+        std::string lines = concat(describe_shape(inputs.model.config), "\n", device_.precision_name(), "\n",
+                                   inputs.data.train.size(), " tokens to train on\n",
+                                   inputs.data.validation.size(), " tokens to validate on\n");
         for (const auto& [flag, value] : run_settings(table_)) {
             if (!value.starts_with('/')) lines += concat(flag, " ", value, "\n");
         }
@@ -250,7 +250,7 @@ private:
     StepWork step_work(const ModelConfig& config) const {
         const int64_t per_token = operations_per_token(config, options_.seq_len.value());
         const double operations = static_cast<double>(per_token) * static_cast<double>(options_.step_tokens);
-        const double peak = backend_->device().peak_flops * job_->ranks();
+        const double peak = device_.peak_flops * job_->ranks();
         return {options_.steps, options_.step_tokens, peak > 0 ? operations / peak : 0};
     }
 
@@ -287,7 +287,7 @@ private:
         if (options_.loop.keep_best && (validation.predictions() == 0 || options_.output.empty())) {
             refuse("--keep-best needs a run folder (-o), and validation data to score (-j, -m).");
         }
-        print_banner(options_, table_.values().at("--schedule"), inputs, backend_->device(), plan,
+        print_banner(options_, table_.values().at("--schedule"), inputs, device_, plan,
                      validation.batch_count());
         if (!folder_) say("Nothing will be saved, because no run folder was named with -o.");
 
@@ -351,7 +351,7 @@ private:
             say(format("The best validation loss was %f, of ", progress.best->loss),
                 model_path(progress.best->step));
         }
-        if (const int64_t total = backend_->device().memory_bytes; total > 0) {
+        if (const int64_t total = device_.memory_bytes; total > 0) {
             say("device memory usage: ", format_mib(total - backend_->free_bytes()), " / ",
                 format_mib(total));
         }
@@ -368,6 +368,7 @@ private:
     std::optional<RunFolder> folder_;
     std::optional<ResumedRun> resumed_;
     std::unique_ptr<Backend> backend_;
+    DeviceInfo device_;  // the backend's, with the precision that a recipe chose
     std::optional<GpuMonitor> monitor_;
 };
 

@@ -19,8 +19,9 @@ inline void choose_precision(DeviceInfo& info, const BackendOptions& options, in
     };
     const bool has_bf16 = code_generation >= kFirstWithBf16;
     info.fp8 = options.wants_fp8();
+    info.has_fast_fp8 = code_generation >= kFirstWithFp8;
     info.precision = has_bf16 && options.precision != DType::f32 ? DType::bf16 : DType::f32;
-    if (info.fp8 && code_generation < kFirstWithFp8)
+    if (info.fp8 && !info.has_fast_fp8)
         refuse(why_not("FP8", kFirstWithFp8), ". Use --precision ", has_bf16 ? "bf16." : "fp32.");
     if (has_bf16 || options.precision == DType::f32) return;
     if (options.precision) refuse(why_not("BF16", kFirstWithBf16), ". Use --precision fp32.");

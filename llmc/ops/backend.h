@@ -34,6 +34,7 @@ struct DeviceInfo {
     std::string name;
     DType precision = DType::f32;
     bool fp8 = false;  // training rounds the operands of the blocks' products to FP8
+    bool has_fast_fp8 = false;
     bool is_gpu = false;
     bool uses_tf32 = false;
     double peak_flops = 0;      // in a second, at `precision`; 0 if unknown
