@@ -32,6 +32,12 @@ std::vector<uint8_t> bytes_in(Workbench& b, const Tensor& tensor) {
     return bytes;
 }
 
+void expect_same_bytes(Workbench& b, const Fp8Matrix& actual, const Fp8Matrix& expected) {
+    EXPECT_TRUE(bytes_in(b, actual.values) == bytes_in(b, expected.values));
+    EXPECT_TRUE(bytes_in(b, actual.transposed) == bytes_in(b, expected.transposed));
+    EXPECT_TRUE(bytes_in(b, actual.scale) == bytes_in(b, expected.scale));
+}
+
 // The least size, partial tiles on both sides, and a row of more tiles than a block has warps.
 constexpr std::array<std::array<int, 2>, 4> kShapes = {{{16, 16}, {80, 48}, {208, 336}, {128, 1600}}};
 
@@ -78,9 +84,7 @@ TEST_P(Fp8Ops, ProductsWithAnActivation) {
                 const Quantize again{b.fp8_output(DType::e4m3, rows, width, 2), op.product.out, activation};
                 b.backend.run(op);
                 b.backend.run(again);
-                EXPECT_TRUE(bytes_in(b, op.out.values) == bytes_in(b, again.out.values));
-                EXPECT_TRUE(bytes_in(b, op.out.transposed) == bytes_in(b, again.out.transposed));
-                EXPECT_TRUE(bytes_in(b, op.out.scale) == bytes_in(b, again.out.scale));
+                expect_same_bytes(b, op.out, again.out);
                 b.compare("x", op.product.out);
                 return op.out;
             });
@@ -119,6 +123,38 @@ TEST_P(Fp8Ops, Norms) {
                 return op.out;
             });
         }
+    }
+}
+
+// Sequences, length, heads and head size: a lone warp at a sequence's end, several tiles for each block, a
+// backward pass in slices, and a head that Hopper's kernels do not take.
+TEST_P(Fp8Ops, AttentionRoundsAsASeparatePassWould) {
+    for (const auto& shape :
+         {std::array{2, 48, 3, 64}, {3, 272, 2, 128}, {10, 272, 5, 64}, {70, 32, 1, 64}, {2, 80, 2, 24}}) {
+        check(testing::PrintToString(shape), [&](Workbench& b) {
+            const int seq_len = shape[1], rows = shape[0] * seq_len, heads = shape[2],
+                      channels = heads * shape[3];
+            const QuantizeAttention forward{b.fp8_output(DType::e4m3, rows, channels, 16),
+                                            {b.output(rows, channels), b.output_floats(rows, heads),
+                                             b.random(rows, 3 * channels, 1.3F), seq_len, heads}};
+            b.backend.run(forward);
+            b.compare("out", forward.attention.out);
+            expect_same_bytes(b, forward.out, rounded(b, DType::e4m3, forward.attention.out, 16));
+
+            const QuantizeAttentionBackward op{b.fp8_output(DType::e5m2, rows, 3 * channels, 256),
+                                               {.d_qkv = b.output(rows, 3 * channels),
+                                                .d_qkv_bias = b.gradient(1, 3 * channels, false),
+                                                .d_out = b.random(rows, channels),
+                                                .out = forward.attention.out,
+                                                .log_sum_exp = forward.attention.log_sum_exp,
+                                                .qkv = forward.attention.qkv,
+                                                .seq_len = seq_len,
+                                                .heads = heads}};
+            b.backend.run(op);
+            b.compare("d_qkv_bias", op.backward.d_qkv_bias);
+            b.backend.run(op.backward);
+            expect_same_bytes(b, op.d_qkv, rounded(b, DType::e5m2, op.backward.d_qkv, 256));
+        });
     }
 }
 

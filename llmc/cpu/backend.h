@@ -64,6 +64,8 @@ protected:
     void execute(const LinearBackward& op) override { cpu::linear_backward(op); }
     void execute(const Quantize& op) override { cpu::quantize(op); }
     void execute(const QuantizeNorm& op) override { cpu::quantize_norm(op); }
+    void execute(const QuantizeAttention& op) override { cpu::quantize_attention(op); }
+    void execute(const QuantizeAttentionBackward& op) override { cpu::quantize_attention_backward(op); }
     void execute(const QuantizeActivation& op) override { cpu::quantize_activation(op); }
     void execute(const QuantizeGradient& op) override { cpu::quantize_gradient(op); }
     void execute(const Fp8Product& op) override { cpu::fp8_product(op); }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "llmc/core/fp8.h"
+#include "llmc/cpu/attention.h"
 #include "llmc/cpu/copy.h"
 #include "llmc/cpu/linear.h"
 #include "llmc/cpu/norm.h"
@@ -68,6 +69,16 @@ inline void quantize(const Quantize& op) {
 inline void quantize_norm(const QuantizeNorm& op) {
     norm(op.norm);
     round_into(op.out, op.norm.out);
+}
+
+inline void quantize_attention(const QuantizeAttention& op) {
+    attention(op.attention);
+    round_into(op.out, op.attention.out);
+}
+
+inline void quantize_attention_backward(const QuantizeAttentionBackward& op) {
+    attention_backward(op.backward);
+    round_into(op.d_qkv, op.backward.d_qkv);
 }
 
 inline void fp8_product(const Fp8Product& op) {

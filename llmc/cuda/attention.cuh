@@ -3,6 +3,7 @@
 
 #include "llmc/cuda/attention_general.cuh"
 #include "llmc/cuda/column_sums.cuh"
+#include "llmc/cuda/quantize.cuh"
 #include "llmc/cuda/sm80/attention.cuh"
 #include "llmc/cuda/sm90/attention_backward.cuh"
 #include "llmc/cuda/sm90/attention_forward.cuh"
@@ -20,20 +21,30 @@ inline AttentionKernels choose_attention(const Queue& queue, DType dtype, const 
     return queue.hopper && suits_hopper ? AttentionKernels::sm90 : AttentionKernels::sm80;
 }
 
-inline void attention(const Queue& queue, const Attention& op) {
+// Here `both.out` is optional.
+inline void quantize_attention(const Queue& queue, const QuantizeAttention& both) {
+    const Attention& op = both.attention;
     const AttentionShape shape(op.out, op.seq_len, op.heads);
     const bool narrow = shape.head_size <= 64;
     switch (choose_attention(queue, op.out.dtype, shape, op.dropout)) {
         case AttentionKernels::general:
-            return general::attention(queue, op, shape);
+            general::attention(queue, op, shape);
+            break;
         case AttentionKernels::sm80:
-            return (narrow ? sm80::attention<64> : sm80::attention<128>)(queue, op, shape);
-        case AttentionKernels::sm90:
-            return (narrow ? sm90::attention<64> : sm90::attention<128>)(queue, op, shape);
+            (narrow ? sm80::attention<64> : sm80::attention<128>)(queue, op, shape);
+            break;
+        case AttentionKernels::sm90:  // these round the result themselves
+            return (narrow ? sm90::attention<64> : sm90::attention<128>)(queue, both, shape);
     }
+    if (both.out.values) quantize(queue, {both.out, op.out});
 }
 
-inline void attention_backward_slice(const Queue& queue, const AttentionBackward& op) {
+inline void attention(const Queue& queue, const Attention& op) {
+    quantize_attention(queue, {.attention = op});
+}
+
+inline void attention_backward_slice(const Queue& queue, const AttentionBackward& op,
+                                     const Fp8Matrix& rounded = {}) {
     const AttentionShape shape(op.out, op.seq_len, op.heads);
     const bool narrow = shape.head_size <= 64;
     switch (choose_attention(queue, op.out.dtype, shape, op.dropout)) {
@@ -43,16 +54,22 @@ inline void attention_backward_slice(const Queue& queue, const AttentionBackward
         case AttentionKernels::sm80:
             (narrow ? sm80::attention_backward<64> : sm80::attention_backward<128>)(queue, op, shape);
             break;
-        case AttentionKernels::sm90:  // these sum the bias gradient themselves
-            return (narrow ? sm90::attention_backward<64> : sm90::attention_backward<128>)(queue, op, shape);
+        case AttentionKernels::sm90:  // these sum the bias gradient and round the result themselves
+            return (narrow ? sm90::attention_backward<64> : sm90::attention_backward<128>)(queue, op, shape,
+                                                                                           rounded);
     }
     sum_columns(queue, op.d_qkv_bias, op.d_qkv, op.accumulate);
+    if (rounded.values) quantize(queue, {rounded, op.d_qkv});
 }
 
 // Very short sequences are mostly padding to the kernels, so they go in slices that fit the scratch memory.
-inline void attention_backward(const Queue& queue, const AttentionBackward& op) {
+inline int64_t slice_rows_of(const AttentionBackward& op) {
     const AttentionShape shape(op.out, op.seq_len, op.heads);
-    const int64_t slice_rows = attention_slice_rows(op.out.rows) / shape.padded_len() * op.seq_len;
+    return attention_slice_rows(op.out.rows) / shape.padded_len() * op.seq_len;
+}
+
+inline void attention_backward(const Queue& queue, const AttentionBackward& op) {
+    const int64_t slice_rows = slice_rows_of(op);
     for (int64_t first = 0; first < op.out.rows; first += slice_rows) {
         const int64_t rows = std::min(slice_rows, op.out.rows - first);
         AttentionBackward slice = op;
@@ -64,6 +81,13 @@ inline void attention_backward(const Queue& queue, const AttentionBackward& op) 
         slice.accumulate = op.accumulate || first > 0;
         attention_backward_slice(queue, slice);
     }
+}
+
+inline void quantize_attention_backward(const Queue& queue, const QuantizeAttentionBackward& both) {
+    const AttentionBackward& op = both.backward;
+    if (slice_rows_of(op) >= op.out.rows) return attention_backward_slice(queue, op, both.d_qkv);
+    attention_backward(queue, op);
+    quantize(queue, {both.d_qkv, op.d_qkv});
 }
 
 }  // namespace llmc::cuda

@@ -123,6 +123,8 @@ protected:
     void execute(const LinearBackward& op) override { dispatch(linear_backward, op, blas_); }
     void execute(const Quantize& op) override { dispatch(quantize, op); }
     void execute(const QuantizeNorm& op) override { dispatch(quantize_norm, op); }
+    void execute(const QuantizeAttention& op) override { dispatch(quantize_attention, op); }
+    void execute(const QuantizeAttentionBackward& op) override { dispatch(quantize_attention_backward, op); }
     void execute(const QuantizeActivation& op) override { dispatch(quantize_activation, op, blas_); }
     void execute(const QuantizeGradient& op) override { dispatch(quantize_gradient, op, blas_); }
     void execute(const Fp8Product& op) override { dispatch(fp8_product, op, blas_); }

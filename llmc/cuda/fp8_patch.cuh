@@ -31,13 +31,15 @@ __device__ inline uint32_t gather_bytes(const uint32_t* words, int which) {
 }
 
 // A patch's bytes. They are stored to be evicted first, which leaves the L2 cache to a product's operands.
+template <int kRows = kPatchRows>
 struct PatchCodes {
-    uint32_t halves[2][kPatchRows];  // the left and the right four columns
+    static_assert(kRows == 4 || kRows == 8);
+    uint32_t halves[2][kRows];  // the left and the right four columns
 
     __device__ static PatchCodes at(const Tensor& values, const Place& patch) {
         PatchCodes codes;
 #pragma unroll
-        for (int r = 0; r < kPatchRows; ++r)
+        for (int r = 0; r < kRows; ++r)
             codes.set_row(
                 r, *reinterpret_cast<const uint2*>(elements<uint8_t>(values, patch.row + r, patch.col)));
         return codes;
@@ -50,7 +52,7 @@ struct PatchCodes {
 
     __device__ void write(const Tensor& values, const Place& patch) const {
 #pragma unroll
-        for (int r = 0; r < kPatchRows; ++r) {
+        for (int r = 0; r < kRows; ++r) {
             __stcs(reinterpret_cast<uint2*>(elements<uint8_t>(values, patch.row + r, patch.col)),
                    uint2{halves[0][r], halves[1][r]});
         }
@@ -59,22 +61,27 @@ struct PatchCodes {
     __device__ void write_transposed(const Tensor& transposed, const Place& patch) const {
 #pragma unroll
         for (int c = 0; c < kWide; ++c) {
-            __stcs(reinterpret_cast<uint2*>(elements<uint8_t>(transposed, patch.col + c, patch.row)),
-                   uint2{gather_bytes(halves[c / 4], c % 4), gather_bytes(halves[c / 4] + 4, c % 4)});
+            void* column = elements<uint8_t>(transposed, patch.col + c, patch.row);
+            const uint32_t top = gather_bytes(halves[c / 4], c % 4);
+            if constexpr (kRows == 4) {
+                __stcs(static_cast<uint32_t*>(column), top);
+            } else {
+                __stcs(static_cast<uint2*>(column), uint2{top, gather_bytes(halves[c / 4] + 4, c % 4)});
+            }
         }
     }
 };
 
 // One thread's part in making an FP8 matrix. A patch is `begin`, `put` for each row, and `end`, which alone
 // stores: so a caller's loads can all be in flight together. All lanes of a warp call `finish` together.
-template <DType kType>
+template <DType kType, int kRows = kPatchRows>
 class Fp8Writer {
 public:
     struct Patch {
         Place corner;
         bool is_wanted;
         float peak;
-        PatchCodes codes;
+        PatchCodes<kRows> codes;
     };
 
     __device__ explicit Fp8Writer(const Fp8Matrix& out)

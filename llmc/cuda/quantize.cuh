@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(32 * kBandNormWarps) quantize_norm_kernel(Fp8M
     __syncthreads();
     for (int tile = warp; tile < extent.tiles_across(); tile += kBandNormWarps) {
         const Place patch = patch_in_tile(band, tile);
-        if (extent.holds(patch)) PatchCodes::at(out.values, patch).write_transposed(out.transposed, patch);
+        if (extent.holds(patch)) PatchCodes<>::at(out.values, patch).write_transposed(out.transposed, patch);
     }
 }
 

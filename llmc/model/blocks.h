@@ -50,7 +50,7 @@ protected:
     }
 
     void self_attention(int layer, const Attention& op) {
-        if (!so_far_.length) return backend_.run(op);
+        if (!so_far_.length) return attend(op, layer);
         const Tensor cache = so_far_.keys_and_values.row_range(layer, 1);
         backend_.run(CachedAttention{.out = op.out,
                                      .cache = cache.view(0, cache.cols / (2 * op.out.cols), 2 * op.out.cols),
@@ -157,16 +157,17 @@ protected:
                          .weight = weights_(Param::attention_out_weight, layer),
                          .accumulate = target.accumulate},
                         {attention_out, layer});
-        backend_.run(AttentionBackward{.d_qkv = act(Act::d_qkv),
-                                       .d_qkv_bias = d(Param::qkv_bias, layer),
-                                       .d_out = act(Act::d_attended),
-                                       .out = act(Act::attended, layer),
-                                       .log_sum_exp = act(Act::log_sum_exp, layer),
-                                       .qkv = act(Act::qkv, layer),
-                                       .seq_len = batch().seq_len(),
-                                       .heads = heads(),
-                                       .accumulate = target.accumulate,
-                                       .dropout = mask(Site::attention_weights, layer)});
+        attend_backward({.d_qkv = act(Act::d_qkv),
+                         .d_qkv_bias = d(Param::qkv_bias, layer),
+                         .d_out = act(Act::d_attended),
+                         .out = act(Act::attended, layer),
+                         .log_sum_exp = act(Act::log_sum_exp, layer),
+                         .qkv = act(Act::qkv, layer),
+                         .seq_len = batch().seq_len(),
+                         .heads = heads(),
+                         .accumulate = target.accumulate,
+                         .dropout = mask(Site::attention_weights, layer)},
+                        layer);
         if (config_.llama) {
             backend_.run(RotaryBackward{.d_projected = act(Act::d_projected),
                                         .d_query_weight = d(Param::query_norm_weight, layer),

@@ -1,4 +1,4 @@
-// A block's four linear layers, and the norms and the activation that feed them. In the backend's own
+// A block's four linear layers, and the norms, attention and activation that feed them. In the backend's own
 // precision each call is one op. In FP8, whatever makes a product's operand also rounds it.
 #pragma once
 
@@ -32,6 +32,18 @@ protected:
         in_fp8() ? backend_.run(QuantizeNorm{input_of(next), norm}) : backend_.run(norm);
     }
 
+    // Makes the input of attention_out.
+    void attend(const Attention& op, int layer) {
+        if (!in_fp8()) return backend_.run(op);
+        backend_.run(QuantizeAttention{input_of({BlockMatrix::attention_out, layer}), op});
+    }
+
+    void attend_backward(const AttentionBackward& op, int layer) {
+        const Which next{BlockMatrix::qkv, layer};
+        if (!in_fp8() || !comes_rounded(next)) return backend_.run(op);
+        backend_.run(QuantizeAttentionBackward{gradient_of(next, op.d_qkv), op});
+    }
+
     // Makes the input of mlp_out again, for backward, which needs only one of FP8's layouts.
     void activate(int layer) {
         const Tensor out = act(Act::hidden, layer), x = act(Act::pre_activation, layer);
@@ -44,7 +56,6 @@ protected:
     void linear(const Linear& op, Which which) {
         if (!in_fp8()) return backend_.run(op);
         const Fp8Matrix x = input_of(which), weight = weight_of(which, op.weight, false);
-        if (which.matrix == BlockMatrix::attention_out) backend_.run(Quantize{x, op.x});
         backend_.run(Quantize{weight, op.weight});
         Fp8Product product{.out = op.out, .a = x, .b = weight, .bias = op.bias, .addend = op.residual};
         if (which.matrix != BlockMatrix::mlp_in) return backend_.run(product);
@@ -56,7 +67,7 @@ protected:
     void linear_backward(const LinearBackward& op, Which which) {
         if (!in_fp8()) return backend_.run(op);
         const Fp8Matrix d_out = gradient_of(which, op.d_out), weight = weight_of(which, op.weight, true);
-        if (which.matrix != BlockMatrix::mlp_in) backend_.run(Quantize{d_out, op.d_out});
+        if (!comes_rounded(which)) backend_.run(Quantize{d_out, op.d_out});
         backend_.run(Fp8Product{.out = op.d_weight,
                                 .a = d_out.flipped(),
                                 .b = input_of(which).flipped(),
@@ -79,6 +90,11 @@ protected:
 private:
     bool in_fp8() const { return scales_ && purpose_ == Purpose::training; }
     Activation activation() const { return config_.llama ? Activation::swiglu : Activation::gelu; }
+
+    // Whether the op that makes the gradient of a layer's result also rounds it.
+    bool comes_rounded(Which which) const {
+        return which.matrix == BlockMatrix::mlp_in || (which.matrix == BlockMatrix::qkv && !config_.llama);
+    }
 
     // Only an input's transpose is kept for backward. The rest is used at once, and shares a few buffers.
 

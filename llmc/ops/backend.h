@@ -128,6 +128,8 @@ protected:
     virtual void execute(const LinearBackward& op) = 0;
     virtual void execute(const Quantize& op) = 0;
     virtual void execute(const QuantizeNorm& op) = 0;
+    virtual void execute(const QuantizeAttention& op) = 0;
+    virtual void execute(const QuantizeAttentionBackward& op) = 0;
     virtual void execute(const QuantizeActivation& op) = 0;
     virtual void execute(const QuantizeGradient& op) = 0;
     virtual void execute(const Fp8Product& op) = 0;

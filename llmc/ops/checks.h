@@ -167,6 +167,20 @@ inline void check(const AttentionBackward& op) {
     assert(!op.d_qkv_bias || is_vector(op.d_qkv_bias, DType::f32, op.qkv.cols));
 }
 
+inline void check(const QuantizeAttention& op) {
+    check(op.attention);
+    check(Quantize{op.out, op.attention.out});
+    assert(op.out.values && op.out.transposed && op.out.dtype() == DType::e4m3);
+    assert(op.attention.seq_len % kFp8Granule == 0);
+}
+
+inline void check(const QuantizeAttentionBackward& op) {
+    check(op.backward);
+    check(Quantize{op.d_qkv, op.backward.d_qkv});
+    assert(op.d_qkv.values && op.d_qkv.transposed && op.d_qkv.dtype() == DType::e5m2);
+    assert(op.backward.seq_len % kFp8Granule == 0);
+}
+
 inline void check(const Classifier& op) {
     assert(op.weight.dtype == op.x.dtype && op.weight.cols == op.x.cols && op.vocab <= op.weight.rows);
     assert(is_matrix(op.logits, op.x.dtype, op.x.rows, op.weight.rows) && op.weight.rows % 8 == 0);

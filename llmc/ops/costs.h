@@ -97,6 +97,12 @@ inline OpCost cost_of(const AttentionBackward& op) {
     return {"attention backward", 5 * causal_flops(op.out, op.seq_len),
             bytes_of({op.qkv, op.out, op.d_out, op.d_qkv})};
 }
+inline OpCost cost_of(const QuantizeAttention& op) {
+    OpCost cost = cost_of(op.attention);
+    cost.bytes += bytes_of({op.out.values, op.out.transposed});
+    return cost;
+}
+inline OpCost cost_of(const QuantizeAttentionBackward& op) { return cost_of(op.backward); }
 inline OpCost cost_of(const Classifier& op) {
     return {"classifier", (op.d_x ? 3 : 1) * product_flops(op.x, op.weight),
             bytes_of({op.x, op.weight, op.d_x, op.d_weight})};

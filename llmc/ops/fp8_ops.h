@@ -47,6 +47,18 @@ struct QuantizeNorm {
     Norm norm;
 };
 
+// Attention, and then its result to both layouts of `out`, in E4M3 and with the bits of Quantize.
+struct QuantizeAttention {
+    Fp8Matrix out;
+    Attention attention;
+};
+
+// The same for the gradient, in E5M2. It leaves backward.d_qkv undefined.
+struct QuantizeAttentionBackward {
+    Fp8Matrix d_qkv;
+    AttentionBackward backward;
+};
+
 // out = a b^T + bias + addend, from the `values` of a and b, with their scales undone.
 struct Fp8Product {
     Tensor out;  // in the backend's precision, or FP32

@@ -35,6 +35,7 @@ struct QuerySums {
 
 struct BackwardArguments {
     Tensor d_qkv;
+    Fp8Matrix rounded;     // optional, in place of d_qkv
     float* bias_partials;  // optional (3, sequences * ceil(seq_len / 16), C)
     AttentionShape shape;
     QueryStats stats;
@@ -147,23 +148,29 @@ struct Backward {
 
     // Writes 64 columns of one part of d_qkv, for the warp's 16 rows from `position` on. A bias on the keys
     // shifts all scores of a query alike, which softmax ignores; so its gradient is zero, and needs no sums.
-    __device__ static void write_gradient(const BackwardArguments& arguments, const Work& tile, Part part,
-                                          int position, int first_col, const uint32_t* packed,
-                                          uint32_t staging) {
+    template <DType kType>
+    __device__ static void write_gradient(const BackwardArguments& arguments, StagedRounder<kType>& rounder,
+                                          int warp, const Work& tile, Part part, int position, int first_col,
+                                          const uint32_t* packed, uint32_t staging) {
         const AttentionShape& shape = arguments.shape;
-        if (position >= shape.seq_len) return;
+        const int rows = shape.seq_len - position;
+        if (kType == DType::bf16 && rows <= 0) return;
         const int channels = shape.channels(), col = tile.head * kHeadSize + first_col;
-        write_fragment(
-            packed, staging,
-            elements<bf16>(arguments.d_qkv, tile.sequence * shape.seq_len + position, part * channels + col),
-            3 * channels, shape.seq_len - position);
-        if (part == kKey || arguments.bias_partials == nullptr) return;
+        const Place corner{tile.sequence * shape.seq_len + position, part * channels + col};
+        stage_fragment(packed, staging);
+        if constexpr (kType == DType::bf16)
+            write_staged(staging, elements<bf16>(arguments.d_qkv, corner.row, corner.col), 3 * channels,
+                         rows);
+        rounder.write(warp, staging, corner, rows);
+        if (part == kKey || arguments.bias_partials == nullptr || rows <= 0) return;
         const int band =
             (part * shape.sequences + tile.sequence) * ceil_div(shape.seq_len, 16) + position / 16;
         write_column_sums(staging, arguments.bias_partials + int64_t{band} * channels + col);
     }
 
+    template <DType kType>
     __device__ void compute(const BackwardArguments& arguments, int warp) {
+        StagedRounder<kType> rounder(arguments.rounded);
         const AttentionShape& shape = arguments.shape;
         const int group = warp / 4, thread = threadIdx.x % kGroupThreads;
         const int share_query = kHeadSize == 64 ? 64 * group : 0,
@@ -176,7 +183,7 @@ struct Backward {
             const auto key_place = next_key.advance();
             key_ring.await_full(key_place);
             const Work& tile = work[key_place.slot];
-            if (tile.is_end()) return;
+            if (tile.is_end()) return rounder.finish();
             const int first_key = __shfl_sync(kAllLanes, first_key_of(tile, arguments), 0);
             const auto &k = keys[key_place.slot], &v = values[key_place.slot];
             float d_k[kHeadSize / 2] = {}, d_v[kHeadSize / 2] = {};
@@ -208,8 +215,8 @@ struct Backward {
                     total[i / 2] = pack_pair(d_q[i] + sum[0], d_q[i + 1] + sum[1]);
                     total[i / 2 + 1] = pack_pair(d_q[i + 2] + sum[2], d_q[i + 3] + sum[3]);
                 }
-                write_gradient(arguments, tile, kQuery, query + share_query + warp % 4 * 16, share_col, total,
-                               d_scores[slot ^ 1].address(16 * warp, 0));
+                write_gradient(arguments, rounder, warp, tile, kQuery, query + share_query + warp % 4 * 16,
+                               share_col, total, d_scores[slot ^ 1].address(16 * warp, 0));
             };
 
             const auto take_queries = [&]<bool kShareIsDue>(int query) {
@@ -275,8 +282,8 @@ struct Backward {
                 pack_fragment(packed, gradient);
 #pragma unroll
                 for (int col = 0; col < kHeadSize; col += 64) {
-                    write_gradient(arguments, tile, part, first_key + 16 * warp, col, packed + col / 4,
-                                   v.address(16 * warp, 0));
+                    write_gradient(arguments, rounder, warp, tile, part, first_key + 16 * warp, col,
+                                   packed + col / 4, v.address(16 * warp, 0));
                 }
             };
             write_all(kValue, d_v);
@@ -317,7 +324,8 @@ struct Backward {
     }
 };
 
-template <int kHeadSize>
+// kType is that of the result.
+template <int kHeadSize, DType kType>
 __global__ void __launch_bounds__(Backward<kHeadSize>::kThreads, 1)
     backward_kernel(const __grid_constant__ CUtensorMap qkv, const __grid_constant__ CUtensorMap d_out,
                     const __grid_constant__ BackwardArguments arguments) {
@@ -339,7 +347,7 @@ __global__ void __launch_bounds__(Backward<kHeadSize>::kThreads, 1)
         const int warp = uniform_warp();
         if (warp < 8) {
             claim_registers<240>();
-            block.compute(arguments, warp);
+            block.template compute<kType>(arguments, warp);
         } else {
             yield_registers<24>();
             if (warp == 8) {
@@ -351,8 +359,10 @@ __global__ void __launch_bounds__(Backward<kHeadSize>::kThreads, 1)
     }
 }
 
+// `rounded` is optional, and takes the place of op.d_qkv.
 template <int kHeadSize>
-void attention_backward(Queue queue, const AttentionBackward& op, const AttentionShape& shape) {
+void attention_backward(Queue queue, const AttentionBackward& op, const AttentionShape& shape,
+                        const Fp8Matrix& rounded) {
     using Block = Backward<kHeadSize>;
     const int slots = std::min(shape.units(), kQuerySumSlots), batch_units = kQuerySumSlots / 2;
     const int sums = slots * shape.padded_len() / Block::kQueries;
@@ -362,12 +372,14 @@ void attention_backward(Queue queue, const AttentionBackward& op, const Attentio
     if (op.d_qkv_bias && !op.accumulate) clear(queue, op.d_qkv_bias.data, op.d_qkv_bias.bytes());
     const BackwardArguments arguments{
         op.d_qkv,
+        rounded,
         op.d_qkv_bias ? queue.take<float>(bands * op.d_qkv.cols) : nullptr,
         shape,
         query_stats(queue, op, shape),
         {queue.take<Share>(sums), turns, slots},
         {queue.work_counter, ceil_div(shape.seq_len, Block::kKeys), batch_units}};
-    launch(queue, backward_kernel<kHeadSize>,
+    launch(queue,
+           rounded.values ? backward_kernel<kHeadSize, DType::e5m2> : backward_kernel<kHeadSize, DType::bf16>,
            {arguments.schedule.blocks(queue, shape), Block::kThreads, sizeof(Block)},
            tensor_map(op.qkv, shape.seq_len), tensor_map(op.d_out, shape.seq_len), arguments);
     if (!op.d_qkv_bias) return;

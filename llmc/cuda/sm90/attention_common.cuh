@@ -2,6 +2,7 @@
 #pragma once
 
 #include "llmc/cuda/attention_common.cuh"
+#include "llmc/cuda/fp8_patch.cuh"
 #include "llmc/cuda/sm80/mma.cuh"
 #include "llmc/cuda/sm90/wgmma.cuh"
 
@@ -39,14 +40,16 @@ struct Schedule {
     }
 };
 
-// Writes 64 columns of a warp's packed fragment to the first `rows` rows at `out`. They pass through 2 KiB of
-// shared memory that the warp owns, so that each store covers whole cache lines,
-// and stay there until the next call.
-__device__ inline void write_fragment(const uint32_t* packed, uint32_t staging, bf16* out, int stride,
-                                      int rows) {
+// A result leaves 64 columns at a time, through 2 KiB of shared memory that the warp owns, so that each store
+// covers whole sectors. It stays there until the next call.
+__device__ inline void stage_fragment(const uint32_t* packed, uint32_t staging) {
     __syncwarp();
     store_matrices<16>(staging, 128, packed);
     __syncwarp();
+}
+
+// Writes what the warp staged to the first `rows` rows at `out`.
+__device__ inline void write_staged(uint32_t staging, bf16* out, int stride, int rows) {
     const int lane = fresh_lane_id(), row = lane / 8, chunk = lane % 8;
     Pack<bf16, kWide> packs[4];
 #pragma unroll
@@ -56,7 +59,40 @@ __device__ inline void write_fragment(const uint32_t* packed, uint32_t staging, 
     for (int i = 0; i < 4; ++i) store_pack_if(4 * i + row < rows, out + 4 * i * stride, packs[i]);
 }
 
-// The 64 column sums of what `write_fragment` staged. The tensor cores take them in a few instructions: each
+// Writes what warps staged as FP8. A sector of the transpose spans 32 rows, so two neighbouring warps work
+// together: each takes 32 columns of both, in patches of four rows. They meet at a barrier before they read,
+// and again before either may stage anew.
+template <DType kType>
+struct StagedRounder : Fp8Writer<kType, 4> {
+    using Fp8Writer<kType, 4>::Fp8Writer;
+
+    // `corner` is that of the warp's own rows, and `rows` counts those from there to the sequence's end.
+    __device__ void write(int warp, uint32_t staging, const Place& corner, int rows) {
+        const int barrier = kFirstBarrier + warp / 2, lane = fresh_lane_id();
+        const int row = lane / 4 * 4 - warp % 2 * 16, chunk = warp % 2 * 4 + lane % 4;
+        sync_group(barrier, 64);
+        Pack<bf16, kWide> packs[4];
+#pragma unroll
+        for (int r = 0; r < 4; ++r) packs[r] = load_shared_pack(staging + swizzled(row + r, chunk, 128));
+        sync_group(barrier, 64);
+        auto patch = this->begin({corner.row + row, corner.col + chunk * kWide}, row < rows);
+#pragma unroll
+        for (int r = 0; r < 4; ++r) this->put(patch, r, packs[r].floats() * this->factor());
+        this->end(patch);
+    }
+
+    static constexpr int kFirstBarrier = 4;  // the forward pass has those before
+};
+
+// For a result that stays in BF16.
+template <>
+struct StagedRounder<DType::bf16> {
+    __device__ explicit StagedRounder(const Fp8Matrix& /*out*/) {}
+    __device__ void write(int /*warp*/, uint32_t /*staging*/, const Place& /*corner*/, int /*rows*/) {}
+    __device__ void finish() {}
+};
+
+// The 64 column sums of what the warp staged. The tensor cores take them in a few instructions: each
 // 16 columns, transposed, times a matrix with one column of ones, which lane % 4 picks.
 __device__ inline void write_column_sums(uint32_t staging, float* sums) {
     constexpr uint32_t kTwoOnes = 0x3f803f80;

@@ -79,7 +79,10 @@ struct Forward {
         }
     }
 
-    __device__ void compute(const Attention& op, const AttentionShape& shape, int warp) {
+    template <DType kRounded>
+    __device__ void compute(const QuantizeAttention& both, const AttentionShape& shape, int warp) {
+        const Attention& op = both.attention;
+        StagedRounder<kRounded> rounder(both.out);
         const Baton<kGroups> baton(warp / 4);
         Ring<2>::Place next_query;
         typename Ring<kSlots>::Place next_key;
@@ -87,7 +90,7 @@ struct Forward {
             const auto query_place = next_query.advance();
             query_ring.await_full(query_place);
             const Work tile = work[query_place.slot];
-            if (tile.is_end()) return;
+            if (tile.is_end()) return rounder.finish();
             const int first = __shfl_sync(kAllLanes, first_query(tile, shape), 0), group_row = warp / 4 * 64;
             const int key_tiles = (first + group_row + kKeys) / kKeys;
 
@@ -168,23 +171,26 @@ struct Forward {
             const int rows = shape.seq_len - warp_query;
             softmax.finish(
                 out, elements<float>(op.log_sum_exp) + int64_t{tile.unit} * shape.seq_len + warp_query, rows);
-            bf16* first_out = elements<bf16>(op.out, int64_t{tile.sequence} * shape.seq_len + warp_query,
-                                             tile.head * kHeadSize);
             uint32_t packed[kHeadSize / 4];
             pack_fragment(packed, out);
 #pragma unroll
             for (int col = 0; col < kHeadSize; col += 64) {
-                write_fragment(packed + col / 4, staging[warp].address(0, 0), first_out + col,
-                               shape.channels(), rows);
+                const Place corner{int64_t{tile.sequence} * shape.seq_len + warp_query,
+                                   tile.head * kHeadSize + col};
+                const uint32_t staged = staging[warp].address(0, 0);
+                stage_fragment(packed + col / 4, staged);
+                write_staged(staged, elements<bf16>(op.out, corner.row, corner.col), shape.channels(), rows);
+                rounder.write(warp, staged, corner, rows);
             }
         }
     }
 };
 
-template <int kHeadSize>
+// Unless kRounded is BF16, the result also goes to op.out in that type.
+template <int kHeadSize, DType kRounded>
 __global__ void __launch_bounds__(Forward<kHeadSize>::kThreads, 1)
-    forward_kernel(const __grid_constant__ CUtensorMap qkv, Attention op, AttentionShape shape,
-                   Schedule schedule) {
+    forward_kernel(const __grid_constant__ CUtensorMap qkv, const __grid_constant__ QuantizeAttention op,
+                   AttentionShape shape, Schedule schedule) {
     if constexpr (kCompiled) {
         constexpr int kMathWarps = 4 * Forward<kHeadSize>::kGroups;
         auto& block = shared_memory<Forward<kHeadSize>>();
@@ -197,7 +203,7 @@ __global__ void __launch_bounds__(Forward<kHeadSize>::kThreads, 1)
         const int warp = uniform_warp();
         if (warp < kMathWarps) {
             claim_registers<kHeadSize == 64 ? 160 : 232>();
-            block.compute(op, shape, warp);
+            block.template compute<kRounded>(op, shape, warp);
         } else {
             yield_registers<32>();
             if (warp == kMathWarps && elect_one()) block.load(qkv, shape, schedule);
@@ -205,14 +211,17 @@ __global__ void __launch_bounds__(Forward<kHeadSize>::kThreads, 1)
     }
 }
 
+// op.out is optional.
 template <int kHeadSize>
-void attention(const Queue& queue, const Attention& op, const AttentionShape& shape) {
+void attention(const Queue& queue, const QuantizeAttention& op, const AttentionShape& shape) {
     using Block = Forward<kHeadSize>;
     const int64_t unit_bytes = 2 * sizeof(bf16) * shape.padded_len() * kHeadSize;
     const Schedule schedule{queue.work_counter, ceil_div(shape.seq_len, Block::kQueries),
                             static_cast<int>(ceil_div(12 * kMiB, unit_bytes))};
-    launch(queue, forward_kernel<kHeadSize>, {schedule.blocks(queue, shape), Block::kThreads, sizeof(Block)},
-           tensor_map(op.qkv, shape.seq_len), op, shape, schedule);
+    launch(queue,
+           op.out.values ? forward_kernel<kHeadSize, DType::e4m3> : forward_kernel<kHeadSize, DType::bf16>,
+           {schedule.blocks(queue, shape), Block::kThreads, sizeof(Block)},
+           tensor_map(op.attention.qkv, shape.seq_len), op, shape, schedule);
 }
 
 }  // namespace llmc::cuda::sm90
