@@ -129,7 +129,6 @@ TEST(Recipe, ItTakesFp8OnlyWhereThatPaysAndNoPrecisionIsGiven) {
         options.backend.precision = given;
         DeviceInfo device{.has_fast_fp8 = is_fast};
         set_recipe_precision(options, llama_shape(model).value(), device);
-        EXPECT_EQ(options.backend.wants_fp8(), device.fp8) << "a resumed run reads the options";
         return device.fp8;
     };
     EXPECT_TRUE(takes_fp8("llama:d12", 1024, true));
@@ -145,6 +144,8 @@ TEST_F(Llamas, TheRecipeStartsAndResumesByOneLineOnAnyReplicas) {
     for (const char* steps : {"-x 1", "-x 2"}) EXPECT_EQ(succeed(line + steps).losses().size(), 1);
     EXPECT_TRUE(saved_shape("run").has_qk_norm());
     for (const char* layout : {"-pn 3", "-pn 128", "-b 48"}) succeed(kRecipeRun + "--dry-run " + layout);
+    EXPECT_TRUE(succeed(kRecipeRun + "--dry-run -pn 128").warns("64 of the 128 replicas"));
+    EXPECT_FALSE(succeed(kRecipeRun + "--dry-run -pn 64").warns("replicas"));
 }
 
 TEST(Utilisation, AnEmbeddingThatIsOnlyLookedUpIsNoArithmetic) {

@@ -39,7 +39,11 @@ inline void set_fast_recipe(OptionTable& table, const TrainOptions& options, con
     // Adam moves every weight by about its rate, so a wider model needs a lower one. Muon's carries over.
     const double width_factor = std::sqrt(768.0 / channels);
     table.set_default("--optimizer", "muon");
-    if (options.optimizer.is_muon()) set("--muon-momentum", 0.9);
+    if (options.optimizer.is_muon()) {
+        set("--muon-lr", 0.025);
+        set("--muon-momentum", 0.9);
+    }
+    set("--beta1", 0.8);
     table.set_default("--learning-rate", format("%.3g", 0.004 * width_factor));
     table.set_default("--embedding-lr", format("%.3g", 0.2 * width_factor));
     table.set_default("--schedule", "trapezoid");
@@ -52,15 +56,15 @@ inline void set_fast_recipe(OptionTable& table, const TrainOptions& options, con
 }
 
 // The rest of the recipe, once the device and the model are known. FP8 is left to models wide enough for
-// their products to outweigh its passes over memory.
-inline void set_recipe_precision(TrainOptions& options, const ModelConfig& config, DeviceInfo& device) {
+// their products to outweigh its passes over memory. It is not saved as a flag, so that a run can resume on
+// a card without it.
+inline void set_recipe_precision(const TrainOptions& options, const ModelConfig& config, DeviceInfo& device) {
     if (!options.recipe || options.backend.precision || !device.has_fast_fp8 || config.channels < 768) return;
     try {
         check_fp8_shape(config, options.parallel.mesh(), options.seq_len.value());
     } catch (const Error&) {
         return;
     }
-    options.backend.precision = DType::e4m3;
     device.fp8 = true;
 }
 

@@ -156,7 +156,9 @@ inline void list_output_options(OptionTable& table, TrainOptions& o) {
 inline void list_precision_options(OptionTable& table, BackendOptions& backend, bool trains) {
     std::vector<std::pair<std::string, DType>> precisions{{"bf16", DType::bf16}, {"fp32", DType::f32}};
     if (trains) precisions.emplace_back("fp8", DType::e4m3);
-    table.choice("--precision", backend.precision, precisions, "bf16 where the device has it, unless given");
+    table.choice("--precision", backend.precision, precisions,
+                 trains ? "default: bf16 where the device has it; --recipe may take fp8"
+                        : "default: bf16 where the device has it");
     table.toggle("-f --tf32", backend.tf32, "TF32 for FP32 matrix products on a GPU");
 }
 

@@ -66,6 +66,10 @@ inline void settle_step_tokens(TrainOptions& options, bool step_is_inherited) {
     }
     const int64_t tokens = options.step_tokens;
     if (step_is_inherited && tokens % seq_len == 0) {
+        if (const int64_t idle = replicas - tokens / seq_len; idle > 0) {
+            warn("a step of ", tokens, " tokens leaves ", idle, " of the ", replicas,
+                 " replicas without a sequence. Use fewer, or give -d ", replicas * seq_len, ".");
+        }
         if (batch) batch = micro_batch_choices(ceil_div(tokens / seq_len, replicas), *batch).front();
         return;
     }

@@ -3,7 +3,7 @@
 // y (rows, cols) = a (rows, depth) b, where b is stored as (cols, depth), or with kDownB as (depth, cols).
 // Each block makes tiles of 128 x 256. The two blocks of a cluster take tiles one above the other, so each
 // loads half of their common b and delivers it to both. A block has three roles:
-// - The loader, one thread, fills a ring of stages, each 64 deep.
+// - The loader, one thread, fills a ring of stages, each 64 deep in BF16 and 128 in FP8.
 // - Two math groups take 64 rows each. They leave the finished tile in shared memory, in BF16, and go on.
 // - Three epilogue warps read that tile, apply an Epilogue, and write global memory.
 // So the tensor cores need not wait for GELU, exponentials or column sums.
