@@ -40,7 +40,6 @@ constexpr TunedProduct kTunedProducts[] = {
     {{16384, 1600, 1600, false, true, true, true}, 6},
     {{50304, 768, 4096, true, false, false, false}, 7},
     {{50304, 768, 4096, true, false, false, true}, 7},
-    {{50304, 768, 16384, true, false, false, true}, 5},
     {{768, 2048, 65536, false, true, false, false, DType::e5m2}, 1},
     {{768, 2048, 65536, false, true, false, true, DType::e5m2}, 1},
     {{16384, 1600, 1600, false, true, true, true, DType::e4m3}, 6},
