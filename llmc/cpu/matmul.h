@@ -39,13 +39,37 @@ constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockRows = 264;
 static_assert(kBlockRows % kTileRows == 0);
 
-// Copies a strip of at most kWidth columns into rows of exactly kWidth, filled up with zeros. The first two
-// cases do the same as the last, but tell the compiler enough to use vectors.
+constexpr int64_t kSquare = 8;
+
+// Copies a square that is stored by columns into rows. Interleaving its two halves three times transposes it.
+inline void transpose_square(const Matrix& to, const Matrix& from) {
+    using Line = float __attribute__((vector_size(kSquare * sizeof(float))));
+    Line lines[kSquare], mixed[kSquare];
+    for (int64_t i = 0; i < kSquare; ++i) std::memcpy(&lines[i], &from(0, i), sizeof(Line));
+    for (int round = 0; round < 3; ++round) {
+        for (int64_t i = 0; i < kSquare / 2; ++i) {
+            mixed[2 * i] = __builtin_shufflevector(lines[i], lines[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
+            mixed[2 * i + 1] = __builtin_shufflevector(lines[i], lines[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
+        }
+        for (int64_t i = 0; i < kSquare; ++i) lines[i] = mixed[i];
+    }
+    for (int64_t i = 0; i < kSquare; ++i) std::memcpy(&to(i, 0), &lines[i], sizeof(Line));
+}
+
+// Copies a strip of at most kWidth columns into rows of exactly kWidth, filled up with zeros. All cases do
+// the same as the last, but the others can use vectors.
 template <int64_t kWidth>
 void pack(float* __restrict packed, const Matrix strip) {
     if (strip.cols == kWidth && strip.col_stride == 1) {
         for (int64_t k = 0; k < strip.rows; ++k)
             std::memcpy(packed + k * kWidth, &strip(k, 0), kWidth * sizeof(float));
+    } else if (strip.cols == kWidth && strip.row_stride == 1 && kWidth >= 32 && strip.rows % kSquare == 0) {
+        // Read all at once, so many columns could push each other out of the L1 cache.
+        for (int64_t i = 0; i < kWidth; i += kSquare) {
+            for (int64_t k = 0; k < strip.rows; k += kSquare)
+                transpose_square({packed + k * kWidth + i, kSquare, kSquare, kWidth},
+                                 strip.block(k, i, kSquare, kSquare));
+        }
     } else if (strip.cols == kWidth && strip.row_stride == 1) {
         for (int64_t k = 0; k < strip.rows; ++k) {
             for (int64_t i = 0; i < kWidth; ++i)
