@@ -217,6 +217,9 @@ TEST_F(Checkpoints, AStrangersFilesInTheFolderAreNeitherLostNorBelieved) {
     put("run/tokenizer.json", "{}");
     EXPECT_EQ(succeed("generate -g 9 -e run/model_00000002.bin").out, sample);
     EXPECT_TRUE(succeed("inspect run/metrics.jsonl").says("not checked"));
+    const Outcome absent = run("inspect hf:owner/name run");
+    EXPECT_TRUE(absent.status == 2 && absent.warns("not found") && !absent.warns("NOT WHOLE")) << absent;
+    EXPECT_TRUE(absent.says(": whole")) << absent;
 }
 
 TEST_F(Checkpoints, ANewRunMovesTheOldOneAsideWhole) {

@@ -128,6 +128,12 @@ inline int inspect_command(Arguments paths) {
                 "files");
             continue;
         }
+        if (!fs::exists(path) && !has_megatron_index(path + ".bin") && expand_glob(path).empty()) {
+            print_to(stderr,
+                     concat(path, ": not found: inspect reads this machine's files. Check the path.\n"));
+            ++faults;
+            continue;
+        }
         const auto checkpoints = checkpoint_files(path);
         if (checkpoints.empty()) report(path, [&] { return describe_path(path); });
         for (const auto& entry : checkpoints) {
