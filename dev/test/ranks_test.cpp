@@ -11,12 +11,14 @@ namespace {
 const std::string kRun =
     "--layers 3 --channels 16 --heads 2 --context 16 --tokenizer byte -i train.bin -j val.bin -t 8 -d 192 "
     "-l 5e-3 -c 0.1 --eps 1e-5 -k constant --val-tokens 203 -v 0 -s 0 --timeout 60 ";
+const std::string kWithoutMpi = " -pi fs -pf meeting -ps 127.0.0.1 ";
 
 template <class Base>
 class OnRanks : public Base {
 protected:
     // Shared memory and loopback only. MPI does not free all that it allocates.
-    Process start_mpi(int ranks, const std::string& arguments) {
+    // `wrapper` is a program that starts each rank.
+    Process start_mpi(int ranks, const std::string& arguments, const std::vector<std::string>& wrapper = {}) {
         std::vector<std::string> words =
             split(concat("/usr/bin/env ASAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root "
                          "--oversubscribe --bind-to none "
@@ -24,6 +26,7 @@ protected:
                          "--mca oob_tcp_if_include lo --mca odls_base_sigkill_timeout ",
                          kill_seconds, " -np ", ranks),
                   ' ');
+        words.insert(words.end(), wrapper.begin(), wrapper.end());
         words.insert(words.end(), {trainer_path(this->trainer), "--offline"});
         std::ranges::copy(split(arguments, ' '), std::back_inserter(words));
         return {words, this->at(""), this->at(concat(".mpi", ++launches_)), this->largest_file};
@@ -90,6 +93,10 @@ private:
 #endif
 
 class Ranks : public OnRanks<TrainerTest> {};
+
+std::vector<std::string> before_each_rank(const std::string& command) {
+    return {"/bin/sh", "-c", "RANK=$OMPI_COMM_WORLD_RANK; " + command + R"(; exec "$0" "$@")"};
+}
 
 class RanksOnDevice : public OnRanks<EveryDeviceTest> {
 protected:
@@ -224,15 +231,19 @@ TEST_F(Ranks, ARunMovesFromLayoutToLayout) {
     succeed("inspect run");
 }
 
-TEST_F(Ranks, QuestionsAreSharedAndCountOnce) {
-    LLMC_NEEDS_MPI();
+std::string questions_file() {
     std::vector<uint16_t> body;
     for (uint16_t index = 0; index < 11; ++index) {
         const uint16_t letter = 'a' + index;
         body.insert(body.end(), {65535, 30, index, static_cast<uint16_t>(index % 2), 4, 1, letter, 1,
                                  static_cast<uint16_t>(letter + 1), 1, 'A', 1, 'B', 1, 'C'});
     }
-    put("dev/data/hellaswag/hellaswag_val.bin", header_bytes({20240522, 1, 11, 30}) + raw_bytes(body));
+    return header_bytes({20240522, 1, 11, 30}) + raw_bytes(body);
+}
+
+TEST_F(Ranks, QuestionsAreSharedAndCountOnce) {
+    LLMC_NEEDS_MPI();
+    put("dev/data/hellaswag/hellaswag_val.bin", questions_file());
     const std::string flags = kRun + "-b 6 -x 20 -h 1 ";
     const std::vector<double> right = succeed(flags).numbers_after("HellaSwag: ");
     ASSERT_GT(right.at(0), 0);
@@ -247,6 +258,7 @@ TEST_F(Ranks, BadInputGivesOneMessage) {
     for (const auto& [flags, words] :
          std::vector<std::pair<std::string, std::string>>{{"-b 4x", "'4x'"},
                                                           {"-i missing.bin", "missing.bin"},
+                                                          {kWithoutMpi + "-z 3", "-z 3 is not"},
                                                           {"--tp 3", "These counts do: 1 2."},
                                                           {"-b 5", "3 x 5 x 8"},
                                                           {"-b 8 -i bad.bin -o run", "id 300"}}) {
@@ -266,10 +278,37 @@ TEST_F(Ranks, ImpossibleLayoutsAreRefused) {
     expect_refusal(kRun + "-pi tcp -pn 2 -pr 2", {"-pr 2"});
     expect_refusal(kRun + "-pi tcp -pn 2 -ps 127.0.0.1:x", {"-ps", "HOST:PORT"});
     expect_refusal(kRun + "-pi fs -pn 2", {"-pf"});
-    const std::string flags = kRun + "-pi fs -pf meeting -ps 127.0.0.1 -pn 2 ";
-    Process second = start(flags + "-pr 1 -x 3");
-    expect_refusal(flags + "-x 4", {"rank 1", "--steps 4", "--steps 3"});
-    EXPECT_EQ(second.finish().status, 2);
+}
+
+TEST_F(Ranks, ThoseThatDifferAreRefused) {
+    const auto expect_differing = [&](const std::string& first, const std::string& second,
+                                      const std::string& words) {
+        const std::string flags = kRun + kWithoutMpi + "-pn 2 -x 2 ";
+        Process other = start(flags + "-pr 1 " + second);
+        expect_refusal(flags + first, {"rank 1: the ranks differ", words});
+        EXPECT_EQ(other.finish().status, 2);
+    };
+    expect_differing("-x 4", "-x 3", "Only rank 0 has '--steps 4'. This one has '--steps 3'.");
+    expect_differing("", "-r 3", "inputs. This one has '--recompute 3'.");
+
+    Ids ids = letters(5000);
+    put("one.bin", token_file(ids));
+    ++ids.back();
+    put("other.bin", token_file(ids));
+    expect_differing("-i one.bin", "-i other.bin", "5000 tokens to train on");
+    expect_differing("-j one.bin", "-j other.bin", "5000 tokens to validate on");
+
+    succeed(kRun + "-x 1 -o early");
+    succeed(kRun + "-x 2 -o late");
+    expect_differing("-e early", "-e late", "their models");
+}
+
+TEST_F(Ranks, QuestionsThatOnlySomeRanksSeeAreRefused) {
+    LLMC_NEEDS_MPI();
+    put("0/dev/data/hellaswag/hellaswag_val.bin", questions_file());
+    const std::string flags = concat(kRun, "-b 4 -h 1 -i ", at("train.bin"), " -j ", at("val.bin"));
+    const Outcome outcome = start_mpi(2, flags, before_each_rank("mkdir -p $RANK && cd $RANK")).finish();
+    EXPECT_TRUE(outcome.status == 2 && outcome.warns("Only rank 0 has '11 HellaSwag questions'")) << outcome;
 }
 
 TEST_F(Ranks, ADryRunPlansForRanksThatAreNotThere) {
@@ -281,7 +320,19 @@ TEST_F(Ranks, ADryRunPlansForRanksThatAreNotThere) {
     EXPECT_EQ(plan.numbers_after("to slices").size(), 16);
 }
 
-const std::string kWithoutMpi = " -pi fs -pf meeting -ps 127.0.0.1 ";
+TEST_F(Ranks, ADryRunFitsItsPlanToTheDevicesThatItIsToldOf) {
+    const auto planned_mib = [&](int gib) {
+        const Outcome plan =
+            succeed(concat("--dry-run -e d48 -pn 8 -z 1 -t 1024 -b auto -d 1048576 --device-gib ", gib));
+        EXPECT_TRUE(plan.says("This fits")) << plan;
+        return plan.numbers_after("total").at(0);
+    };
+    EXPECT_LE(planned_mib(24), 24 * 1024);
+    EXPECT_GT(planned_mib(79), 24 * 1024);
+    EXPECT_TRUE(succeed("--dry-run -e d48 --device-gib 4")
+                    .says("On a device of 4 GiB, the model and batch do not fit"));
+    expect_refusal(kRun + "--device-gib 4", {"--dry-run"});
+}
 
 TEST_F(Ranks, ASignalToOneRankSavesAndStopsAll) {
     const std::string flags = kRun + kWithoutMpi + "-b 4 -z 1 ";
@@ -320,6 +371,19 @@ TEST_F(Ranks, AllExitWhenOneDiesOrStalls) {
     }
     const Outcome lonely = run(kRun + kWithoutMpi + "-pn 2 --timeout 1");
     EXPECT_TRUE(lonely.status == 1 && lonely.warns("rank 1 of 2 did not join")) << lonely;
+}
+
+TEST_F(Ranks, UnderMpirunAStallIsNamedBeforeAllAreKilled) {
+    LLMC_NEEDS_MPI();
+    const std::string flags = kRun + "-b 4 -x 1000000 --timeout 3 ";
+    const Outcome early = start_mpi(2, flags, before_each_rank("[ $RANK = 0 ] || exec sleep 60")).finish();
+    EXPECT_TRUE(early.status == 1 && early.warns("MPI has not started within 3 s")) << early;
+
+    Process mpirun = start_mpi(3, flags + "--pp 3", before_each_rank("echo $$ > pid$RANK"));
+    ASSERT_TRUE(mpirun.wait_for("step    2/"));
+    ::kill(std::stoi(contents("pid2")), SIGSTOP);
+    const Outcome late = mpirun.finish();
+    EXPECT_TRUE(late.status == 1 && late.warns("for rank 2 at ")) << late;
 }
 
 TEST_F(Ranks, OneRankThatCannotWriteLeavesOlderCheckpointsWhole) {

@@ -47,6 +47,12 @@ inline void print_dry_run(TrainOptions& options, const Program& program, const M
         if (!program.uses_gpu) throw;
         why_no_device = error.what();
     }
+    if (options.device_gib) {
+        device.name = concat("a device of ", *options.device_gib, " GiB");
+        free_bytes =
+            static_cast<int64_t>(*options.device_gib * 1024 * kMiB) - (device.is_gpu ? kOpenGpuBytes : 0);
+        why_no_device.clear();
+    }
     set_recipe_precision(options, config, device);
     say(ParameterTable(config).count(), " parameters in ", device.precision_name(), ": ",
         describe_shape(config));
@@ -55,7 +61,9 @@ inline void print_dry_run(TrainOptions& options, const Program& program, const M
         print_rank_plans(options, needs, settle_memory(options, needs, free_bytes));
         say(why_no_device.empty()
                 ? concat("This fits: ", free_bytes / kMiB, " MiB are free on ", device.name, ".")
-                : "There is no GPU here to compare this with: " + why_no_device);
+                : "This plan has no limit on memory, which --device-gib would set. There is no GPU here to "
+                  "compare it with: " +
+                      why_no_device);
     } catch (const Error& error) {
         print_rank_plans(options, needs, settle_memory(options, needs, INT64_MAX));
         say("On ", device.name, ", ", error.what());

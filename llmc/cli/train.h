@@ -10,6 +10,7 @@
 #include "llmc/cli/demo.h"
 #include "llmc/cli/dry_run.h"
 #include "llmc/cli/recipe.h"
+#include "llmc/cli/train_agreement.h"
 #include "llmc/cli/train_banner.h"
 #include "llmc/cli/train_inputs.h"
 #include "llmc/cli/train_plan.h"
@@ -33,10 +34,13 @@ public:
     // Returns the exit status.
     int run(Arguments arguments) {
         std::exception_ptr bad_flags;
+        bool knows_where_to_meet = false;
         try {
-            parse(arguments);
+            const std::vector<std::string> others = table_.parse(arguments);
+            knows_where_to_meet = launched_ranks() > 1;
+            settle_flags(others);
         } catch (const Error&) {
-            if (!meets_through_mpi(options_.parallel)) throw;
+            if (!knows_where_to_meet && !meets_through_mpi(options_.parallel)) throw;
             bad_flags = std::current_exception();  // the ranks meet first, to say it once
         }
         job_ = open_job(table_, options_);
@@ -85,7 +89,8 @@ private:
         set_recipe_precision(options_, inputs.model.config, device_);
         settle_steps(options_, inputs.data.train);
         if (is_finished()) return 0;
-        require_same(*job_, "their flags and inputs", describe_run(inputs));
+        if (job_->ranks() > 1)
+            require_same(*job_, "their flags and inputs", describe_run(inputs, device_, table_));
         const std::unique_ptr<Communicator> ranks =
             neighbours.open_communicator(program_, *backend_, options_.parallel.mesh());
         const MemoryNeeds needs = memory_needs(options_, inputs.model.config, device_,
@@ -93,8 +98,8 @@ private:
         return train(inputs, settle_memory(options_, needs, neighbours.free_bytes(*backend_)), ranks.get());
     }
 
-    void parse(Arguments arguments) {
-        const std::vector<std::string> others = table_.parse(arguments);
+    // `others` are the words that belong to no flag.
+    void settle_flags(const std::vector<std::string>& others) {
         if (!others.empty()) {
             refuse("'", others.front(),
                    "' is neither a command nor the value of a flag. Put a glob in quotes, as ",
@@ -136,17 +141,6 @@ private:
         settle_batches(config, step_was_given);
         print_dry_run(options_, program_, config);
         return 0;
-    }
-
-    // Paths are left out, since machines may keep the same files in different places.
-    std::string describe_run(const TrainInputs& inputs) const {
-        std::string lines = concat(describe_shape(inputs.model.config), "\n", device_.precision_name(), "\n",
-                                   inputs.data.train.size(), " tokens to train on\n",
-                                   inputs.data.validation.size(), " tokens to validate on\n");
-        for (const auto& [flag, value] : run_settings(table_)) {
-            if (!value.starts_with('/')) lines += concat(flag, " ", value, "\n");
-        }
-        return lines;
     }
 
     // Rank 0 holds the folder for all.
@@ -255,16 +249,21 @@ private:
     }
 
     // It then lets go of the files, or deleting an old checkpoint would free no space.
-    void load_state(Learner& learner, WeightSource& weights) {
+    void load_state(Learner& learner, TrainInputs& inputs) {
         job_->take_time();
+        Digest digest;
         if (resumed_) {
             restore(learner, resumed_->checkpoint);
             resumed_->checkpoint.model.weights = nullptr;
             resumed_->checkpoint.optimizer = {};
+        } else if (descriptor_shape(inputs.model_name)) {
+            learner.load_weights(
+                inputs.model.weights);  // which follow from flags that the ranks have compared
         } else {
-            learner.load_weights(weights);
+            learner.load_weights(digesting(inputs.model.weights, digest));
         }
-        weights = nullptr;
+        inputs.model.weights = nullptr;
+        require_same(*job_, "their models", "weights with " + digest.text());
     }
 
     int train(TrainInputs& inputs, const MemoryPlan& plan, Communicator* ranks) {
@@ -294,7 +293,8 @@ private:
         Learner learner(*backend_, config, plan.activations,
                         options_.optimizer.applied_to(options_.adam, options_.loop.schedule.peak), ranks,
                         options_.parallel.sharding());
-        load_state(learner, inputs.model.weights);
+        // A failure is told before anything is freed, which on a GPU would wait for the other ranks.
+        job_->together([&] { load_state(learner, inputs); });
         // Until now there was nothing to lose.
         const SignalRequests signals(meets_through_mpi(options_.parallel));
         job_->barrier("the loading of the model");
@@ -331,7 +331,6 @@ private:
                           options_.loop, progress);
         muted_warnings_.reset();
         int signal = 0;
-        // A failure is told before anything is freed, which on a GPU would wait for the other ranks.
         job_->together([&] { signal = loop.run(); });
         report_end(loop.progress(), config, signal);
         log.closing_line();

@@ -59,6 +59,7 @@ struct TrainOptions {
     std::optional<Recompute> recompute;
     int gelu_fusion = -1;
     float dropout = 0;
+    std::optional<double> device_gib;
     bool resume = false, hellaswag = false, overfit = false, dry_run = false, offline = false;
     LoopSettings loop;
     OptimizerSettings adam;
@@ -175,6 +176,8 @@ inline void list_device_options(OptionTable& table, TrainOptions& o) {
     table.flag("--portable-kernels", o.backend.portable_kernels, "use no kernel made for one GPU generation");
     table.flag("--profile", o.loop.profile, "print the time of each op in the last step");
     table.flag("--dry-run", o.dry_run, "print the memory plan and stop; needs no GPU");
+    table.number("--device-gib", o.device_gib, {1, 1e6},
+                 "for --dry-run: plan for devices with this much memory");
     table.number("-ge --gelu-fusion", o.gelu_fusion, {-1, 2}, "a hint from llm.c, which changes nothing");
     table.number("-lg --log-gpu-every", o.loop.log_gpu_every, {-1},
                  "steps between lines of GPU clocks, power and heat");
@@ -218,6 +221,8 @@ inline void check_train_options(const TrainOptions& options) {
     }
     if (options.overfit && options.dropout > 0)
         refuse("--dropout does not go with -a 1, which repeats one batch exactly. Give only one.");
+    if (options.device_gib && !options.dry_run)
+        refuse("--device-gib is for planning. Add --dry-run, or leave it out.");
     if (options.step_tokens == 0) refuse("-d is 0. Give the tokens in a step, such as -d 524288.");
     if (options.holdout && !options.val_data.empty()) {
         refuse("-j and --holdout each say what to validate on. Give only one.");

@@ -52,6 +52,11 @@ inline std::unique_ptr<Job> open_job(OptionTable& table, TrainOptions& options) 
     RankOptions& parallel = options.parallel;
     std::unique_ptr<Transport> transport;
     if (meets_through_mpi(parallel)) {
+        Watchdog watchdog;
+        watchdog.arm(parallel.timeout, kExitFailure, [&] {
+            return concat("MPI has not started within ", parallel.timeout,
+                          " s. A rank has died or stalled. If it is only slow, raise --timeout.");
+        });
         transport = open_mpi_transport();
         if (transport->ranks() != launched_ranks()) {
             refuse("this process is one of ", launched_ranks(), ", but MPI counts ", transport->ranks(),
@@ -78,20 +83,6 @@ inline std::unique_ptr<Job> open_job(OptionTable& table, TrainOptions& options) 
     parallel.ranks = transport->ranks();
     parallel.rank = transport->rank();
     return std::make_unique<Job>(std::move(transport), parallel.timeout);
-}
-
-// Ranks that have read different files, or were given different flags, would hang or train on nonsense.
-inline void require_same(Job& job, const std::string& what, const std::string& text) {
-    const std::string leaders = job.from_leader("the comparison of " + what, text);
-    const auto [own, other] = std::ranges::mismatch(text, leaders);
-    if (own == text.end() && other == leaders.end()) return;
-    const auto line_at = [](const std::string& lines, size_t at) {
-        const size_t first = at == 0 ? 0 : lines.rfind('\n', at - 1) + 1;
-        return lines.substr(first, lines.find('\n', first) - first);
-    };
-    const size_t at = own - text.begin();
-    refuse("the ranks differ in ", what, ": rank 0 has '", line_at(leaders, at), "' and this one '",
-           line_at(text, at), "'. Give all the same flags, and files that all can see.");
 }
 
 // While one exists, what the process writes to a descriptor is dropped.

@@ -32,7 +32,13 @@ public:
     }
     Job(const Job&) = delete;
     Job& operator=(const Job&) = delete;
-    ~Job() = default;
+    // Ending MPI waits for all ranks.
+    ~Job() {
+        if (!watchdog_) return;
+        watchdog_->arm(timeout_seconds_, kExitFailure, [] { return "a rank has stalled at the job's end."; });
+        tensors_.reset();
+        transport_.reset();
+    }
 
     int rank() const { return transport_ ? transport_->rank() : 0; }
     int ranks() const { return transport_ ? transport_->ranks() : 1; }
@@ -81,7 +87,9 @@ public:
             if (awaited == Transport::kNobody && tensors_) awaited = tensors_->awaited_rank();
             return concat("rank ", rank(), " has waited ", timeout_seconds_, " s",
                           awaited == Transport::kNobody ? "" : concat(" for rank ", awaited), " at ",
-                          activity, ". A rank has died or stalled. If it is only slow, raise --timeout.");
+                          activity,
+                          ". A rank that prints no such line has died or stalled. If it is only slow, raise "
+                          "--timeout.");
         });
     }
 

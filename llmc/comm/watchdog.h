@@ -45,6 +45,9 @@ public:
     [[noreturn]] void exit_with(const std::string& message, int exit_status) const {
         const std::string line = concat("error: ", message, "\n");
         [[maybe_unused]] const ssize_t written = ::write(errors_.get(), line.data(), line.size());
+        // A launcher kills all ranks at the first exit, and another may be about to name the one that
+        // stalled.
+        std::this_thread::sleep_for(std::chrono::seconds(1));
         ::_exit(exit_status);
     }
 

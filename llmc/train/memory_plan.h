@@ -18,6 +18,8 @@ namespace llmc {
 
 // What a GPU spends on its context, its libraries' code and their workspaces.
 constexpr int64_t kGpuOverheadBytes = 700 * kMiB;
+// The part of it that an open device has already taken out of what it reports as free.
+constexpr int64_t kOpenGpuBytes = kGpuOverheadBytes * 2 / 3;
 // Larger micro-batches are no faster.
 constexpr int64_t kMaxAutoBatchTokens = 65536;
 
@@ -79,8 +81,7 @@ struct MemoryPlan {
         return weights + gradients + moments + master + muon + activations.bytes() +
                activations.scratch_bytes() + sample_cache + overhead;
     }
-    // An open device has already taken most of its overhead out of what it reports as free.
-    int64_t to_allocate() const { return total() - overhead * 2 / 3; }
+    int64_t to_allocate() const { return total() - std::min(overhead, kOpenGpuBytes); }
 
     std::string flags() const {
         return concat("-b ", micro_batch, " -r ", static_cast<int>(activations.recompute()));

@@ -1,0 +1,87 @@
+// Ranks that have read different files, or were given different flags, would hang or train on nonsense. So
+// each describes what it has, a fact to a line, and compares that with rank 0's.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "llmc/cli/train_inputs.h"
+#include "llmc/cli/train_resume.h"
+#include "llmc/comm/job.h"
+#include "llmc/core/crc32.h"
+
+namespace llmc {
+
+// Empty if there is none.
+inline std::string first_line_missing(const std::string& lines, const std::string& from) {
+    std::istringstream stream(lines);
+    for (std::string line; std::getline(stream, line);) {
+        if (concat("\n", from, "\n").find(concat("\n", line, "\n")) == std::string::npos) return line;
+    }
+    return {};
+}
+
+inline void require_same(Job& job, const std::string& what, const std::string& lines) {
+    const std::string leaders = job.from_leader("the comparison of " + what, lines);
+    if (lines == leaders) return;
+    const std::string theirs = first_line_missing(leaders, lines), own = first_line_missing(lines, leaders);
+    refuse("the ranks differ in ", what, ". ",
+           theirs.empty() ? "" : concat("Only rank 0 has '", theirs, "'. "),
+           own.empty() ? "" : concat("This one has '", own, "'. "),
+           "Give all the same flags, and the same files.");
+}
+
+// Of excerpts, which tell another file from this one without the time that reading it all would take.
+class Digest {
+public:
+    static constexpr int64_t kExcerpt = 256;
+
+    template <class T>
+    void add(std::span<T> values) {
+        const auto excerpt = std::as_bytes(values.first(std::min<size_t>(values.size(), kExcerpt)));
+        excerpts_.append(reinterpret_cast<const char*>(excerpt.data()), excerpt.size());
+    }
+    std::string text() const { return format("checksum %08x", crc32_of(excerpts_)); }
+
+private:
+    std::string excerpts_;
+};
+
+// `digest` must outlive the result.
+inline WeightSource digesting(WeightSource source, Digest& digest) {
+    return [source = std::move(source), &digest](const ParameterRow& row, std::span<float> values) {
+        source(row, values);
+        digest.add(values);
+    };
+}
+
+inline std::string describe_data(const TokenData& data, const char* purpose) {
+    constexpr int64_t kPlaces = 16;
+    Digest digest;
+    std::vector<int32_t> ids(std::min(data.size(), Digest::kExcerpt));
+    for (int64_t place = 0; place < kPlaces && !ids.empty(); ++place) {
+        data.read((data.size() - std::ssize(ids)) * place / (kPlaces - 1), ids, INT32_MAX);
+        digest.add(std::span(ids));
+    }
+    return concat(data.size(), " tokens to ", purpose, " on, with ", digest.text(), "\n");
+}
+
+// Paths are left out, since machines may keep the same files in different places.
+inline std::string describe_run(const TrainInputs& inputs, const DeviceInfo& device,
+                                const OptionTable& table) {
+    std::string lines;
+    for (const auto& [flag, value] : run_settings(table)) {
+        if (!value.starts_with('/')) lines += concat(flag, " ", value, "\n");
+    }
+    return concat(lines, describe_shape(inputs.model.config), "\n", device.precision_name(), "\n",
+                  describe_data(inputs.data.train, "train"),
+                  describe_data(inputs.data.validation, "validate"), inputs.choices.size(),
+                  " HellaSwag questions\n");
+}
+
+}  // namespace llmc
