@@ -137,9 +137,10 @@ def print_medians(name: str, results: dict[str, list[Result]]) -> None:
     for trainer, median in medians.items():
         speed = f"{median.tokens_per_second:.0f}" if median.tokens_per_second else "-"
         line = f"  {trainer:14}{speed:>10}{median.mib:8.0f}{median.start_seconds:9.1f}"
-        for name, peer in medians.items():
-            if trainer in OURS and name in PEERS and peer.tokens_per_second:
-                line += f"  {name} {median.tokens_per_second / peer.tokens_per_second:.3f}x {median.mib / peer.mib:.3f}x"
+        for peer_name, peer in medians.items():
+            if trainer in OURS and peer_name in PEERS and peer.tokens_per_second:
+                speedup = median.tokens_per_second / peer.tokens_per_second
+                line += f"  {peer_name} {speedup:.3f}x {median.mib / peer.mib:.3f}x"
         print(line)
     print(flush=True)
 

@@ -87,9 +87,7 @@ public:
             if (awaited == Transport::kNobody && tensors_) awaited = tensors_->awaited_rank();
             return concat("rank ", rank(), " has waited ", timeout_seconds_, " s",
                           awaited == Transport::kNobody ? "" : concat(" for rank ", awaited), " at ",
-                          activity,
-                          ". A rank that prints no such line has died or stalled. If it is only slow, raise "
-                          "--timeout.");
+                          activity, ". A rank has died or stalled. If it is only slow, raise --timeout.");
         });
     }
 
