@@ -257,8 +257,8 @@ private:
             resumed_->checkpoint.model.weights = nullptr;
             resumed_->checkpoint.optimizer = {};
         } else if (descriptor_shape(inputs.model_name)) {
-            learner.load_weights(
-                inputs.model.weights);  // which follow from flags that the ranks have compared
+            // New weights follow from flags, which the ranks have compared.
+            learner.load_weights(inputs.model.weights);
         } else {
             learner.load_weights(digesting(inputs.model.weights, digest));
         }
