@@ -175,18 +175,17 @@ TEST_P(RanksOnDevice, ARunSavedOnTwoRanksGoesOnWithOne) {
 }
 
 TEST_P(RanksOnDevice, RanksMeetThroughAFolderThatHoldsAStaleFile) {
-    const std::string flags = kRun + device_flags + "-b 4 -x 4 ",
-                      meeting = "-pi fs -pf meeting -ps 127.0.0.1 ";
+    const std::string flags = kRun + device_flags + "-b 4 -x 4 ";
     succeed(flags + "-o alone");
     fs::create_directory(at("meeting"));
     {
-        Process killed = start(flags + meeting + "-pn 2 -pr 0");
+        Process killed = start(flags + kWithoutMpi + "-pn 2 -pr 0");
         ASSERT_TRUE(killed.wait_until([&] {
             return std::ranges::any_of(names_in("meeting"),
                                        [](const std::string& name) { return !name.ends_with(".tmp"); });
         }));
     }
-    for (const auto& rank : start_each(2, flags + meeting + "-z 1 --reduce-precision bf16 -o run")) {
+    for (const auto& rank : start_each(2, flags + kWithoutMpi + "-z 1 --reduce-precision bf16 -o run")) {
         const Outcome outcome = rank->process.finish();
         EXPECT_EQ(outcome.status, 0) << outcome;
     }

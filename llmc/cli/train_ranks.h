@@ -54,8 +54,7 @@ inline std::unique_ptr<Job> open_job(OptionTable& table, TrainOptions& options) 
     if (meets_through_mpi(parallel)) {
         Watchdog watchdog;
         watchdog.arm(parallel.timeout, kExitFailure, [&] {
-            return concat("MPI has not started within ", parallel.timeout,
-                          " s. A rank has died or stalled. If it is only slow, raise --timeout.");
+            return concat("MPI has not started within ", parallel.timeout, " s. ", kStallAdvice);
         });
         transport = open_mpi_transport();
         if (transport->ranks() != launched_ranks()) {

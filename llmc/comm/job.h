@@ -16,6 +16,8 @@
 
 namespace llmc {
 
+constexpr const char* kStallAdvice = "A rank has died or stalled. If it is only slow, raise --timeout.";
+
 // Thrown on all ranks, once rank 0 has printed why.
 // It is no std::exception, so nothing catches it on the way.
 struct JobFailure {
@@ -87,7 +89,7 @@ public:
             if (awaited == Transport::kNobody && tensors_) awaited = tensors_->awaited_rank();
             return concat("rank ", rank(), " has waited ", timeout_seconds_, " s",
                           awaited == Transport::kNobody ? "" : concat(" for rank ", awaited), " at ",
-                          activity, ". A rank has died or stalled. If it is only slow, raise --timeout.");
+                          activity, ". ", kStallAdvice);
         });
     }
 
