@@ -59,18 +59,20 @@ TEST(Fp8Cards, OnlyNewOnesWithTheirOwnCodeTakeIt) {
 
 class Fp8Scaling : public testing::Test {
 protected:
-    // One step, in which an input has this peak.
+    // One step, in which a matrix has this peak.
     Fp8Scales::Verdict meet(float peak) {
         const OwnedTensor x = backend_->allocate(DType::f32, 16, 16),
-                          out = backend_->allocate(DType::e4m3, 16, 16);
+                          out = backend_->allocate(fp8_rule(role).dtype, 16, 16);
         upload_floats(*backend_, x, std::vector<float>(256, -peak));
         backend_->run(Quantize{{.values = out, .scale = scale()}, x});
         return scales_.review(nullptr);
     }
     float factor() const { return download_floats(*backend_, scale())[1]; }
 
+    Fp8Role role = Fp8Role::input;
+
 private:
-    Tensor scale() const { return scales_.of(1, BlockMatrix::mlp_in, Fp8Role::input); }
+    Tensor scale() const { return scales_.of(1, BlockMatrix::mlp_in, role); }
 
     std::unique_ptr<Backend> backend_ = open_cpu_backend({.precision = DType::e4m3});
     Fp8Scales scales_{*backend_, 2};
@@ -97,6 +99,20 @@ TEST_F(Fp8Scaling, APeakFades) {
     EXPECT_EQ(factor(), 32);
     for (int step = 0; step < 10; ++step) meet(3);
     EXPECT_EQ(factor(), 64);
+}
+
+// In a deep GPT-2's first steps without warm-up, gradients fall by up to 40 times a step.
+TEST_F(Fp8Scaling, AMatrixThatKeepsShrinkingCostsNoRepeat) {
+    for (const auto& [shrinking, fall] : {std::pair{Fp8Role::gradient, 40.0F}, {Fp8Role::input, 3.0F}}) {
+        role = shrinking;
+        float peak = 5;
+        meet(peak);
+        meet(peak);
+        for (int step = 0; step < 6; ++step) {
+            peak /= fall;
+            EXPECT_EQ(meet(peak), Fp8Scales::Verdict::fitted) << peak;
+        }
+    }
 }
 
 // Of the first step, in two micro-batches.

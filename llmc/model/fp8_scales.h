@@ -26,6 +26,7 @@ struct Fp8Rule {
     float first_guess;  // of the peak
     float headroom;     // by how much, at least, the peak may grow before it overflows
     float slack;        // how far below the type's largest value it may lie
+    float most_lag;     // how far above the last step's peak the remembered one may stay
 
     // A power of two, so that it adds no rounding of its own. The product of two stays within a float.
     float factor_for(float peak) const {
@@ -41,8 +42,8 @@ struct Fp8Rule {
 
 // Gradients differ most among themselves and from step to step, so they get the wider type.
 constexpr Fp8Rule fp8_rule(Fp8Role role) {
-    if (role == Fp8Role::gradient) return {DType::e5m2, 0x1p-14F, 32, 0x1p15F};
-    return {DType::e4m3, role == Fp8Role::input ? 4 : 0.25F, 2, 64};
+    if (role == Fp8Role::gradient) return {DType::e5m2, 0x1p-14F, 32, 0x1p15F, 8};
+    return {DType::e4m3, role == Fp8Role::input ? 4 : 0.25F, 2, 64, 4};
 }
 
 class Fp8Scales {
@@ -83,7 +84,8 @@ public:
 
 private:
     static constexpr int kMatrices = 4, kRoles = 3;
-    // A peak is remembered for some tens of steps, so that a rare batch does not overflow each time.
+    // A peak is remembered for some tens of steps, so that a rare batch does not overflow each time. Its lag
+    // is limited because a new model's gradients shrink far faster, and each would cost a repeat in its turn.
     static constexpr float kFading = 0.98F;
 
     static Fp8Rule rule_at(size_t index) { return fp8_rule(static_cast<Fp8Role>(index % kRoles)); }
@@ -96,7 +98,8 @@ private:
             verdict = Verdict::again;
         }
         for (size_t i = 0; i < seen.size() && verdict == Verdict::fitted; ++i) {
-            if (seen[i].peak > 0) peaks_[i] = std::max(seen[i].peak, kFading * peaks_[i]);
+            const float peak = seen[i].peak;
+            if (peak > 0) peaks_[i] = std::clamp(kFading * peaks_[i], peak, rule_at(i).most_lag * peak);
         }
         return verdict;
     }
