@@ -17,8 +17,8 @@ check_trainer() (
     rm -r "$scratch/empty"
 )
 
-make dist OPT=-O0 GPU_COMPUTE_CAPABILITY="75 80"
-tar -xzf build/llmcpp-*.tar.gz -C "$scratch"
+make dist BUILD=build/packages OPT=-O0 GPU_COMPUTE_CAPABILITY="75 80"
+tar -xzf build/packages/llmcpp-*.tar.gz -C "$scratch"
 check_trainer "$scratch"/llmcpp-*/bin/train_gpt2
 for program in "$scratch"/llmcpp-*/bin/*; do "$program" --version; done
 
