@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "dev/cuda/racecheck.h"
 #include "llmc/core/error.h"
 #include "llmc/core/fp8.h"
 #include "llmc/cpu/open.h"
@@ -137,12 +138,16 @@ protected:
                double stages = 1) {
         SCOPED_TRACE(description);
         Workbench reference(*cpu_), first(*gpu_), second(*gpu_);
-        for (Workbench* bench : {&reference, &first, &second}) work(*bench);
+        const bool runs_twice = !is_under_racecheck();
+        work(reference);
+        work(first);
+        if (runs_twice) work(second);
         ASSERT_FALSE(reference.results.empty());
         for (size_t i = 0; i < reference.results.size(); ++i) {
             SCOPED_TRACE(reference.results[i].name);
             const std::vector<float>& actual = first.results[i].values;
             expect_close(actual, reference.results[i].values, stages * GetParam().tolerance);
+            if (!runs_twice) continue;
             EXPECT_EQ(
                 std::memcmp(actual.data(), second.results[i].values.data(), actual.size() * sizeof(float)), 0)
                 << "two runs differ";

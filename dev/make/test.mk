@@ -36,8 +36,8 @@ $(BUILD)/host_tests $(SINGLE_TESTS): %: %.o $(CPU_BACKEND) $(EMBEDDED_TEXT) $(GT
 
 $(CUDA_TEST_OBJECTS): $(BUILD)/%.o: %.cpp $(HOST_INPUTS) $(GTEST_OBJECTS)
 	$(call compile,$(OPT:-O2=-O1) $(GTEST_FLAGS))
-$(BUILD)/cuda_tests: $(CUDA_TEST_OBJECTS) $(CUDA_BACKEND) $(CPU_BACKEND) $(GTEST_OBJECTS)
-	$(call link,$(SYSTEM_GTEST_LIBS) $(CUDA_LIBS))
+$(BUILD)/cuda_tests: $(CUDA_TEST_OBJECTS) $(BUILD)/dev/cuda/plain_matmul.o $(CUDA_BACKEND) $(CPU_BACKEND) $(GTEST_OBJECTS)
+	$(call link,$(SYSTEM_GTEST_LIBS) $(CUDA_LIBS) -Wl$(COMMA)--wrap=cublasLtMatmul)
 
 tests: $(TESTS) $(PROGRAMS:%=$(BIN)/%)
 
