@@ -43,7 +43,7 @@ TEST(UpdateGuard, SkipsSpikesButAcceptsANewLevel) {
     EXPECT_EQ(skipped, UpdateGuard::kMaxSpikes);
 }
 
-TEST(MemoryPlan, TakesTheLeastRecomputationAndThenTheLargestBatch) {
+TEST(MemoryPlan, RecomputesOnlyWhereTheBatchWouldBeSmall) {
     const MemoryNeeds needs{descriptor_shape("d12").value(), DType::bf16, true, true, 1024};
     const auto bytes = [&](int batch, Recompute level) {
         return MemoryPlan(needs, batch, level).to_allocate();
@@ -53,6 +53,10 @@ TEST(MemoryPlan, TakesTheLeastRecomputationAndThenTheLargestBatch) {
     EXPECT_EQ(plan_memory(needs, 512, {}, {}, bytes(64, Recompute::nothing) - 1).flags(), "-b 32 -r 0");
     EXPECT_EQ(plan_memory(needs, 512, 64, {}, bytes(64, Recompute::nothing) - 1).flags(), "-b 64 -r 1");
     EXPECT_EQ(plan_memory(needs, 512, 64, {}, bytes(64, Recompute::blocks)).flags(), "-b 64 -r 3");
+    // One sequence at a time would fit with no recomputation, but is slower.
+    const int64_t small_card = bytes(8, Recompute::blocks);
+    ASSERT_LE(bytes(1, Recompute::nothing), small_card);
+    EXPECT_EQ(plan_memory(needs, 512, {}, {}, small_card).flags(), "-b 8 -r 3");
     EXPECT_TRUE(
         is_refused([&] { plan_memory(needs, 512, 64, Recompute::nothing, bytes(8, Recompute::nothing)); },
                    {"-b 64 -r 0 needs", "-b 8 -r 0 -d 524288"}));

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -129,18 +131,29 @@ inline int64_t largest_useful_batch(const MemoryNeeds& needs, int64_t step_seque
     return std::min(kMaxAutoBatchTokens / needs.seq_len, step_sequences / micro_batches);
 }
 
-// Recomputation costs more time than a smaller batch does, so the least of it wins,
-// and then the largest batch.
+// An estimate of a token's time, from GPT-2 124M on an H100. Whatever its size, a micro-batch passes over
+// all weights and gradients, which takes as long as some hundreds of tokens do.
+inline double relative_time(int64_t batch_tokens, Recompute recompute) {
+    constexpr double kTokensForTheWeights = 600;
+    constexpr std::array kRecomputing{1.0, 1.04, 1.06, 1.2};
+    return (1 + kTokensForTheWeights / batch_tokens) * kRecomputing[static_cast<int>(recompute)];
+}
+
+// `batches` has the largest first.
 inline std::optional<MemoryPlan> fastest_plan(const MemoryNeeds& needs, const std::vector<int>& batches,
                                               std::optional<Recompute> recompute, int64_t free_bytes) {
+    std::optional<MemoryPlan> fastest;
+    double least_time = std::numeric_limits<double>::infinity();
     for (const Recompute level : {Recompute::nothing, Recompute::gelu, Recompute::norms, Recompute::blocks}) {
         if (recompute && level != *recompute) continue;
         for (const int batch : batches) {
-            if (largest_plan(needs, batch, level).to_allocate() <= free_bytes)
-                return MemoryPlan(needs, batch, level);
+            const double time = relative_time(int64_t{batch} * needs.seq_len, level);
+            if (time >= least_time || largest_plan(needs, batch, level).to_allocate() > free_bytes) continue;
+            fastest.emplace(needs, batch, level);
+            least_time = time;
         }
     }
-    return std::nullopt;
+    return fastest;
 }
 
 // Chooses whichever of `micro_batch` and `recompute` is unset.
