@@ -49,6 +49,14 @@ TEST_F(Start, WhatDoesNotExistIsRefusedAndNotIgnored) {
     expect_refusal(kTinyRun, {"PMI_SIZE"});
 }
 
+TEST_F(Start, ValidationDataThatCannotBeScoredIsRefused) {
+    put("one.bin", token_file(letters(1)));
+    expect_refusal(kTinyRun + "-j one.bin", {"one.bin", "one token", "-m 0"});
+    expect_refusal("-i train.bin --layers 1 --channels 16 --heads 2 -t 16 --holdout 1",
+                   {"train.bin", "--holdout"});
+    EXPECT_TRUE(succeed(kTinyRun + "-j one.bin -m 0 -x 1").val_losses().empty());
+}
+
 TEST_F(Start, HintsAndShardingOnOneRankChangeNothing) {
     const Outcome plain = succeed(kTinyRun + "-x 3");
     EXPECT_TRUE(plain.says("Nothing will be saved"));

@@ -283,6 +283,10 @@ private:
                             options_.step_tokens, options_.overfit);
         ValidationLoader validation(inputs.data.validation,
                                     {plan.micro_batch, seq_len, config.vocab, validation_limit(options_)});
+        if (inputs.data.validation.size() == 1 && validation_limit(options_) != 0) {
+            refuse(inputs.data.validation.name(), " has one token for validation, too few to predict one. ",
+                   "Give more with -j or --holdout, or skip validation with -m 0.");
+        }
         if (options_.loop.keep_best && (validation.predictions() == 0 || options_.output.empty())) {
             refuse("--keep-best needs a run folder (-o), and validation data to score (-j, -m).");
         }

@@ -72,7 +72,8 @@ struct TrainOptions {
 
 inline void list_input_options(OptionTable& table, TrainOptions& o) {
     table.section("Data");
-    table.text("-i --train-data", "PATH", o.train_data, "token shards or text: a file, folder or glob");
+    table.text("-i --train-data", "PATH", o.train_data,
+               "token shards or text: a file, folder or glob (default: Tiny Shakespeare)");
     table.text("-j --val-data", "PATH", o.val_data, "validation data (default: the end of -i)");
     table.number("--holdout", o.holdout, {0, 1e15},
                  "without -j, the fraction or tokens to hold out (default 10%, at most 10M)");
@@ -83,7 +84,8 @@ inline void list_input_options(OptionTable& table, TrainOptions& o) {
 
     table.section("Model");
     table.text("-e --model", "MODEL", o.model,
-               "a file, a folder, gpt2, hf:OWNER/NAME, or a new one: d12, gpt3:c768, llama:d12, ...");
+               "a file, a folder, gpt2, hf:OWNER/NAME, or a new one: d12, gpt3:c768, llama:d12, ... "
+               "(default: gpt2)");
     table.choice("--recipe", o.recipe, {{"fast", Recipe::fast}},
                  "a new Llama with Muon: give only -i, --layers and --tokens");
     list_shape_options(table, o.shape);
@@ -140,7 +142,7 @@ inline void list_output_options(OptionTable& table, TrainOptions& o) {
     table.number("-v --val-every", o.loop.validate_every, {}, "steps; also at the first and last");
     table.number("-m --val-batches", o.val_batches, {-1}, "batches to score; -1 is all");
     table.number("--val-tokens", o.val_tokens, {-1, 1e15}, "tokens to score, in place of -m");
-    table.toggle("-h --hellaswag", o.hellaswag, "score HellaSwag whenever validating");
+    table.toggle("-h --hellaswag", o.hellaswag, "score HellaSwag at each validation after the start");
     table.number("-s --sample-every", o.loop.sample_every, {-1}, "steps; also at the last; 0 is never");
     table.number("-g --sample-tokens", o.loop.sample_tokens, {0, kMaxContext}, "tokens in a sample");
 

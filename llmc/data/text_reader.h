@@ -33,7 +33,7 @@ inline void reject_line(TextChunk& chunk, int64_t line, const std::string& cause
                         const TextOptions& options) {
     if (!options.skip_invalid) {
         refuse(chunk.path == kStandardInput ? "standard input" : concat(chunk.path), ", line ", line, ": ",
-               cause, ". Correct it, or let `tokenize --skip-invalid` skip such lines.");
+               cause, ". Correct it, or skip such lines with --skip-invalid.");
     }
     ++chunk.skipped_lines;
 }
