@@ -20,7 +20,7 @@ struct StepResult {
     int repeats = 0;  // how often it was computed again, since FP8's scales did not fit
 };
 
-// A step is `compute_gradients`, which holds its only wait for the device, and then `update`, which only
+// A step is `compute_gradients`, which holds all its waits for the device, and then `update`, which only
 // queues. So the host logs and fetches the next batch while the device is still busy with the update.
 class Learner {
 public:
