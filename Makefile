@@ -37,15 +37,15 @@ clean:
 $(EVERY_PROGRAM): %: $(BIN)/% FORCE
 	@cmp -s $< $@ || { rm -f $@ && cp $< $@; }
 
-$(BIN)/train_gpt2: $(BUILD)/train_gpt2.o $(EMBEDDED_TEXT) $(CPU_BACKEND)
+$(BIN)/train_gpt2: $(COMMANDS) $(BUILD)/train_gpt2.o $(EMBEDDED_TEXT) $(CPU_BACKEND)
 	$(call link)
-$(BIN)/test_gpt2: $(BUILD)/test_gpt2.o $(CPU_BACKEND)
+$(BIN)/test_gpt2: $(COMMANDS) $(BUILD)/test_gpt2.o $(CPU_BACKEND)
 	$(call link)
 $(BUILD)/write_logits: $(BUILD)/dev/reference/write_logits.o $(CPU_BACKEND)
 	$(call link)
-$(BIN)/train_%cu: $(BUILD)/train_%cu.o $(CUDA_BACKEND) $(EMBEDDED_TEXT)
+$(BIN)/train_%cu: $(COMMANDS) $(BUILD)/train_%cu.o $(CUDA_BACKEND) $(EMBEDDED_TEXT)
 	$(call link,$(CUDA_LIBS))
-$(BIN)/test_%cu: $(BUILD)/test_%cu.o $(CUDA_BACKEND)
+$(BIN)/test_%cu: $(COMMANDS) $(BUILD)/test_%cu.o $(CUDA_BACKEND)
 	$(call link,$(CUDA_LIBS))
 $(BIN)/profile_gpt2cu $(BUILD)/time_ops: $(BUILD)/dev/cuda/time_ops.o $(CUDA_BACKEND) $(CPU_BACKEND)
 	$(call link,$(CUDA_LIBS))

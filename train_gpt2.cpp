@@ -1,13 +1,14 @@
 // The CPU trainer: FP32 on all cores, and the reference that every GPU kernel is checked against.
 //
 // All but the backend is shared with train_gpt2.cu. From the outside in, a run is:
+//   llmc/cli/commands.h          which command was asked for
 //   llmc/cli/train.h             flags, model, data and a memory plan
 //   llmc/train/training_loop.h   steps, and pauses to validate, save and sample
 //   llmc/train/learner.h         one step: gradients, then the update
 //   llmc/model/transformer.h     GPT-2's forward and backward passes, as a sequence of ops
 //   llmc/cpu/                    each op, in plain loops
 #include "embedded_text.h"
-#include "llmc/cli/commands.h"
+#include "llmc/cli/program.h"
 #include "llmc/cpu/open.h"
 
 int main(int argc, char** argv) {

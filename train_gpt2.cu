@@ -3,8 +3,9 @@
 // It is the program that train_gpt2.cpp outlines, with each op running as a kernel from llmc/cuda/.
 // This file is host code, so that editing a kernel does not compile it again.
 #include "embedded_text.h"
-#include "llmc/cli/commands.h"
+#include "llmc/cli/program.h"
 #include "llmc/cuda/open.h"
+#include "llmc/train/gpu_monitor.h"
 
 int main(int argc, char** argv) {
     const llmc::Program program{.name = "train_gpt2cu",

@@ -14,7 +14,7 @@ HOST_FLAGS := -std=c++20 -pthread -fno-math-errno -fno-trapping-math $(INCLUDES)
 
 CPU_ARCH ?= $(if $(PORTABLE),,$(call library,cstddef,-march=native))
 AVX2_COPY := $(and $(PORTABLE),$(filter x86_64%,$(shell $(CXX) -dumpmachine)))
-CPU_FLAGS := $(if $(SANITIZE),-O1,-O3) $(CPU_ARCH) -ffp-contract=fast
+CPU_FLAGS := -O3 $(CPU_ARCH) -ffp-contract=fast
 
 # Hopper's own instructions exist only in sm_90a. Other targets also keep PTX, which later cards can run.
 gencode = -gencode=arch=compute_$1,code=$(if $(filter 90a,$1),sm_$1,[sm_$1$(COMMA)compute_$1])
@@ -62,9 +62,15 @@ $(BUILD)/%.o: %.cpp $(HOST_INPUTS)
 $(BUILD)/dev/cuda/%.o: dev/cuda/%.cu $(CUDA_SETTING)
 	$(compile_kernels)
 
-# Each backend is one object, made from a source that only includes its header.
+# The commands and each backend are one object, made from a source that only includes its header.
+COMMANDS := $(BUILD)/commands.o
 CPU_BACKEND := $(BUILD)/cpu_backend.o $(if $(AVX2_COPY),$(BUILD)/avx2_backend.o)
 CUDA_BACKEND := $(BUILD)/cuda_backend.o
+
+$(BUILD)/generated/commands.cpp:
+	@mkdir -p $(@D) && echo '#include "llmc/cli/commands.h"' > $@
+$(COMMANDS): $(BUILD)/generated/commands.cpp $(HOST_INPUTS)
+	$(call compile,$(OPT))
 
 $(BUILD)/generated/%_backend.cpp:
 	@mkdir -p $(@D) && echo '#include "llmc/$*/backend.$(if $(filter cuda,$*),cuh,h)"' > $@

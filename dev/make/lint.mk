@@ -31,12 +31,11 @@ format: venv
 
 # Headers are checked through the sources that include them. A stamp saves checking an unchanged tree again.
 TIDY_SOURCES := $(JOINED_TESTS) $(filter-out $(TEST_SOURCES),$(filter %.cpp train_gpt2.cu,$(SOURCES))) \
-    $(BUILD)/generated/cpu_backend.cpp
+    $(BUILD)/generated/commands.cpp $(BUILD)/generated/cpu_backend.cpp
 TIDY_INPUTS := $(filter %.h,$(SOURCES)) .clang-tidy
 
 # GoogleTest registers each test through a global.
-$(BUILD)/tidy/%_test.cpp.ok $(BUILD)/tidy/%_tests.cpp.ok: \
-    TIDY_EXCEPTIONS := --checks=-cppcoreguidelines-avoid-non-const-global-variables
+$(BUILD)/tidy/%_tests.cpp.ok: TIDY_EXCEPTIONS := --checks=-cppcoreguidelines-avoid-non-const-global-variables
 
 lint-tidy: $(TIDY_SOURCES:%=$(BUILD)/tidy/%.ok)
 

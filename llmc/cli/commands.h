@@ -13,6 +13,8 @@
 #include "llmc/cli/export.h"
 #include "llmc/cli/generate.h"
 #include "llmc/cli/inspect.h"
+#include "llmc/cli/parity.h"
+#include "llmc/cli/program.h"
 #include "llmc/cli/report.h"
 #include "llmc/cli/tokenize.h"
 #include "llmc/cli/train.h"
@@ -78,14 +80,15 @@ inline int run_command(const Program& program, Arguments arguments) {
     return word == "inspect" ? inspect_command(arguments.subspan(1)) : train.run(arguments);
 }
 
-inline int run_program(const Program& program, int argc, char** argv) {
+inline int exit_status_of(int (*run)(const Program&, Arguments), const Program& program, int argc,
+                          char** argv) {
     std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file sizes is an error like a full disk
     const auto report = [](const char* message, int status) {
         std::fprintf(stderr, "error: %s\n", message);
         return status;
     };
     try {
-        return run_command(program, std::vector<std::string>(argv + 1, argv + argc));
+        return run(program, std::vector<std::string>(argv + 1, argv + argc));
     } catch (const Error& error) {
         return report(error.what(), error.exit_status());
     } catch (const std::bad_alloc&) {
@@ -94,5 +97,15 @@ inline int run_program(const Program& program, int argc, char** argv) {
         return report(error.what(), kExitFailure);
     }
 }
+
+// NOLINTBEGIN(misc-definitions-in-headers): this header is one translation unit
+int run_program(const Program& program, int argc, char** argv) {
+    return exit_status_of(run_command, program, argc, argv);
+}
+
+int run_parity_test(const Program& program, int argc, char** argv) {
+    return exit_status_of(parity::run, program, argc, argv);
+}
+// NOLINTEND(misc-definitions-in-headers)
 
 }  // namespace llmc

@@ -23,4 +23,9 @@ struct Program {
     std::string_view embedded_text;  // what the demo trains on when it can get nothing else
 };
 
+// The `main` of the trainers, and that of the parity tests. Both are in commands.h, which is compiled once
+// and linked into every program.
+int run_program(const Program& program, int argc, char** argv);
+int run_parity_test(const Program& program, int argc, char** argv);
+
 }  // namespace llmc
