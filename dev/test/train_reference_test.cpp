@@ -91,10 +91,12 @@ TEST_P(Reference, TheDemoStartsFromOpenAisGpt2) {
         GTEST_SKIP() << error.what();
     }
     put("runs", "in the way, so that 2 GB are not saved");
-    const Outcome outcome = succeed("-x 0 -t 64 -m 10 -g 8" + device_flags);
-    // The figure in llm.c's README, which is of ten batches.
-    expect_near(outcome.val_losses(), {5.252026}, tolerance());
+    const Outcome outcome = succeed("-x 0 -t 64 -m 5 -g 8" + device_flags);
+    // What transformers gives for these five batches.
+    expect_near(outcome.val_losses(), {5.325522}, tolerance());
     EXPECT_FALSE(outcome.says("printed as ids"));
+    // The figure in llm.c's README is of ten.
+    expect_near(succeed("-x 0 -t 64 -m 10 -s 0" + device_flags).val_losses(), {5.252026}, tolerance());
 }
 
 }  // namespace
