@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -16,6 +17,7 @@
 #include "llmc/core/fp8.h"
 #include "llmc/cpu/open.h"
 #include "llmc/cuda/open.h"
+#include "llmc/model/rotations.h"
 #include "llmc/ops/transfer.h"
 
 namespace llmc::test {
@@ -65,6 +67,41 @@ public:
         return {layout(rows, cols), layout(cols, rows), scale};
     }
 
+    Tensor step(const UpdateStep& values) {
+        const Tensor tensor = output_floats(1, kUpdateStepFloats);
+        backend.upload(tensor, &values);
+        return tensor;
+    }
+
+    // With master weights where the precision has them.
+    UpdateRange parameters(int64_t size, float weight_decay) {
+        UpdateRange range{.weights = random(1, size),
+                          .gradients = random_floats(1, size),
+                          .m = random_floats(1, size),
+                          .v = random_floats(1, size, 0.2F, 1),
+                          .weight_decay = weight_decay};
+        if (precision() == DType::bf16) {
+            range.master = output_floats(1, size);
+            backend.run(Copy{range.master, range.weights});
+        }
+        return range;
+    }
+
+    // `shape` is sequences, their length, heads, key-value heads and head size.
+    Rotary rotary(const std::array<int, 5>& shape, bool normed) {
+        const auto [sequences, seq_len, heads, kv_heads, size] = shape;
+        const auto weight = [&, cols = size] { return normed ? random(1, cols, 0.3F, 1) : Tensor{}; };
+        return {owned_.emplace_back(
+                    upload_rotations(backend, {.head_size = size, .rope_theta = 30}, seq_len + 1)),
+                weight(),
+                weight(),
+                normed ? output(int64_t{sequences} * seq_len, int64_t{heads + kv_heads} * size) : Tensor{},
+                seq_len,
+                heads,
+                kv_heads,
+                0.5F};
+    }
+
     Tensor ids(const std::vector<int32_t>& values) {
         const Tensor tensor = owned_.emplace_back(backend.allocate(DType::i32, 1, std::ssize(values)));
         backend.upload(tensor, values.data());
@@ -99,6 +136,12 @@ private:
     std::minstd_rand generator_{7};
     std::vector<OwnedTensor> owned_;
 };
+
+constexpr UpdateStep kSomeStep{.learning_rate = 0.2F,
+                               .m_correction = 0.19F,
+                               .v_correction = 0.0975F,
+                               .rounding_key = 123,
+                               .gradient_scale = 0.5F};
 
 struct GpuMode {
     const char* name;

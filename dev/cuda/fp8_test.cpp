@@ -1,5 +1,6 @@
 // The FP8 ops on the GPU, against the CPU's.
 #include <array>
+#include <utility>
 
 #include "dev/cuda/against_cpu.h"
 
@@ -121,6 +122,99 @@ TEST_P(Fp8Ops, Norms) {
                 b.backend.run(op);
                 b.compare("stats", op.norm.stats);
                 return op.out;
+            });
+        }
+    }
+}
+
+// In the last two, teams take several runs of rows, and the rows are too wide for one pass.
+TEST_P(Fp8Ops, NormBackwardRoundsAsASeparatePassWould) {
+    for (const auto& shape : {kShapes[0], kShapes[1], kShapes[2], kShapes[3], {17008, 48}, {16, 4112}}) {
+        for (const bool is_rms : {false, true}) {
+            check(concat(testing::PrintToString(shape), " rms: ", is_rms), [&](Workbench& b) {
+                const int rows = shape[0], cols = shape[1];
+                const Tensor d_x = b.random(rows, cols);
+                const QuantizeNormBackward op{b.fp8_output(DType::e5m2, rows, cols, 256),
+                                              {.d_x = d_x,
+                                               .d_weight = b.gradient(1, cols, true),
+                                               .d_bias = is_rms ? Tensor{} : b.gradient(1, cols, true),
+                                               .d_branch_bias = is_rms ? Tensor{} : b.gradient(1, cols, true),
+                                               .d_out = b.random(rows, cols),
+                                               .d_skip = d_x,
+                                               .x = b.random(rows, cols),
+                                               .weight = b.random(1, cols, 0.3F, 1),
+                                               .stats = b.random_floats(rows, 2, 0.1F, 0.7F),
+                                               .accumulate = true,
+                                               .is_rms = is_rms}};
+                b.backend.run(op);
+                for (const Tensor& result :
+                     {d_x, op.backward.d_weight, op.backward.d_bias, op.backward.d_branch_bias})
+                    b.compare("a gradient", result);
+                expect_same_bytes(b, op.d_x, rounded(b, DType::e5m2, d_x, 256));
+            });
+        }
+    }
+}
+
+// Sequences, length, heads, key-value heads and head size. The last takes passes of its own.
+TEST_P(Fp8Ops, RotaryInTheProductAndBackward) {
+    for (const auto& shape : {std::array{1, 16, 1, 1, 64},
+                              {3, 48, 3, 1, 128},
+                              {2, 80, 9, 3, 64},
+                              {1, 48, 2, 2, 16},
+                              {1, 32, 2, 1, 24}}) {
+        for (const bool normed : {false, true}) {
+            check_rounded(concat(testing::PrintToString(shape), " normed: ", normed), [&](Workbench& b) {
+                const Rotary rotary = b.rotary(shape, normed);
+                const QkvLayout layout = QkvLayout::of(rotary);
+                const int rows = shape[0] * shape[1], cols = layout.width();
+                const Fp8Product product{.out = b.output(rows, cols),
+                                         .a = rounded(b, DType::e4m3, b.random(rows, 48), 32),
+                                         .b = rounded(b, DType::e4m3, b.random(cols, 48, 0.3F), 128),
+                                         .rotary = rotary};
+                const auto gradient = [&] { return normed ? b.gradient(1, layout.size, false) : Tensor{}; };
+                const QuantizeRotaryBackward op{b.fp8_output(DType::e5m2, rows, cols, 256),
+                                                {b.output(rows, cols), gradient(), gradient(),
+                                                 b.random(rows, layout.unshared().width()), rotary}};
+                b.backend.run(product);
+                b.backend.run(op);
+                for (const Tensor& result :
+                     {product.out, op.backward.d_query_weight, op.backward.d_key_weight})
+                    b.compare("what is not rounded", result);
+                return op.d_projected;
+            });
+        }
+    }
+}
+
+// A matrix in three parts, and a vector that has no FP8 copy.
+TEST_P(Fp8Ops, OptimizersRoundAsASeparatePassWould) {
+    constexpr int64_t kRows = 208, kCols = 336;
+    for (const bool is_muon : {false, true}) {
+        for (const bool is_skipped : {false, true}) {
+            check(concat("Muon: ", is_muon, ", skipped: ", is_skipped), [&](Workbench& b) {
+                const Fp8Matrix codes = b.fp8_output(DType::e4m3, kRows, kCols, 32);
+                const Tensor matrix = b.output(kRows, kCols);
+                std::vector<UpdateRange> ranges{b.parameters(kCols, 0)};
+                for (const Range& part : {Range{0, 160}, {160, 24}, {184, 24}}) {
+                    UpdateRange& range = ranges.emplace_back(b.parameters(part.count * kCols, 0.5F));
+                    const Tensor place = matrix.elements(part.first * kCols, part.count * kCols);
+                    b.backend.run(Copy{place, std::exchange(range.weights, place)});
+                    range.rounded = {codes, part.first};
+                }
+                UpdateStep step = kSomeStep;
+                step.is_skipped = is_skipped;
+                for (UpdateRange& range : ranges) {
+                    range.direction = is_muon ? b.random(1, range.weights.size()) : Tensor{};
+                    range.shape_factor = 2;
+                }
+                is_muon ? b.backend.run(Descend{ranges, b.step(step), 1})
+                        : b.backend.run(AdamW{ranges, b.step(step), 1, 0.9F, 0.95F, 1e-8F});
+                for (const UpdateRange& range : ranges) {
+                    for (const Tensor& result : {range.weights, range.m, range.v})
+                        b.compare("a part", result);
+                }
+                expect_same_bytes(b, codes, rounded(b, DType::e4m3, matrix, 32));
             });
         }
     }

@@ -12,15 +12,19 @@ namespace {
 class Generation : public AgainstCpu {};
 INSTANTIATE_TEST_SUITE_P(Cuda, Generation, gpu_modes(), testing::PrintToStringParamName());
 
-// New rows, the first one's position, heads and head size.
+// New rows, the first one's position, heads, head size and key-value heads.
 TEST_P(Generation, CachedAttention) {
-    for (const auto& shape :
-         {std::array{1, 0, 1, 8}, {7, 3, 3, 5}, {1, 1100, 2, 64}, {40, 490, 2, 80}, {3, 9, 1, 200}}) {
-        const int rows = shape[0], position = shape[1], heads = shape[2], channels = heads * shape[3];
+    for (const auto& shape : {std::array{1, 0, 1, 8, 1},
+                              {7, 3, 3, 5, 3},
+                              {1, 1100, 2, 64, 2},
+                              {40, 490, 2, 80, 2},
+                              {3, 9, 1, 200, 1},
+                              {5, 9, 6, 64, 2}}) {
+        const int rows = shape[0], position = shape[1], heads = shape[2], channels = heads * shape[3],
+                  keys = shape[4] * shape[3];
         check(testing::PrintToString(shape), [&](Workbench& b) {
-            const CachedAttention op{b.output(rows, channels),
-                                     b.random(position + rows + 2, 2 * channels, 1.3F),
-                                     b.random(rows, 3 * channels, 1.3F), b.ids({position}), heads};
+            const CachedAttention op{b.output(rows, channels), b.random(position + rows + 2, 2 * keys, 1.3F),
+                                     b.random(rows, channels + 2 * keys, 1.3F), b.ids({position}), heads};
             b.backend.run(op);
             b.compare("out", op.out);
             b.compare("cache", op.cache);

@@ -2,7 +2,6 @@
 #include <array>
 
 #include "dev/cuda/against_cpu.h"
-#include "llmc/model/rotations.h"
 
 namespace llmc::test {
 namespace {
@@ -48,7 +47,8 @@ TEST_P(LlamaOps, LinearWithSwiGlu) {
     }
 }
 
-// Sequences, their length, heads, key-value heads and head size. In the last, each team takes several heads.
+// Sequences, their length, heads, key-value heads and head size. Hopper's product takes heads of 64 and 128,
+// and gives each block several tiles of the last.
 TEST_P(LlamaOps, Rotary) {
     for (const auto& shape : {std::array{1, 1, 1, 1, 2},
                               {3, 7, 6, 2, 10},
@@ -56,30 +56,36 @@ TEST_P(LlamaOps, Rotary) {
                               {1, 70, 2, 2, 128},
                               {2, 5, 4, 1, 80},
                               {1, 9, 2, 1, 1024},
-                              {9, 500, 8, 8, 16}}) {
+                              {9, 500, 8, 8, 16},
+                              {1, 1, 2, 1, 64},
+                              {3, 90, 3, 1, 128},
+                              {35, 131, 5, 5, 64}}) {
         for (const bool normed : {false, true}) {
-            const int seq_len = shape[1], rows = shape[0] * seq_len, heads = shape[2], kv_heads = shape[3],
-                      size = shape[4];
+            const int rows = shape[0] * shape[1];
             const bool accumulate = shape[0] > 1;
             check(concat(testing::PrintToString(shape), " normed: ", normed), [&](Workbench& b) {
-                const OwnedTensor turns =
-                    upload_rotations(b.backend, {.head_size = size, .rope_theta = 30}, seq_len + 1);
-                const auto weight = [&] { return normed ? b.random(1, size, 0.3F, 1) : Tensor{}; };
-                const auto gradient = [&] { return normed ? b.gradient(1, size, accumulate) : Tensor{}; };
-                const Rotary forward{b.output(rows, 3 * heads * size),
-                                     b.random(rows, (heads + 2 * kv_heads) * size, 2),
-                                     weight(),
-                                     weight(),
-                                     turns,
-                                     seq_len,
-                                     heads,
-                                     kv_heads,
-                                     0.5F};
-                const RotaryBackward backward{b.output(rows, forward.projected.cols), gradient(), gradient(),
-                                              b.random(rows, forward.qkv.cols),       forward,    accumulate};
+                const Rotary rotary = b.rotary(shape, normed);
+                const QkvLayout layout = QkvLayout::of(rotary);
+                const Linear forward{.out = b.output(rows, layout.width()),
+                                     .x = b.random(rows, 24),
+                                     .weight = b.random(layout.width(), 24, 0.4F),
+                                     .rotary = rotary};
                 b.backend.run(forward);
+                b.compare("qkv", forward.out);
+                b.compare("unnormed", rotary.unnormed);
+
+                const auto gradient = [&] {
+                    return normed ? b.gradient(1, layout.size, accumulate) : Tensor{};
+                };
+                const Tensor d_qkv = b.random(rows, layout.unshared().width());
+                const RotaryBackward backward{
+                    layout.kv_heads < layout.heads ? b.output(rows, layout.width()) : d_qkv,
+                    gradient(),
+                    gradient(),
+                    d_qkv,
+                    rotary,
+                    accumulate};
                 b.backend.run(backward);
-                b.compare("qkv", forward.qkv);
                 b.compare("d_projected", backward.d_projected);
                 b.compare("d_query_weight", backward.d_query_weight);
                 b.compare("d_key_weight", backward.d_key_weight);

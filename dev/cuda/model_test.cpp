@@ -25,8 +25,7 @@ void train(Workbench& b, const ModelConfig& config, Recompute recompute, float l
             batch.targets = batch.inputs;
             std::ranges::reverse(batch.targets);
         }
-        const StepResult result = learner.compute_gradients(batches);
-        learner.update(step, learning_rate, 1);
+        const StepResult result = learner.step(batches, {step, learning_rate});
         b.results.push_back({"loss and norm", {result.loss, result.gradient_norm}});
     }
     for (const ParameterRow& row : learner.table().rows()) b.compare(row.name, learner.gradients()[row]);
@@ -95,6 +94,34 @@ void expect_recomputing_changes_no_bit(Backend& gpu, std::initializer_list<Model
 }
 
 TEST_P(Model, RecomputingChangesNoBit) { expect_recomputing_changes_no_bit(*gpu_, {kCommon, kLlama}); }
+
+// The first step runs as it is queued, and the rest are replays.
+TEST_P(Model, ARecordedStepIsClippedAndSkippedAsItsHalvesAre) {
+    const auto weights_after = [&](bool whole) {
+        Workbench b(*gpu_);
+        TokenBatch batch(3, kLlama.context);
+        Learner learner(*gpu_, kLlama, {kLlama, b.precision(), batch.rows(), Recompute::nothing},
+                        {.muon = MuonSettings{}});
+        learner.load_weights(initial_weights(kLlama, 1));
+        for (int step = 0; step < 5; ++step) {
+            for (int32_t& token : batch.inputs) token = b.below(kLlama.vocab);
+            batch.targets = batch.inputs;
+            UpdateRule rule{step, 1e-3F * static_cast<float>(step + 1), step % 2 == 0 ? 1e-3F : 0};
+            if (step == 2) rule.ceilings.loss = 1;
+            const StepResult result =
+                whole ? learner.step({&batch, 1}, rule) : learner.compute_gradients({&batch, 1});
+            if (!whole && step != 2) learner.update(rule);
+            b.results.push_back({"totals", {result.loss, result.gradient_norm}});
+        }
+        for (const Tensor& state :
+             {learner.weights().all(), learner.optimizer().m(), learner.optimizer().v()})
+            b.compare("state", state);
+        return b.results;
+    };
+    const auto whole = weights_after(true), halves = weights_after(false);
+    for (size_t i = 0; i < whole.size(); ++i)
+        EXPECT_TRUE(whole[i].values == halves[i].values) << whole[i].name;
+}
 
 class Fp8Model : public AgainstCpu {
 protected:

@@ -15,19 +15,15 @@ TEST_P(MuonOps, MomentumAndStep) {
     for (const auto& shape : {std::array{4000, 0}, {4000, 1}, {37, 0}}) {
         const int size = shape[0], first = shape[1];
         check(testing::PrintToString(shape), [&](Workbench& b) {
-            const Nesterov momentum{b.output(1, first + size).elements(first, size), b.random_floats(1, size),
-                                    b.random_floats(1, size), 0.9F, 0.5F};
-            Descend step{b.random(1, size), {}, momentum.direction, 0.3F, 0.1F, 0, 1};
-            if (b.precision() == DType::bf16) {
-                step.master = b.output_floats(1, size);
-                b.backend.run(Copy{step.master, step.weights});
-            }
-            b.backend.run(momentum);
-            b.backend.run(step);
-            b.compare("momentum", momentum.momentum);
-            b.compare("direction", momentum.direction);
-            b.compare("weights", step.weights);
-            b.compare("master", step.master ? step.master : step.weights);
+            UpdateRange range = b.parameters(size, 0.5F);
+            range.direction = b.output(1, first + size).elements(first, size);
+            range.shape_factor = 1.5F;
+            b.backend.run(Nesterov{{&range, 1}, b.step(kSomeStep), 0.9F});
+            b.backend.run(Descend{{&range, 1}, b.step(kSomeStep), 1.25F});
+            b.compare("momentum", range.m);
+            b.compare("direction", range.direction);
+            b.compare("weights", range.weights);
+            b.compare("master", range.master ? range.master : range.weights);
         });
     }
 }

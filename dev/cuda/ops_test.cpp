@@ -213,12 +213,12 @@ TEST_P(Ops, Dropout) {
     }
 }
 
-void attend(Workbench& b, const std::array<int, 4>& shape, float dropout = 0) {
+void attend(Workbench& b, const std::array<int, 4>& shape, float dropout = 0, int sharing = 1) {
     const int seq_len = shape[1], heads = shape[2], rows = shape[0] * seq_len, channels = heads * shape[3];
     const bool accumulate = heads % 2 == 1;
     const Attention forward{b.output(rows, channels),
                             b.output_floats(rows, heads),
-                            b.random(rows, 3 * channels, 1.3F),
+                            b.random(rows, channels + 2 * channels / sharing, 1.3F),
                             seq_len,
                             heads,
                             random_mask(b, shape[0], dropout)};
@@ -261,6 +261,14 @@ TEST_P(Ops, AttentionOfCommonHeads) {
             const std::array shape{2, seq_len, 1 + seq_len % 3, head_size};
             check(testing::PrintToString(shape), [&](Workbench& b) { attend(b, shape); });
         }
+    }
+}
+
+TEST_P(Ops, AttentionWithSharedKeysAndValues) {
+    for (const auto& shape : {std::array{2, 70, 6, 5}, {2, 130, 6, 64}, {1, 140, 6, 128}}) {
+        for (const int sharing : {2, 6})
+            check(concat(testing::PrintToString(shape), " by ", sharing),
+                  [&](Workbench& b) { attend(b, shape, 0, sharing); });
     }
 }
 
@@ -345,32 +353,19 @@ TEST_P(Ops, Sum) {
     }
 }
 
-AdamW adam_step(std::span<const AdamRange> ranges, float learning_rate) {
-    return {ranges, learning_rate, 0.9F, 0.95F, 0.19F, 0.0975F, 1e-8F, 0.5F, 123};
+AdamW adam_step(Workbench& b, std::span<const UpdateRange> ranges, float learning_rate) {
+    return {ranges, b.step(kSomeStep), learning_rate / kSomeStep.learning_rate, 0.9F, 0.95F, 1e-8F};
 }
 
 // More ranges than one launch takes, with sizes that do and do not allow wide loads.
 TEST_P(Ops, AdamW) {
     for (const int size_step : {100, 37}) {
         check(concat(size_step), [&](Workbench& b) {
-            std::vector<AdamRange> ranges;
-            for (int i = 1; i <= 60; ++i) {
-                const int size = i * size_step;
-                AdamRange range{b.random(1, size),
-                                {},
-                                b.random_floats(1, size),
-                                b.random_floats(1, size),
-                                b.random_floats(1, size, 0.2F, 1),
-                                0,
-                                i % 2 == 0 ? 0.5F : 0};
-                if (b.precision() == DType::bf16) {
-                    range.master = b.output_floats(1, size);
-                    b.backend.run(Copy{range.master, range.weights});
-                }
-                ranges.push_back(range);
-            }
-            b.backend.run(adam_step(ranges, 0.1F));
-            for (const AdamRange& range : ranges) {
+            std::vector<UpdateRange> ranges;
+            for (int64_t i = 1; i <= 60; ++i)
+                ranges.push_back(b.parameters(i * size_step, i % 2 == 0 ? 0.5F : 0));
+            b.backend.run(adam_step(b, ranges, 0.1F));
+            for (const UpdateRange& range : ranges) {
                 b.compare("weights", range.weights);
                 b.compare("master", range.master ? range.master : range.weights);
                 b.compare("m", range.m);
@@ -386,14 +381,15 @@ TEST_P(Ops, AdamWKeepsTinyUpdatesOnAverageWithoutMasterWeights) {
     const auto constant = [&](DType dtype, float value) {
         return b.filled(dtype, 1, kSize, [=](int64_t) { return value; });
     };
-    const AdamRange range{constant(b.precision(), 1.5F),
-                          {},
-                          constant(DType::f32, 0),
-                          constant(DType::f32, 0),
-                          constant(DType::f32, 0),
-                          0,
-                          1};
-    gpu_->run(adam_step({&range, 1}, 1e-3F));  // decay alone, by a fifth of the gap between two BF16 values
+    const UpdateRange range{constant(b.precision(), 1.5F),
+                            {},
+                            constant(DType::f32, 0),
+                            constant(DType::f32, 0),
+                            constant(DType::f32, 0),
+                            0,
+                            1};
+    gpu_->run(
+        adam_step(b, {&range, 1}, 1e-3F));  // decay alone, by a fifth of the gap between two BF16 values
     double sum = 0;
     for (const float weight : download_floats(*gpu_, range.weights)) sum += weight;
     EXPECT_NEAR(sum / kSize, 1.5 * (1 - 1e-3), 5e-5);

@@ -47,10 +47,7 @@ void time_step(Backend& backend, const ModelConfig& config, int sequences) {
                     {});
     learner.load_weights(initial_weights(config, 42));
     int64_t steps = 0;
-    const auto step = [&] {
-        learner.compute_gradients({&batch, 1});
-        learner.update(steps++, 1e-5F, 1);
-    };
+    const auto step = [&] { learner.step({&batch, 1}, {steps++, 1e-5F}); };
     const double seconds = sustained_seconds(backend, step);
     std::printf("%s", profile_table(backend.profile(step), backend.device()).c_str());
     std::printf("%.3f ms for a step, %.0f tokens/s\n", 1e3 * seconds,

@@ -18,7 +18,8 @@ CPU_FLAGS := -O3 $(CPU_ARCH) -ffp-contract=fast
 
 # Hopper's own instructions exist only in sm_90a. Other targets also keep PTX, which later cards can run.
 gencode = -gencode=arch=compute_$1,code=$(if $(filter 90a,$1),sm_$1,[sm_$1$(COMMA)compute_$1])
-CUDA_FLAGS := -std=c++20 -O$(or $(FORCE_NVCC_O),3) -ccbin $(CXX) --threads 0 --expt-relaxed-constexpr -lineinfo \
+# nvcc's -O is for the host code, which only launches kernels.
+CUDA_FLAGS := -std=c++20 -O$(or $(FORCE_NVCC_O),1) -ccbin $(CXX) --threads 0 --expt-relaxed-constexpr -lineinfo \
     $(INCLUDES) $(addprefix -Xcompiler=,$(WARNINGS)) $(if $(WERROR),-Werror=all-warnings) \
     $(foreach gpu,$(GPUS:90=90a),$(call gencode,$(gpu))) $(if $(filter 90,$(GPUS)),-DLLMC_HAVE_SM90A) \
     $(if $(NCCL_LIBS),-DLLMC_HAVE_NCCL) $(NVCC_FLAGS)
@@ -62,18 +63,21 @@ $(BUILD)/%.o: %.cpp $(HOST_INPUTS)
 $(BUILD)/dev/cuda/%.o: dev/cuda/%.cu $(CUDA_SETTING)
 	$(compile_kernels)
 
-# The commands and each backend are one object, made from a source that only includes its header.
+# Each of these objects is made from a source that only includes a header.
 COMMANDS := $(BUILD)/commands.o
 CPU_BACKEND := $(BUILD)/cpu_backend.o $(if $(AVX2_COPY),$(BUILD)/avx2_backend.o)
-CUDA_BACKEND := $(BUILD)/cuda_backend.o
+CUDA_UNITS := attention products passes backend
+CUDA_BACKEND := $(CUDA_UNITS:%=$(BUILD)/cuda_%.o)
 
 $(BUILD)/generated/commands.cpp:
 	@mkdir -p $(@D) && echo '#include "llmc/cli/commands.h"' > $@
 $(COMMANDS): $(BUILD)/generated/commands.cpp $(HOST_INPUTS)
 	$(call compile,$(OPT))
 
-$(BUILD)/generated/%_backend.cpp:
-	@mkdir -p $(@D) && echo '#include "llmc/$*/backend.$(if $(filter cuda,$*),cuh,h)"' > $@
+$(BUILD)/generated/cpu_backend.cpp:
+	@mkdir -p $(@D) && echo '#include "llmc/cpu/backend.h"' > $@
+$(CUDA_UNITS:%=$(BUILD)/generated/cuda_%.cpp): $(BUILD)/generated/cuda_%.cpp:
+	@mkdir -p $(@D) && echo '#include "llmc/cuda/$*.cuh"' > $@
 
 CPU_INPUTS := $(BUILD)/generated/cpu_backend.cpp $(HOST_SETTING) $(call setting,cpu,$(CPU_FLAGS) $(AVX2_COPY))
 $(BUILD)/cpu_backend.o: $(CPU_INPUTS)
@@ -84,5 +88,5 @@ $(BUILD)/cpu_backend.o: $(CPU_INPUTS)
 $(BUILD)/avx2_backend.o: $(CPU_INPUTS)
 	$(call compile,$(CPU_FLAGS) -mavx2 -mfma -Dcpu=avx2 -DCpuBackend=Avx2Backend -Dopen_cpu_backend=open_avx2_backend)
 
-$(CUDA_BACKEND): $(BUILD)/generated/cuda_backend.cpp $(CUDA_SETTING)
+$(CUDA_BACKEND): $(BUILD)/%.o: $(BUILD)/generated/%.cpp $(CUDA_SETTING)
 	$(compile_kernels)

@@ -235,19 +235,21 @@ TEST_F(CpuOps, SumKeepsSmallTerms) {
 }
 
 TEST_F(CpuOps, AdamWStep) {
-    const AdamRange range{.weights = filled(1, 37, 2),
-                          .gradients = random(1, 37),
-                          .m = filled(1, 37, 0.25F),
-                          .v = filled(1, 37, 0.5F),
-                          .weight_decay = 0.1F};
+    const UpdateRange range{.weights = filled(1, 37, 2),
+                            .gradients = random(1, 37),
+                            .m = filled(1, 37, 0.25F),
+                            .v = filled(1, 37, 0.5F),
+                            .weight_decay = 0.1F};
+    const UpdateStep values{
+        .learning_rate = 0.25F, .m_correction = 0.3F, .v_correction = 0.6F, .gradient_scale = 3};
+    const Tensor step = filled(1, kUpdateStepFloats);
+    cpu->upload(step, &values);
     cpu->run(AdamW{.ranges = {&range, 1},
-                   .learning_rate = 0.5F,
+                   .step = step,
+                   .rate_factor = 2,
                    .beta1 = 0.9F,
                    .beta2 = 0.8F,
-                   .m_correction = 0.3F,
-                   .v_correction = 0.6F,
-                   .epsilon = 0.01F,
-                   .gradient_scale = 3});
+                   .epsilon = 0.01F});
     const auto m = [&](int64_t, int64_t i) { return 0.9 * 0.25 + 0.1 * 3 * at(range.gradients, 0, i); };
     const auto v = [&](int64_t, int64_t i) {
         return 0.8 * 0.5 + 0.2 * std::pow(3 * at(range.gradients, 0, i), 2);

@@ -212,6 +212,27 @@ TEST(Model, ALlamasCacheGivesTheLogitsOfAWholePass) {
     }
 }
 
+TEST(Model, AStepAboveItsCeilingChangesNothing) {
+    const ModelConfig config = kConfig;
+    const std::unique_ptr<Backend> backend = open_cpu_backend({});
+    const TokenBatch batch = random_batch(2, 8);
+    Learner learner(*backend, config, {config, DType::f32, batch.rows(), Recompute::nothing},
+                    {.muon = MuonSettings{}});
+    learner.load_weights(initial_weights(config, 1));
+    const auto state = [&] {
+        return std::array{download_floats(*backend, learner.weights().all()),
+                          download_floats(*backend, learner.optimizer().m()),
+                          download_floats(*backend, learner.optimizer().v())};
+    };
+    learner.step({&batch, 1}, {0, 1e-2F});
+    const auto before = state();
+    learner.step({&batch, 1}, {1, 1e-2F, 1, {.loss = 1}});
+    learner.step({&batch, 1}, {2, 1e-2F, 1, {.gradient_norm = 1e-3F}});
+    EXPECT_EQ(state(), before);
+    learner.step({&batch, 1}, {3, 1e-2F, 1});
+    EXPECT_NE(state(), before);
+}
+
 TEST(Model, ThreadCountChangesNoBit) {
 #ifdef _OPENMP
     const ModelConfig wide{
@@ -220,7 +241,7 @@ TEST(Model, ThreadCountChangesNoBit) {
         omp_set_num_threads(threads);
         Rig rig(wide, 500);
         const TokenBatch batch = random_batch(5, 100);
-        rig.learner.update(0, 1e-3F, 1 / rig.learner.compute_gradients({&batch, 1}).gradient_norm);
+        rig.learner.step({&batch, 1}, {.learning_rate = 1e-3F, .clip = 1e-3F});
         return rig.gradients({batch});
     };
     const int usual = omp_get_max_threads();

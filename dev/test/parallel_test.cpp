@@ -141,8 +141,7 @@ Trained train_rank(const ModelConfig& config, const Layout& layout, Communicator
                           layout.micro_batch);
         }
         const int64_t before = sent;
-        const StepResult outcome = learner.compute_gradients(batches);
-        learner.update(step, 1e-2F, clip_scale(outcome.gradient_norm, 1));
+        const StepResult outcome = learner.step(batches, {step, 1e-2F, 1});
         result.sent_in_a_step = sent - before;
         result.figures.insert(result.figures.end(), {outcome.loss, outcome.gradient_norm});
     }

@@ -43,6 +43,30 @@ TEST(UpdateGuard, SkipsSpikesButAcceptsANewLevel) {
     EXPECT_EQ(skipped, UpdateGuard::kMaxSpikes);
 }
 
+TEST(UpdateGuard, ACeilingIsTheValueWithThatZScore) {
+    RecentValues recent;
+    for (int step = 0; step < 128; ++step) recent.add(3 + random_unit(1, step));
+    for (const double limit : {0.5, 3.0, 11.0})
+        EXPECT_NEAR(recent.z_score(recent.ceiling(limit)), limit, 1e-5);
+    for (const double none : {0.0, 11.3}) EXPECT_EQ(recent.ceiling(none), std::numeric_limits<float>::max());
+}
+
+TEST(UpdateGuard, TheDeviceSkipsWhatTheHostReports) {
+    UpdateGuard guard;
+    const SpikeLimits limits{.loss = 1.5F, .gradient_norm = 1.5F};
+    int skipped = 0;
+    for (int i = 0; i < 500; ++i) {
+        const StepTotals totals{i % 50 == 7 ? NAN : random_unit(1, i),
+                                i % 60 == 9 ? INFINITY : random_unit(2, i)};
+        UpdateStep step{.ceilings = guard.ceilings(limits)};
+        step.judge(totals);
+        EXPECT_EQ(step.is_skipped, guard.judge(totals.loss, totals.gradient_norm, limits).skip != Skip::no)
+            << i;
+        skipped += step.is_skipped ? 1 : 0;
+    }
+    EXPECT_GT(skipped, 30);
+}
+
 TEST(MemoryPlan, RecomputesOnlyWhereTheBatchWouldBeSmall) {
     const MemoryNeeds needs{descriptor_shape("d12").value(), DType::bf16, true, true, 1024};
     const auto bytes = [&](int batch, Recompute level) {

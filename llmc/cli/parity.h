@@ -158,7 +158,7 @@ inline void check_backend(Backend& backend, const Reference& reference, Verdict&
         } else {
             check_loss(concat("step ", step, ": loss"), loss, reference.losses[step]);
         }
-        learner.update(step, kLearningRate, 1);
+        learner.update({step, kLearningRate});
     }
 }
 

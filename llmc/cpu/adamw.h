@@ -1,4 +1,5 @@
-// The AdamW update. The weights are FP32, so there is no master copy and nothing to round.
+// The verdict on a step, and the AdamW update. The weights are FP32, so there is no master copy and nothing
+// to round.
 #pragma once
 
 #include <cmath>
@@ -6,23 +7,33 @@
 
 #include "llmc/cpu/matrix.h"
 #include "llmc/cpu/parallel.h"
-#include "llmc/ops/ops.h"
+#include "llmc/ops/update_ops.h"
 
 namespace llmc::cpu {
 
+inline UpdateStep& step_in(const Tensor& tensor) { return *static_cast<UpdateStep*>(tensor.data); }
+
+inline void judge(const Judge& op) {
+    *op.report = {.loss = floats(op.sums)[0] / op.tokens, .gradient_norm = std::sqrt(floats(op.sums)[1])};
+    step_in(op.step).judge(*op.report);
+}
+
 inline void adamw(const AdamW& op) {
-    for (const AdamRange& range : op.ranges) {
+    const UpdateStep step = step_in(op.step);
+    if (step.is_skipped) return;
+    const float rate = step.learning_rate * op.rate_factor;
+    for (const UpdateRange& range : op.ranges) {
         const float* gradients = floats(range.gradients);
         float *w = floats(range.weights), *m = floats(range.m), *v = floats(range.v);
         parallel_pieces(range.weights.size(), 16 * kElementsPerTask, [&](int64_t first, int64_t end) {
 #pragma omp simd
             for (int64_t i = first; i < end; ++i) {
-                const float g = gradients[i] * op.gradient_scale;
+                const float g = gradients[i] * step.gradient_scale;
                 m[i] += (1 - op.beta1) * (g - m[i]);
                 v[i] += (1 - op.beta2) * (g * g - v[i]);
                 const float direction =
-                    (m[i] / op.m_correction) / (std::sqrt(v[i] / op.v_correction) + op.epsilon);
-                w[i] -= op.learning_rate * (direction + range.weight_decay * w[i]);
+                    (m[i] / step.m_correction) / (std::sqrt(v[i] / step.v_correction) + op.epsilon);
+                w[i] -= rate * (direction + range.weight_decay * w[i]);
             }
         });
     }

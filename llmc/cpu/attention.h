@@ -11,7 +11,7 @@
 #include "llmc/cpu/matmul.h"
 #include "llmc/cpu/softmax.h"
 #include "llmc/cpu/sum.h"
-#include "llmc/ops/ops.h"
+#include "llmc/ops/qkv_layout.h"
 
 namespace llmc::cpu {
 
@@ -23,27 +23,28 @@ public:
     template <class Op>
     Head(const Op& op, int64_t task)
         : length_(op.seq_len),
-          channels_(op.out.cols),
-          size_(channels_ / op.heads),
           first_row_(task / op.heads * length_),
-          first_col_(task % op.heads * size_) {}
+          heads_(op.heads),
+          head_(static_cast<int>(task % op.heads)),
+          size_(static_cast<int>(op.out.cols / op.heads)) {}
 
     // Each is (T, head size).
-    Matrix in(const Tensor& tensor, int64_t third = 0) const {
-        return matrix(tensor).block(first_row_, third * channels_ + first_col_, length_, size_);
+    Matrix in(const Tensor& tensor, Part part = kQuery) const {
+        const int col = QkvLayout::of_width(tensor.cols, heads_, size_).col_serving(part, head_);
+        return matrix(tensor).block(first_row_, col, length_, size_);
     }
-    Matrix queries(const Tensor& qkv) const { return in(qkv, 0); }
-    Matrix keys(const Tensor& qkv) const { return in(qkv, 1); }
-    Matrix values(const Tensor& qkv) const { return in(qkv, 2); }
+    Matrix queries(const Tensor& qkv) const { return in(qkv, kQuery); }
+    Matrix keys(const Tensor& qkv) const { return in(qkv, kKey); }
+    Matrix values(const Tensor& qkv) const { return in(qkv, kValue); }
 
     float scale() const { return 1 / std::sqrt(static_cast<float>(size_)); }
 
 private:
     int64_t length_;
-    int64_t channels_;
-    int64_t size_;
     int64_t first_row_;
-    int64_t first_col_;
+    int heads_;
+    int head_;
+    int size_;
 };
 
 inline void attention(const Attention& op) {

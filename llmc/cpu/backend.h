@@ -64,14 +64,15 @@ protected:
     void execute(const LinearBackward& op) override { cpu::linear_backward(op); }
     void execute(const Quantize& op) override { cpu::quantize(op); }
     void execute(const QuantizeNorm& op) override { cpu::quantize_norm(op); }
+    void execute(const QuantizeNormBackward& op) override { cpu::quantize_norm_backward(op); }
     void execute(const QuantizeAttention& op) override { cpu::quantize_attention(op); }
     void execute(const QuantizeAttentionBackward& op) override { cpu::quantize_attention_backward(op); }
+    void execute(const QuantizeRotaryBackward& op) override { cpu::quantize_rotary_backward(op); }
     void execute(const QuantizeActivation& op) override { cpu::quantize_activation(op); }
     void execute(const QuantizeGradient& op) override { cpu::quantize_gradient(op); }
     void execute(const Fp8Product& op) override { cpu::fp8_product(op); }
     void execute(const Gelu& op) override { cpu::gelu(op); }
     void execute(const SwiGlu& op) override { cpu::swiglu(op); }
-    void execute(const Rotary& op) override { cpu::rotary(op); }
     void execute(const RotaryBackward& op) override { cpu::rotary_backward(op); }
     void execute(const Dropout& op) override { cpu::dropout(op); }
     void execute(const CachedAttention& op) override { cpu::cached_attention(op); }
@@ -82,10 +83,17 @@ protected:
     void execute(const SliceLoss& op) override { cpu::slice_loss(op); }
     void execute(const Add& op) override { cpu::add(op); }
     void execute(const Sum& op) override { cpu::sum(op); }
-    void execute(const AdamW& op) override { cpu::adamw(op); }
+    void execute(const Judge& op) override { cpu::judge(op); }
+    void execute(const AdamW& op) override {
+        cpu::adamw(op);
+        cpu::round_weights(op.ranges);
+    }
     void execute(const Nesterov& op) override { cpu::nesterov(op); }
     void execute(const Orthogonalize& op) override { cpu::orthogonalize(op); }
-    void execute(const Descend& op) override { cpu::descend(op); }
+    void execute(const Descend& op) override {
+        cpu::descend(op);
+        cpu::round_weights(op.ranges);
+    }
     void execute(const Copy& op) override { cpu::copy(op); }
 
 private:

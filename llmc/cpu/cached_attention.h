@@ -10,26 +10,29 @@
 
 #include "llmc/cpu/matrix.h"
 #include "llmc/cpu/softmax.h"
-#include "llmc/ops/ops.h"
+#include "llmc/ops/qkv_layout.h"
 
 namespace llmc::cpu {
 
 inline void cached_attention(const CachedAttention& op) {
     const int64_t channels = op.out.cols, size = channels / op.heads, position = *op.position.as<int32_t>();
+    const auto layout = QkvLayout::of_width(op.qkv.cols, op.heads, static_cast<int>(size));
     assert(position + op.out.rows <= op.cache.rows);
     for (int64_t n = 0; n < op.out.rows; ++n) {
-        std::copy_n(row_of(op.qkv, n) + channels, 2 * channels, row_of(op.cache, position + n));
+        std::copy_n(row_of(op.qkv, n) + channels, op.cache.cols, row_of(op.cache, position + n));
     }
     parallel_for(op.out.rows * op.heads, [&](int64_t task) {
         const int64_t n = task / op.heads, first_col = task % op.heads * size, seen = position + n + 1;
+        const auto cached = [&, head = static_cast<int>(task % op.heads)](Part part, int64_t t) {
+            return row_of(op.cache, t) + (layout.col_serving(part, head) - channels);
+        };
         std::vector<float> p(seen);  // scores, and then probabilities
-        for (int64_t t = 0; t < seen; ++t)
-            p[t] = dot(row_of(op.qkv, n) + first_col, row_of(op.cache, t) + first_col, size);
+        for (int64_t t = 0; t < seen; ++t) p[t] = dot(row_of(op.qkv, n) + first_col, cached(kKey, t), size);
         softmax(p.data(), seen, 1 / std::sqrt(static_cast<float>(size)));
         float* out = row_of(op.out, n) + first_col;
         std::fill_n(out, size, 0.0F);
         for (int64_t t = 0; t < seen; ++t) {
-            const float *value = row_of(op.cache, t) + channels + first_col, weight = p[t];
+            const float *value = cached(kValue, t), weight = p[t];
             for (int64_t i = 0; i < size; ++i) out[i] += weight * value[i];
         }
     });

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "llmc/core/fp8.h"
@@ -13,7 +14,7 @@
 #include "llmc/cpu/copy.h"
 #include "llmc/cpu/linear.h"
 #include "llmc/cpu/norm.h"
-#include "llmc/ops/fp8_ops.h"
+#include "llmc/ops/update_ops.h"
 
 namespace llmc::cpu {
 
@@ -30,7 +31,7 @@ private:
 
 inline Fp8Scale& scale_of(const Fp8Matrix& matrix) { return *static_cast<Fp8Scale*>(matrix.scale.data); }
 
-inline void round_into(const Fp8Matrix& out, const Tensor& x) {
+inline void round_into(const Fp8Matrix& out, const Tensor& x, int64_t first_row = 0) {
     const Fp8Format format = fp8_format(out.dtype());
     Fp8Scale& scale = scale_of(out);
     std::vector<float> peaks(x.rows);
@@ -40,8 +41,8 @@ inline void round_into(const Fp8Matrix& out, const Tensor& x) {
         for (int64_t col = 0; col < x.cols; ++col) {
             peak = std::max(peak, std::abs(values[col]));
             const uint8_t code = format.encode(values[col] * scale.factor);
-            if (out.values) out.values.as<uint8_t>()[row * x.cols + col] = code;
-            if (out.transposed) out.transposed.as<uint8_t>()[col * x.rows + row] = code;
+            if (out.values) out.values.as<uint8_t>()[(first_row + row) * x.cols + col] = code;
+            if (out.transposed) out.transposed.as<uint8_t>()[col * out.rows() + first_row + row] = code;
         }
         peaks[row] = peak;
     });
@@ -71,6 +72,11 @@ inline void quantize_norm(const QuantizeNorm& op) {
     round_into(op.out, op.norm.out);
 }
 
+inline void quantize_norm_backward(const QuantizeNormBackward& op) {
+    norm_backward(op.backward);
+    round_into(op.d_x, op.backward.d_x);
+}
+
 inline void quantize_attention(const QuantizeAttention& op) {
     attention(op.attention);
     round_into(op.out, op.attention.out);
@@ -81,11 +87,17 @@ inline void quantize_attention_backward(const QuantizeAttentionBackward& op) {
     round_into(op.d_qkv, op.backward.d_qkv);
 }
 
+inline void quantize_rotary_backward(const QuantizeRotaryBackward& op) {
+    rotary_backward(op.backward);
+    round_into(op.d_projected, op.backward.d_projected);
+}
+
 inline void fp8_product(const Fp8Product& op) {
     WideCopy a = read_back(op.a), b = read_back(op.b);
     const bool adds_in_place = op.addend.data == op.out.data;
     parallel_multiply(matrix(op.out), matrix(a.tensor()), matrix(b.tensor()).transposed(), adds_in_place);
     add_to_rows(op.out, op.bias, adds_in_place ? Tensor{} : op.addend);
+    if (op.rotary) rotary(op.rotary, op.out);
 }
 
 inline void quantize_activation(const QuantizeActivation& op) {
@@ -105,6 +117,15 @@ inline void quantize_gradient(const QuantizeGradient& op) {
     }
     sum_columns_of(op.d_bias, d_x, op.accumulate);
     round_into(op.d_x, d_x);
+}
+
+inline void round_weights(std::span<const UpdateRange> ranges) {
+    for (const UpdateRange& range : ranges) {
+        const auto& [matrix, first_row] = range.rounded;
+        if (!matrix.values) continue;
+        round_into(matrix, range.weights.view(0, range.weights.size() / matrix.cols(), matrix.cols()),
+                   first_row);
+    }
 }
 
 }  // namespace llmc::cpu

@@ -5,6 +5,7 @@
 
 #include "llmc/cpu/gelu.h"
 #include "llmc/cpu/matmul.h"
+#include "llmc/cpu/rotary.h"
 #include "llmc/cpu/sum.h"
 #include "llmc/cpu/swiglu.h"
 #include "llmc/ops/ops.h"
@@ -34,6 +35,7 @@ inline void linear(const Linear& op) {
     add_to_rows(y, op.bias, op.residual);
     if (op.pre_gelu) gelu({.out = op.out, .x = op.pre_gelu});
     if (op.pre_swiglu) swiglu({.out = op.out, .x = op.pre_swiglu});
+    if (op.rotary) rotary(op.rotary, op.out);
 }
 
 inline void linear_backward(const LinearBackward& op) {

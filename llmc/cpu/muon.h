@@ -5,27 +5,37 @@
 #include <cmath>
 #include <cstdint>
 
+#include "llmc/cpu/adamw.h"
 #include "llmc/cpu/matmul.h"
 #include "llmc/cpu/sum.h"
-#include "llmc/ops/ops.h"
 
 namespace llmc::cpu {
 
 inline void nesterov(const Nesterov& op) {
-    const float* gradients = floats(op.gradients);
-    float *m = floats(op.momentum), *direction = floats(op.direction);
-    parallel_elements(op.direction.size(), [&](int64_t i) {
-        const float g = gradients[i] * op.gradient_scale;
-        m[i] += (1 - op.beta) * (g - m[i]);
-        direction[i] = g + op.beta * (m[i] - g);
-    });
+    const UpdateStep step = step_in(op.step);
+    if (step.is_skipped) return;
+    for (const UpdateRange& range : op.ranges) {
+        const float* gradients = floats(range.gradients);
+        float *m = floats(range.m), *direction = floats(range.direction);
+        parallel_elements(range.m.size(), [&](int64_t i) {
+            const float g = gradients[i] * step.gradient_scale;
+            m[i] += (1 - op.beta) * (g - m[i]);
+            direction[i] = g + op.beta * (m[i] - g);
+        });
+    }
 }
 
 inline void descend(const Descend& op) {
-    const float* direction = floats(op.direction);
-    float* w = floats(op.weights);
-    parallel_elements(op.weights.size(),
-                      [&](int64_t i) { w[i] -= op.step * direction[i] + op.decay * w[i]; });
+    const UpdateStep step = step_in(op.step);
+    if (step.is_skipped) return;
+    const float rate = step.learning_rate * op.rate_factor;
+    for (const UpdateRange& range : op.ranges) {
+        const float *direction = floats(range.direction), length = rate * range.shape_factor,
+                    decay = rate * range.weight_decay;
+        float* w = floats(range.weights);
+        parallel_elements(range.weights.size(),
+                          [&](int64_t i) { w[i] -= length * direction[i] + decay * w[i]; });
+    }
 }
 
 // A round is x = (a + b g + c g g) x with g = x x^T, which maps each singular value s to a s + b s^3 + c s^5

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "llmc/cpu/norm.h"
-#include "llmc/ops/rotary_part.h"
+#include "llmc/ops/qkv_layout.h"
 
 namespace llmc::cpu {
 
@@ -27,23 +27,22 @@ inline float reciprocal_rms(const float* x, int64_t size, float epsilon) {
     return 1 / std::sqrt(mean_of(size, [&](int64_t i) { return x[i] * x[i]; }) + epsilon);
 }
 
-inline void rotary(const Rotary& op) {
-    const int64_t size = op.turns.cols;
-    for (const Part part : {kQuery, kKey, kValue}) {
-        const RotaryPart heads(op, part);
-        const float* weight = floats(heads.norm_weight);
-        parallel_rows(op.qkv.rows, op.qkv.cols, [&](int64_t n) {
-            for (int head = 0; head < heads.count; ++head) {
-                const float* x = row_of(op.projected, n) + heads.projected_col(head);
-                float* out = row_of(op.qkv, n) + heads.qkv_col(head);
-                const float scale = weight != nullptr ? reciprocal_rms(x, size, op.epsilon) : 1;
-                for (int64_t i = 0; i < size; ++i)
-                    out[i] = x[i] * scale * (weight != nullptr ? weight[i] : 1);
-                if (part != kValue) rotate(out, op, n, 1);
-                for (int copy = 1; copy < heads.copies; ++copy) std::copy_n(out, size, out + copy * size);
+inline void rotary(const Rotary& op, const Tensor& qkv) {
+    const QkvLayout layout = QkvLayout::of(op);
+    parallel_rows(qkv.rows, qkv.cols, [&](int64_t n) {
+        if (op.query_weight) std::copy_n(row_of(qkv, n), op.unnormed.cols, row_of(op.unnormed, n));
+        for (const Part part : {kQuery, kKey}) {
+            const float* weight = floats(norm_weight(op, part));
+            for (int head = 0; head < layout.count(part); ++head) {
+                float* x = row_of(qkv, n) + layout.col(part, head);
+                if (weight != nullptr) {
+                    const float scale = reciprocal_rms(x, layout.size, op.epsilon);
+                    for (int i = 0; i < layout.size; ++i) x[i] = x[i] * scale * weight[i];
+                }
+                rotate(x, op, n, 1);
             }
-        });
-    }
+        }
+    });
 }
 
 // Takes `d` back through one head's RMSNorm, and adds this head's term to the weight's gradient.
@@ -60,26 +59,28 @@ inline void head_norm_backward(float* d, float* d_weight, const float* x, const 
 
 inline void rotary_backward(const RotaryBackward& op) {
     const Rotary& forward = op.forward;
-    const int64_t rows = op.d_qkv.rows, size = forward.turns.cols;
+    const QkvLayout layout = QkvLayout::of(forward);
+    const int64_t rows = op.d_qkv.rows, size = layout.size;
     for (const Part part : {kQuery, kKey, kValue}) {
-        const RotaryPart heads(forward, part);
-        std::vector<float> weight_terms(heads.norm_weight ? rows * size : 0);  // each row's
+        const Tensor weight = norm_weight(forward, part);
+        const int served = layout.queries_served(part);
+        std::vector<float> weight_terms(weight ? rows * size : 0);  // each row's
         parallel_rows(rows, op.d_qkv.cols, [&](int64_t n) {
-            for (int head = 0; head < heads.count; ++head) {
-                const float* d_out = row_of(op.d_qkv, n) + heads.qkv_col(head);
-                float* d = row_of(op.d_projected, n) + heads.projected_col(head);
-                std::copy_n(d_out, size, d);
-                for (int copy = 1; copy < heads.copies; ++copy) {
-                    for (int64_t i = 0; i < size; ++i) d[i] += d_out[copy * size + i];
+            for (int head = 0; head < layout.count(part); ++head) {
+                const float* terms = row_of(op.d_qkv, n) + layout.unshared().col(part, head * served);
+                float* d = row_of(op.d_projected, n) + layout.col(part, head);
+                if (d != terms) std::copy_n(terms, size, d);
+                for (int term = 1; term < served; ++term) {
+                    for (int64_t i = 0; i < size; ++i) d[i] += terms[term * size + i];
                 }
                 if (part != kValue) rotate(d, forward, n, -1);
-                if (!heads.norm_weight) continue;
+                if (!weight) continue;
                 head_norm_backward(d, &weight_terms[n * size],
-                                   row_of(forward.projected, n) + heads.projected_col(head),
-                                   heads.norm_weight, forward.epsilon);
+                                   row_of(forward.unnormed, n) + layout.col(part, head), weight,
+                                   forward.epsilon);
             }
         });
-        if (!heads.norm_weight) continue;
+        if (!weight) continue;
         sum_columns_of(part == kQuery ? op.d_query_weight : op.d_key_weight,
                        {weight_terms.data(), DType::f32, rows, size}, op.accumulate);
     }

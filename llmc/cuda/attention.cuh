@@ -2,11 +2,12 @@
 #pragma once
 
 #include "llmc/cuda/attention_general.cuh"
+#include "llmc/cuda/cached_attention.cuh"
 #include "llmc/cuda/column_sums.cuh"
-#include "llmc/cuda/quantize.cuh"
 #include "llmc/cuda/sm80/attention.cuh"
 #include "llmc/cuda/sm90/attention_backward.cuh"
 #include "llmc/cuda/sm90/attention_forward.cuh"
+#include "llmc/cuda/units.cuh"
 
 namespace llmc::cuda {
 
@@ -22,9 +23,9 @@ inline AttentionKernels choose_attention(const Queue& queue, DType dtype, const 
 }
 
 // Here `both.out` is optional.
-inline void quantize_attention(const Queue& queue, const QuantizeAttention& both) {
+void quantize_attention(const Queue& queue, const QuantizeAttention& both) {
     const Attention& op = both.attention;
-    const AttentionShape shape(op.out, op.seq_len, op.heads);
+    const AttentionShape shape(op);
     const bool narrow = shape.head_size <= 64;
     switch (choose_attention(queue, op.out.dtype, shape, op.dropout)) {
         case AttentionKernels::general:
@@ -39,13 +40,11 @@ inline void quantize_attention(const Queue& queue, const QuantizeAttention& both
     if (both.out.values) quantize(queue, {both.out, op.out});
 }
 
-inline void attention(const Queue& queue, const Attention& op) {
-    quantize_attention(queue, {.attention = op});
-}
+void attention(const Queue& queue, const Attention& op) { quantize_attention(queue, {.attention = op}); }
 
 inline void attention_backward_slice(const Queue& queue, const AttentionBackward& op,
                                      const Fp8Matrix& rounded = {}) {
-    const AttentionShape shape(op.out, op.seq_len, op.heads);
+    const AttentionShape shape(op);
     const bool narrow = shape.head_size <= 64;
     switch (choose_attention(queue, op.out.dtype, shape, op.dropout)) {
         case AttentionKernels::general:
@@ -64,11 +63,11 @@ inline void attention_backward_slice(const Queue& queue, const AttentionBackward
 
 // Very short sequences are mostly padding to the kernels, so they go in slices that fit the scratch memory.
 inline int64_t slice_rows_of(const AttentionBackward& op) {
-    const AttentionShape shape(op.out, op.seq_len, op.heads);
+    const AttentionShape shape(op);
     return attention_slice_rows(op.out.rows) / shape.padded_len() * op.seq_len;
 }
 
-inline void attention_backward(const Queue& queue, const AttentionBackward& op) {
+void attention_backward(const Queue& queue, const AttentionBackward& op) {
     const int64_t slice_rows = slice_rows_of(op);
     for (int64_t first = 0; first < op.out.rows; first += slice_rows) {
         const int64_t rows = std::min(slice_rows, op.out.rows - first);
@@ -83,7 +82,7 @@ inline void attention_backward(const Queue& queue, const AttentionBackward& op) 
     }
 }
 
-inline void quantize_attention_backward(const Queue& queue, const QuantizeAttentionBackward& both) {
+void quantize_attention_backward(const Queue& queue, const QuantizeAttentionBackward& both) {
     const AttentionBackward& op = both.backward;
     if (slice_rows_of(op) >= op.out.rows) return attention_backward_slice(queue, op, both.d_qkv);
     attention_backward(queue, op);

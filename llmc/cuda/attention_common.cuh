@@ -5,7 +5,7 @@
 
 #include "llmc/cuda/math.cuh"
 #include "llmc/cuda/reduce.cuh"
-#include "llmc/ops/ops.h"
+#include "llmc/ops/qkv_layout.h"
 
 namespace llmc::cuda {
 
@@ -15,17 +15,21 @@ struct AttentionShape {
     int seq_len;
     int heads;
     int head_size;
+    int kv_heads;
     float scale;
 
-    AttentionShape(const Tensor& out, int length, int head_count)
-        : sequences(static_cast<int>(out.rows / length)),
-          seq_len(length),
-          heads(head_count),
-          head_size(static_cast<int>(out.cols / head_count)),
+    template <class Op>
+    explicit AttentionShape(const Op& op)
+        : sequences(static_cast<int>(op.out.rows / op.seq_len)),
+          seq_len(op.seq_len),
+          heads(op.heads),
+          head_size(static_cast<int>(op.out.cols / op.heads)),
+          kv_heads(QkvLayout::of_width(op.qkv.cols, heads, head_size).kv_heads),
           scale(1 / std::sqrt(static_cast<float>(head_size))) {}
 
     __host__ __device__ int units() const { return sequences * heads; }
     __host__ __device__ int channels() const { return heads * head_size; }
+    __device__ QkvLayout layout() const { return {heads, kv_heads, head_size}; }
     // The statistics are padded to whole tiles, so that kernels load them without a test.
     __host__ __device__ int padded_len() const { return round_up(seq_len, 128); }
 };
@@ -34,7 +38,7 @@ __device__ inline DropoutStream dropout_of(const DropoutMask& mask, const Attent
     return {mask, unit / shape.heads, static_cast<uint32_t>(unit % shape.heads)};
 }
 
-// The rows of one unit in an (N, C) tensor, or in one part of an (N, 3C) tensor.
+// The rows of one unit in an (N, C) tensor, or in one part of qkv or of its gradient.
 template <class T>
 struct UnitRows {
     T* first;
@@ -42,7 +46,8 @@ struct UnitRows {
 
     __device__ UnitRows(const Tensor& tensor, const AttentionShape& shape, int unit, Part part = kQuery)
         : first(elements<T>(tensor, int64_t{unit / shape.heads} * shape.seq_len,
-                            part * shape.channels() + unit % shape.heads * shape.head_size)),
+                            (tensor.cols == 3 * shape.channels() ? shape.layout().unshared() : shape.layout())
+                                .col_serving(part, unit % shape.heads))),
           stride(static_cast<int>(tensor.cols)) {}
 
     __device__ T* operator[](int position) const { return first + int64_t{position} * stride; }

@@ -1,4 +1,5 @@
-// The CUDA backend: one stream, on which each op launches its kernels. See open.h for how this is compiled.
+// The CUDA backend: one stream, on which each op launches its kernels. See units.cuh for how this is
+// compiled.
 #pragma once
 
 #include <nvtx3/nvToolsExt.h>
@@ -8,23 +9,17 @@
 
 #include "llmc/cuda/adamw.cuh"
 #include "llmc/cuda/add.cuh"
-#include "llmc/cuda/attention.cuh"
-#include "llmc/cuda/cached_attention.cuh"
-#include "llmc/cuda/classifier.cuh"
 #include "llmc/cuda/device.cuh"
 #include "llmc/cuda/dropout.cuh"
 #include "llmc/cuda/elementwise.cuh"
 #include "llmc/cuda/embed.cuh"
-#include "llmc/cuda/fp8_products.cuh"
 #include "llmc/cuda/graph.cuh"
-#include "llmc/cuda/linear.cuh"
 #include "llmc/cuda/muon.cuh"
-#include "llmc/cuda/norm.cuh"
 #include "llmc/cuda/open.h"
-#include "llmc/cuda/quantize.cuh"
-#include "llmc/cuda/rotary.cuh"
 #include "llmc/cuda/sliced_softmax.cuh"
 #include "llmc/cuda/sum.cuh"
+#include "llmc/cuda/swiglu.cuh"
+#include "llmc/cuda/units.cuh"
 #include "llmc/cuda/uploader.cuh"
 
 #ifdef LLMC_HAVE_NCCL
@@ -88,12 +83,23 @@ public:
 
     void synchronize() override { check_cuda(cudaStreamSynchronize(stream_.get()), "finish its work"); }
 
+    void set_milestone() override {
+        cudaStreamCaptureStatus capture{};
+        check_cuda(cudaStreamIsCapturing(stream_.get(), &capture), "record an event");
+        // Unless it is external, an event in a graph only orders that graph's nodes.
+        const unsigned flags = capture == cudaStreamCaptureStatusActive ? cudaEventRecordExternal : 0;
+        check_cuda(cudaEventRecordWithFlags(milestone_.get(), stream_.get(), flags), "record an event");
+    }
+
+    void await_milestone() override { check_cuda(cudaEventSynchronize(milestone_.get()), "finish its work"); }
+
     void repeat(std::unique_ptr<Recording>& recording, const std::function<void()>& work) override {
         if (is_profiling()) return work();
         if (recording) return static_cast<Graph&>(*recording).launch(stream_.get());
         // A plain run comes first, since planning products and loading kernels are best kept out of a graph.
         work();
         recording = std::make_unique<Graph>(stream_.get(), work, scratch_.memory);
+        synchronize();  // recording a milestone may have replaced that of the plain run
     }
 
 protected:
@@ -123,14 +129,15 @@ protected:
     void execute(const LinearBackward& op) override { dispatch(linear_backward, op, blas_); }
     void execute(const Quantize& op) override { dispatch(quantize, op); }
     void execute(const QuantizeNorm& op) override { dispatch(quantize_norm, op); }
+    void execute(const QuantizeNormBackward& op) override { dispatch(quantize_norm_backward, op); }
     void execute(const QuantizeAttention& op) override { dispatch(quantize_attention, op); }
     void execute(const QuantizeAttentionBackward& op) override { dispatch(quantize_attention_backward, op); }
+    void execute(const QuantizeRotaryBackward& op) override { dispatch(quantize_rotary_backward, op); }
     void execute(const QuantizeActivation& op) override { dispatch(quantize_activation, op, blas_); }
     void execute(const QuantizeGradient& op) override { dispatch(quantize_gradient, op, blas_); }
     void execute(const Fp8Product& op) override { dispatch(fp8_product, op, blas_); }
     void execute(const Gelu& op) override { dispatch(gelu_of_tensor, op); }
     void execute(const SwiGlu& op) override { dispatch(swiglu, op); }
-    void execute(const Rotary& op) override { dispatch(rotary, op); }
     void execute(const RotaryBackward& op) override { dispatch(rotary_backward, op); }
     void execute(const CachedAttention& op) override { dispatch(cached_attention, op); }
     void execute(const Dropout& op) override { dispatch(dropout, op); }
@@ -141,6 +148,7 @@ protected:
     void execute(const SliceLoss& op) override { dispatch(slice_loss, op); }
     void execute(const Add& op) override { dispatch(add_tensor, op); }
     void execute(const Sum& op) override { dispatch(sum, op); }
+    void execute(const Judge& op) override { dispatch(judge, op); }
     void execute(const AdamW& op) override { dispatch(adamw, op); }
     void execute(const Nesterov& op) override { dispatch(nesterov, op); }
     void execute(const Orthogonalize& op) override { dispatch(orthogonalize, op, blas_); }
@@ -167,6 +175,7 @@ private:
 
     Card card_;
     Handle<cudaStream_t> stream_ = make_stream();
+    Handle<cudaEvent_t> milestone_ = make_event();
     Uploader uploader_;
     Blas blas_;
     OwnedTensor work_counter_;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "llmc/cuda/reduce.cuh"
-#include "llmc/ops/ops.h"
+#include "llmc/ops/qkv_layout.h"
 
 namespace llmc::cuda {
 
@@ -27,12 +27,15 @@ __global__ void __launch_bounds__(kCacheStretch) cached_attention_kernel(CachedA
     const int thread = threadIdx.x, row = blockIdx.x, head_col = blockIdx.y * head_size;
     const int col = blockIdx.z * kCacheColumns + thread % kCacheColumns, share = thread / kCacheColumns;
     const int seen = *elements<int>(op.position) + row + 1;
+    const auto layout = QkvLayout::of_width(op.qkv.cols, op.heads, head_size);
+    const int key_col = layout.col_serving(kKey, blockIdx.y) - layout.col(kKey);
+    const int value_col = key_col + layout.kv_heads * head_size;
     const T* query = elements<T>(op.qkv, row, head_col);
 
     // The weights have pushed the cache out of L2 since the last token. One wait for it is enough.
     for (int t = thread; t < seen; t += kCacheStretch) {
-        prefetch_to_l2(elements<T>(op.cache, t, head_col));
-        prefetch_to_l2(elements<T>(op.cache, t, op.out.cols + head_col + blockIdx.z * kCacheColumns));
+        prefetch_to_l2(elements<T>(op.cache, t, key_col));
+        prefetch_to_l2(elements<T>(op.cache, t, value_col + blockIdx.z * kCacheColumns));
     }
 
     float largest = -INFINITY, total = 0, sum = 0;
@@ -40,7 +43,7 @@ __global__ void __launch_bounds__(kCacheStretch) cached_attention_kernel(CachedA
         const int count = min(kCacheStretch, seen - first);
         float score = -INFINITY;
         if (thread < count) {
-            const T* key = elements<T>(op.cache, first + thread, head_col);
+            const T* key = elements<T>(op.cache, first + thread, key_col);
             score = 0;
 #pragma unroll 8
             for (int i = 0; i < head_size; i += kWidth)
@@ -54,7 +57,7 @@ __global__ void __launch_bounds__(kCacheStretch) cached_attention_kernel(CachedA
         total = total * shrink + block_sum(of_thread[thread]);
         sum *= shrink;
         if (col < head_size) {
-            const T* values = elements<T>(op.cache, first, op.out.cols + head_col + col);
+            const T* values = elements<T>(op.cache, first, value_col + col);
 #pragma unroll 16
             for (int t = share; t < count; t += kCacheShares)
                 sum += of_thread[t] * float(values[t * op.cache.cols]);
@@ -68,7 +71,7 @@ __global__ void __launch_bounds__(kCacheStretch) cached_attention_kernel(CachedA
     *elements<T>(op.out, row, head_col + col) = T(sum / total);
 }
 
-inline void cached_attention(const Queue& queue, const CachedAttention& op) {
+void cached_attention(const Queue& queue, const CachedAttention& op) {
     const int head_size = static_cast<int>(op.out.cols / op.heads);
     const dim3 blocks(op.out.rows, op.heads, ceil_div(head_size, kCacheColumns));
     with_packs(op.out.dtype, head_size, [&]<class T, int kWidth>() {

@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kSoftmaxThreads) softmax_loss_kernel(Classifie
     }
 }
 
-inline void classifier(const Queue& queue, Blas& blas, const Classifier& op) {
+void classifier(const Queue& queue, Blas& blas, const Classifier& op) {
     if (sm90::gemm_takes(queue, op.logits, op.x.cols)) return sm90::classifier(queue, blas, op);
     blas.multiply(queue.stream, {.out = op.logits, .a = op.x, .b = op.weight, .transpose_b = true});
     with_type(op.x.dtype, [&]<class T>() {

@@ -22,7 +22,7 @@ __global__ void convert_kernel(Copy op) {
     if (at < op.x.rows * op.x.cols) store(elements<Out>(op.out) + at, load<1>(elements<In>(op.x) + at));
 }
 
-inline void gelu_of_tensor(const Queue& queue, const Gelu& op) {
+void gelu_of_tensor(const Queue& queue, const Gelu& op) {
     with_packs(op.x.dtype, op.x.cols, [&]<class T, int kWidth>() {
         launch(queue, gelu_kernel<T, kWidth>, flat_grid(op.x.size() / kWidth), op);
     });

@@ -72,6 +72,19 @@ struct PatchCodes {
     }
 };
 
+// For a whole block that has written these columns of a band's values by rows. Its warps meet at a barrier,
+// and then take a tile at a time: they read the bytes back from the cache, and transpose them.
+__device__ inline void transpose_band(const Fp8Matrix& out, int64_t band, int64_t first_col, int64_t cols) {
+    const Extent extent{out.values.rows, cols};
+    __syncthreads();
+    for (int tile = threadIdx.x / 32; tile < extent.tiles_across(); tile += blockDim.x / 32) {
+        Place patch = patch_in_tile(band, tile);
+        if (!extent.holds(patch)) continue;
+        patch.col += first_col;
+        PatchCodes<>::at(out.values, patch).write_transposed(out.transposed, patch);
+    }
+}
+
 // One thread's part in making an FP8 matrix. A patch is `begin`, `put` for each row, and `end`, which alone
 // stores: so a caller's loads can all be in flight together. All lanes of a warp call `finish` together.
 template <DType kType, int kRows = kPatchRows>
@@ -102,9 +115,9 @@ public:
         if (out_.transposed.data) patch.codes.write_transposed(out_.transposed, patch.corner);
     }
 
-    // For a caller that goes by rows, and transposes later.
-    __device__ void write_pack(int64_t row, int64_t col, const Floats<kWide>& values) {
-        *reinterpret_cast<uint2*>(elements<uint8_t>(out_.values, row, col)) = rounded(values, peak_);
+    // For a caller that goes by rows, and transposes later. Returns the bytes.
+    __device__ uint2 write_pack(int64_t row, int64_t col, const Floats<kWide>& values) {
+        return *reinterpret_cast<uint2*>(elements<uint8_t>(out_.values, row, col)) = rounded(values, peak_);
     }
 
     // A maximum does not depend on order, so the atomic costs no determinism.
@@ -130,5 +143,14 @@ private:
     float inverse_;
     float peak_ = 0;
 };
+
+// Takes a writer's place in a kernel that rounds nothing.
+struct NoWriter {
+    __device__ explicit NoWriter(const Fp8Matrix& /*out*/) {}
+    __device__ void finish() const {}
+};
+
+template <bool kRounds>
+using GradientWriter = std::conditional_t<kRounds, Fp8Writer<DType::e5m2>, NoWriter>;
 
 }  // namespace llmc::cuda

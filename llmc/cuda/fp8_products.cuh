@@ -2,11 +2,37 @@
 #pragma once
 
 #include "llmc/cuda/linear.cuh"
-#include "llmc/cuda/quantize.cuh"
+#include "llmc/cuda/units.cuh"
 
 namespace llmc::cuda {
 
-inline void fp8_product(const Queue& queue, Blas& blas, const Fp8Product& op) {
+// `extent` is that of the activation's result. partials (bands, cols): the column sums of a GELU's d_x.
+template <Activation kActivation>
+__global__ void quantize_gradient_kernel(QuantizeGradient op, Extent extent, float* partials) {
+    await_previous_kernel();
+    const Place corner = own_patch(extent);
+    Fp8Writer<DType::e5m2> writer(op.d_x);
+    Floats<kWide> sums{};
+    if (extent.holds(corner)) {
+        GradientPatch<kActivation, Fp8Writer<DType::e5m2>> patch(writer, corner, true, extent.cols);
+#pragma unroll
+        for (int r = 0; r < kPatchRows; ++r) {
+            patch.put(r,
+                      load<kWide>(elements<bf16>(op.d_out.out, corner.row + r, corner.col)) * writer.factor(),
+                      ActivationInput<kActivation>::at(op.x, corner.row + r, corner.col));
+        }
+        sums = patch.end();
+    }
+    writer.finish();
+    if constexpr (kActivation == Activation::gelu) write_band_sums(partials, extent, corner, sums);
+}
+
+void fp8_product(const Queue& queue, Blas& blas, const Fp8Product& op) {
+    if (op.rotary) {
+        if (sm90::gemm_turns(queue, op.out, op.a.cols(), op.rotary)) return sm90::fp8_product(queue, op);
+        fp8_product(queue, blas, {.out = op.out, .a = op.a, .b = op.b});
+        return rotary(queue, op.rotary, op.out);
+    }
     // Our epilogue needs a long main loop to hide its wait for an addend.
     const bool would_stall = op.addend && op.a.cols() <= 1024;
     if (!would_stall && own_product_wins(queue, op.out, op.a.cols(), {})) return sm90::fp8_product(queue, op);
@@ -28,7 +54,7 @@ void with_activation(Activation activation, const Body& body) {
                                    : body.template operator()<Activation::swiglu>();
 }
 
-inline void quantize_activation(const Queue& queue, Blas& blas, const QuantizeActivation& op) {
+void quantize_activation(const Queue& queue, Blas& blas, const QuantizeActivation& op) {
     const Fp8Product& product = op.product;
     if (!queue.hopper) {
         fp8_product(queue, blas, product);
@@ -41,7 +67,7 @@ inline void quantize_activation(const Queue& queue, Blas& blas, const QuantizeAc
     });
 }
 
-inline void quantize_gradient(Queue queue, Blas& blas, const QuantizeGradient& op) {
+void quantize_gradient(Queue queue, Blas& blas, const QuantizeGradient& op) {
     const Fp8Product& product = op.d_out;
     const Extent extent{product.out.rows, product.out.cols};
     float* partials =

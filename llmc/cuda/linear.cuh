@@ -3,10 +3,9 @@
 
 #include "llmc/cuda/blas.cuh"
 #include "llmc/cuda/column_sums.cuh"
-#include "llmc/cuda/elementwise.cuh"
 #include "llmc/cuda/linear_row.cuh"
 #include "llmc/cuda/sm90/linear.cuh"
-#include "llmc/cuda/swiglu.cuh"
+#include "llmc/cuda/units.cuh"
 
 namespace llmc::cuda {
 
@@ -35,7 +34,12 @@ inline bool own_product_gates(const Queue& queue, const Tensor& y, int64_t depth
     return sm90::gemm_takes(queue, y, depth) && y.rows % kPatchRows == 0;
 }
 
-inline void linear(const Queue& queue, Blas& blas, const Linear& op) {
+void linear(const Queue& queue, Blas& blas, const Linear& op) {
+    if (op.rotary) {
+        if (sm90::gemm_turns(queue, op.out, op.x.cols, op.rotary)) return sm90::linear(queue, op);
+        linear(queue, blas, {.out = op.out, .x = op.x, .weight = op.weight});
+        return rotary(queue, op.rotary, op.out);
+    }
     if (op.pre_swiglu) {
         if (own_product_gates(queue, op.out, op.x.cols)) return sm90::linear(queue, op);
         linear(queue, blas, {.out = op.pre_swiglu, .x = op.x, .weight = op.weight});
@@ -67,7 +71,7 @@ inline void input_gradient(const Queue& queue, Blas& blas, const LinearBackward&
     });
 }
 
-inline void linear_backward(const Queue& queue, Blas& blas, const LinearBackward& op) {
+void linear_backward(const Queue& queue, Blas& blas, const LinearBackward& op) {
     blas.multiply(queue.stream, weight_gradient(op.d_weight, op.d_out, op.x, op.accumulate));
     input_gradient(queue, blas, op);
 }

@@ -59,4 +59,36 @@ __device__ Floats<kWidth> gelu_backward(const Floats<kWidth>& d_y, const Floats<
     return d_x;
 }
 
+// The first form takes one special function instead of two.
+template <class T>
+__device__ float sigmoid(float x) {
+    return kIsBf16<T> ? fmaf(0.5F, tanh_for<T>(0.5F * x), 0.5F) : __fdividef(1, 1 + expf(-x));
+}
+
+template <class T, int kWidth>
+__device__ Floats<kWidth> gated(const Floats<kWidth>& gate, Floats<kWidth> up) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) up[i] *= gate[i] * sigmoid<T>(gate[i]);
+    return up;
+}
+
+template <int kWidth>
+struct GatedGradients {
+    Floats<kWidth> d_gate;
+    Floats<kWidth> d_up;
+};
+
+template <class T, int kWidth>
+__device__ GatedGradients<kWidth> gated_backward(const Floats<kWidth>& d_out, const Floats<kWidth>& gate,
+                                                 const Floats<kWidth>& up) {
+    GatedGradients<kWidth> result;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+        const float open = sigmoid<T>(gate[i]);
+        result.d_gate[i] = d_out[i] * up[i] * open * (1 + gate[i] * (1 - open));
+        result.d_up[i] = d_out[i] * gate[i] * open;
+    }
+    return result;
+}
+
 }  // namespace llmc::cuda

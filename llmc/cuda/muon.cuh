@@ -1,45 +1,49 @@
-// Muon's three ops. Newton-Schulz is batched products in cuBLASLt, with its sums in their epilogues. In the
-// other kernels a thread owns one pack and shares nothing.
+// Muon's three ops. Newton-Schulz is batched products in cuBLASLt, with its sums in their epilogues. The
+// other two are rules for update.cuh.
 #pragma once
 
 #include <algorithm>
 #include <utility>
 
-#include "llmc/cuda/adamw.cuh"
 #include "llmc/cuda/blas.cuh"
 #include "llmc/cuda/reduce.cuh"
+#include "llmc/cuda/update.cuh"
 
 namespace llmc::cuda {
 
-template <class T, int kWidth>
-__global__ void nesterov_kernel(Nesterov op) {
-    await_previous_kernel();
-    const int64_t at = flat_thread() * kWidth;
-    if (at >= op.direction.rows * op.direction.cols) return;
-    Floats<kWidth> g = load<kWidth>(elements<float>(op.gradients) + at) * op.gradient_scale;
-    Floats<kWidth> m = load<kWidth>(elements<float>(op.momentum) + at);
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-        m[i] += (1 - op.beta) * (g[i] - m[i]);
-        g[i] += op.beta * (m[i] - g[i]);
-    }
-    store(elements<float>(op.momentum) + at, m);
-    store(elements<T>(op.direction) + at, g);
-}
+struct NesterovRule {
+    static constexpr bool kWritesWeights = false;
+    float beta;
 
-template <class T, int kWidth>
-__global__ void descend_kernel(Descend op) {
-    await_previous_kernel();
-    const int64_t at = flat_thread() * kWidth;
-    if (at >= op.weights.rows * op.weights.cols) return;
-    T* weights = elements<T>(op.weights) + at;
-    float* master = op.master.data ? elements<float>(op.master) + at : nullptr;
-    const Floats<kWidth> direction = load<kWidth>(elements<T>(op.direction) + at);
-    Floats<kWidth> w = master ? load<kWidth>(master) : load<kWidth>(weights);
+    template <class T, int kWidth>
+    __device__ void apply(const PackedRange& range, int64_t at, UpdateStep step) const {
+        Floats<kWidth> g = load<kWidth>(range.gradients + at) * step.gradient_scale;
+        Floats<kWidth> m = load<kWidth>(range.m + at);
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) w[i] -= op.step * direction[i] + op.decay * w[i];
-    store_weights(weights, master, w, op.rounding_key, op.first_index + at);
-}
+        for (int i = 0; i < kWidth; ++i) {
+            m[i] += (1 - beta) * (g[i] - m[i]);
+            g[i] += beta * (m[i] - g[i]);
+        }
+        store(range.m + at, m);
+        store(static_cast<T*>(range.v_or_direction) + at, g);
+    }
+};
+
+struct DescentRule {
+    static constexpr bool kWritesWeights = true;
+    float rate_factor;
+
+    template <class T, int kWidth>
+    __device__ Pack<T, kWidth> apply(const PackedRange& range, int64_t at, UpdateStep step) const {
+        const Floats<kWidth> direction = load<kWidth>(static_cast<T*>(range.v_or_direction) + at);
+        Floats<kWidth> w = range.load_weights<T, kWidth>(at);
+        const float rate = step.learning_rate * rate_factor;
+        const float length = rate * range.shape_factor, decay = rate * range.weight_decay;
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) w[i] -= length * direction[i] + decay * w[i];
+        return range.store_weights<T>(at, w, step.rounding_key);
+    }
+};
 
 // In the next two, x is (matrices, elements) and blockIdx.y the matrix, and its 32 blocks take interleaved
 // parts. squares (matrices, 32) holds their sums, one for each lane of the second kernel.
@@ -70,19 +74,11 @@ __global__ void normalise_matrix_kernel(Tensor out, Tensor x, const float* squar
 }
 
 inline void nesterov(const Queue& queue, const Nesterov& op) {
-    const int width = take_packs_of_four({op.direction, op.momentum, op.gradients}) ? 4 : 1;
-    with_type(op.direction.dtype, [&]<class T>() {
-        launch(queue, width == 4 ? nesterov_kernel<T, 4> : nesterov_kernel<T, 1>,
-               flat_grid(op.direction.size() / width), op);
-    });
+    update_ranges(queue, NesterovRule{op.beta}, op.ranges, op.step);
 }
 
 inline void descend(const Queue& queue, const Descend& op) {
-    const int width = take_packs_of_four({op.weights, op.master, op.direction}) ? 4 : 1;
-    with_type(op.weights.dtype, [&]<class T>() {
-        launch(queue, width == 4 ? descend_kernel<T, 4> : descend_kernel<T, 1>,
-               flat_grid(op.weights.size() / width), op);
-    });
+    update_ranges(queue, DescentRule{op.rate_factor}, op.ranges, op.step);
 }
 
 inline void orthogonalize(Queue queue, Blas& blas, const Orthogonalize& op) {

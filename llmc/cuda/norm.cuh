@@ -1,10 +1,7 @@
-// LayerNorm and RMSNorm, forward and backward. They go from the last row to the first: the product before
-// them ended with those rows, which are still in the L2 cache, and the one after them begins with the first.
+// LayerNorm and RMSNorm. They go from the last row to the first: the product before them ended with those
+// rows, which are still in the L2 cache, and the one after them begins with the first.
 #pragma once
 
-#include <algorithm>
-
-#include "llmc/cuda/column_sums.cuh"
 #include "llmc/cuda/reduce.cuh"
 #include "llmc/ops/ops.h"
 
@@ -59,162 +56,10 @@ __global__ void norm_kernel(Norm op) {
     });
 }
 
-// With n = (x - mean) rstd and g = d_out weight:  d_x = d_skip + rstd (g - mean(g) - n mean(g n))
-// RMSNorm has no mean(g).
-template <int kWidth>
-struct NormTerms {
-    Floats<kWidth> n;
-    Floats<kWidth> g;
-    float rstd;
-
-    __device__ NormTerms(const Floats<kWidth>& x, const Floats<kWidth>& d_out, const Floats<kWidth>& weight,
-                         const Floats<2>& stats)
-        : rstd(stats[1]) {
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-            n[i] = (x[i] - stats[0]) * rstd;
-            g[i] = d_out[i] * weight[i];
-        }
-    }
-
-    __device__ Floats<kWidth> d_x(Floats<kWidth> d_skip, float mean_g, float mean_gn) const {
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) d_skip[i] += rstd * (g[i] - mean_g - n[i] * mean_gn);
-        return d_skip;
-    }
-};
-
-constexpr int kNormThreads = 512;
-constexpr int kMostNormTeams = 8;
-
-// The whole of backward in one pass over memory. A team (one threadIdx.y) spans a row, one pack for each
-// thread, so the three column sums stay in registers. A team takes several rows at once to keep enough loads
-// in flight, and its warps exchange their row sums at one barrier, through buffers used in turn.
-// partials (3, gridDim.x, C): for the weight, the bias and the branch's bias.
-template <class T, bool kRms>
-__global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBackward op, float* partials) {
-    constexpr int kRows = 8 / sizeof(T);
-    __shared__ Floats<2> row_sums[2][kNormThreads / 32][kRows];
-    __shared__ Floats<kWide> column_sums[kNormThreads];
-    await_previous_kernel();
-    const int cols = static_cast<int>(op.x.cols), col = threadIdx.x * kWide;
-    const int team_warps = blockDim.x / 32, first_warp = threadIdx.y * team_warps;
-    const float per_col = 1.0F / cols;
-    const Floats<kWide> weight = col < cols ? load<kWide>(elements<T>(op.weight) + col) : Floats<kWide>{};
-    Floats<kWide> sums[3] = {};
-
-    int turn = 0;
-    for (int64_t block_last = op.x.rows - 1 - blockIdx.x * blockDim.y * kRows; block_last >= 0;
-         block_last -= gridDim.x * blockDim.y * kRows, turn ^= 1) {
-        const int64_t last = block_last - threadIdx.y * kRows;
-        Pack<T, kWide> x[kRows] = {}, d_out[kRows] = {}, d_skip[kRows] = {};
-        Floats<2> stats[kRows] = {};
-#pragma unroll
-        for (int r = 0; r < kRows; ++r) {
-            if (last - r < 0 || col >= cols) continue;
-            const int64_t at = (last - r) * cols + col;
-            x[r] = load_pack<kWide>(elements<T>(op.x) + at);
-            d_out[r] = load_pack<kWide>(elements<T>(op.d_out) + at);
-            if (op.d_skip.data) d_skip[r] = load_pack<kWide>(elements<T>(op.d_skip) + at);
-            stats[r] = load<2>(elements<float>(op.stats) + 2 * (last - r));
-        }
-#pragma unroll
-        for (int r = 0; r < kRows; ++r) {
-            const NormTerms<kWide> terms(x[r].floats(), d_out[r].floats(), weight, stats[r]);
-            const Floats<2> of_warp{kRms ? 0 : warp_sum(sum_of(terms.g)), warp_sum(dot(terms.g, terms.n))};
-            if (lane_id() == 0) row_sums[turn][first_warp + threadIdx.x / 32][r] = of_warp;
-        }
-        sync_group(1 + threadIdx.y, blockDim.x);
-        Floats<2> of_row[kRows] = {};
-        for (int warp = 0; warp < team_warps; ++warp) {
-#pragma unroll
-            for (int r = 0; r < kRows; ++r) of_row[r] += row_sums[turn][first_warp + warp][r];
-        }
-#pragma unroll
-        for (int r = 0; r < kRows; ++r) {
-            if (last - r < 0 || col >= cols) continue;
-            const Floats<kWide> upstream = d_out[r].reread().floats(), skip = d_skip[r].floats();
-            const NormTerms<kWide> terms(x[r].reread().floats(), upstream, weight, stats[r]);
-            store(elements<T>(op.d_x) + (last - r) * cols + col,
-                  terms.d_x(skip, of_row[r][0] * per_col, of_row[r][1] * per_col));
-#pragma unroll
-            for (int i = 0; i < kWide; ++i) sums[0][i] += upstream[i] * terms.n[i];
-            sums[1] += upstream;
-            sums[2] += skip;
-        }
-    }
-
-#pragma unroll
-    for (int which = 0; which < 3; ++which) {
-        __syncthreads();
-        column_sums[threadIdx.y * blockDim.x + threadIdx.x] = sums[which];
-        __syncthreads();
-        if (threadIdx.y > 0 || col >= cols) continue;
-        for (int team = 1; team < blockDim.y; ++team)
-            sums[which] += column_sums[team * blockDim.x + threadIdx.x];
-        store(partials + (which * gridDim.x + blockIdx.x) * cols + col, sums[which]);
-    }
-}
-
-// Rows of odd or very great width take separate passes: the column sums, then d_x with a warp for each row.
-
-template <class T>
-__device__ NormTerms<1> norm_terms_at(const NormBackward& op, int64_t row, int64_t col) {
-    return {load<1>(elements<T>(op.x, row, col)), load<1>(elements<T>(op.d_out, row, col)),
-            load<1>(elements<T>(op.weight) + col), load<2>(elements<float>(op.stats, row))};
-}
-
-template <class T>
-struct NormWeightTerm {
-    NormBackward op;
-    __device__ Floats<1> operator()(int64_t row, int64_t col) const {
-        return load<1>(elements<T>(op.d_out, row, col)) * norm_terms_at<T>(op, row, col).n[0];
-    }
-};
-
-template <class T>
-__global__ void general_norm_backward_kernel(NormBackward op) {
-    await_previous_kernel();
-    const int64_t row = flat_thread() / 32, cols = op.x.cols;
-    if (row >= op.x.rows) return;
-    float sum_g = 0, sum_gn = 0;
-    for (int64_t col = lane_id(); col < cols; col += 32) {
-        const NormTerms<1> terms = norm_terms_at<T>(op, row, col);
-        sum_g += terms.g[0];
-        sum_gn += dot(terms.g, terms.n);
-    }
-    const float mean_g = op.is_rms ? 0 : warp_sum(sum_g) / cols, mean_gn = warp_sum(sum_gn) / cols;
-    for (int64_t col = lane_id(); col < cols; col += 32) {
-        const Floats<1> skip = op.d_skip.data ? load<1>(elements<T>(op.d_skip, row, col)) : Floats<1>{};
-        store(elements<T>(op.d_x, row, col), norm_terms_at<T>(op, row, col).d_x(skip, mean_g, mean_gn));
-    }
-}
-
-inline void norm(const Queue& queue, const Norm& op) {
+void norm(const Queue& queue, const Norm& op) {
     with_packs(op.x.dtype, op.x.cols, [&]<class T, int kWidth>() {
         launch(queue, op.is_rms ? norm_kernel<T, kWidth, true> : norm_kernel<T, kWidth, false>,
                warp_per_row(op.x.rows), op);
-    });
-}
-
-inline void norm_backward(Queue queue, const NormBackward& op) {
-    const int64_t rows = op.x.rows, cols = op.x.cols;
-    with_type(op.x.dtype, [&]<class T>() {
-        if (cols % kWide != 0 || cols > kNormThreads * kWide) {
-            sum_columns<1>(queue, op.d_weight, rows, cols, NormWeightTerm<T>{op}, op.accumulate);
-            sum_columns(queue, op.d_bias, op.d_out, op.accumulate);
-            sum_columns(queue, op.d_branch_bias, op.d_skip, op.accumulate);
-            launch(queue, general_norm_backward_kernel<T>, warp_per_row(rows), op);
-            return;
-        }
-        const int team_threads = static_cast<int>(round_up(cols / kWide, 32));
-        const int teams = std::min(kMostNormTeams, kNormThreads / team_threads);
-        const int blocks = queue.multiprocessors;
-        float* partials = queue.take<float>(3 * blocks * cols);
-        launch(queue, op.is_rms ? norm_backward_kernel<T, true> : norm_backward_kernel<T, false>,
-               {dim3(blocks), dim3(team_threads, teams)}, op, partials);
-        add_bands(queue, {op.d_weight.as<float>(), op.d_bias.as<float>(), op.d_branch_bias.as<float>()},
-                  partials, blocks, cols, op.accumulate);
     });
 }
 

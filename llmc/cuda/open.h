@@ -1,5 +1,5 @@
-// The CUDA backend as host code sees it. nvcc compiles backend.cuh once, and every GPU program links that
-// object, so that editing a kernel recompiles no host code.
+// The CUDA backend as host code sees it. nvcc compiles it once, and every GPU program links those
+// objects, so that editing a kernel recompiles no host code.
 #pragma once
 
 #include <memory>

@@ -4,8 +4,8 @@
 // of 4 x 8 patches, so its runs of bytes fill whole sectors of memory in either direction.
 #pragma once
 
+#include "llmc/cuda/math.cuh"
 #include "llmc/cuda/reduce.cuh"
-#include "llmc/cuda/swiglu.cuh"
 #include "llmc/ops/fp8_ops.h"
 
 namespace llmc::cuda {

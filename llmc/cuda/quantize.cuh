@@ -24,31 +24,9 @@ __global__ void quantize_kernel(Quantize op, Extent extent) {
     writer.finish();
 }
 
-// `extent` is that of the activation's result. partials (bands, cols): the column sums of a GELU's d_x.
-template <Activation kActivation>
-__global__ void quantize_gradient_kernel(QuantizeGradient op, Extent extent, float* partials) {
-    await_previous_kernel();
-    const Place corner = own_patch(extent);
-    Fp8Writer<DType::e5m2> writer(op.d_x);
-    Floats<kWide> sums{};
-    if (extent.holds(corner)) {
-        GradientPatch<kActivation, Fp8Writer<DType::e5m2>> patch(writer, corner, true, extent.cols);
-#pragma unroll
-        for (int r = 0; r < kPatchRows; ++r) {
-            patch.put(r,
-                      load<kWide>(elements<bf16>(op.d_out.out, corner.row + r, corner.col)) * writer.factor(),
-                      ActivationInput<kActivation>::at(op.x, corner.row + r, corner.col));
-        }
-        sums = patch.end();
-    }
-    writer.finish();
-    if constexpr (kActivation == Activation::gelu) write_band_sums(partials, extent, corner, sums);
-}
-
 constexpr int kBandNormWarps = 16;
 
-// A block for each band, from the last to the first as in norm.cuh. Its warps take a row at a time, meet at
-// one barrier, and then take a tile at a time: they read their bytes back from the cache, and transpose them.
+// A block for each band, from the last to the first as in norm.cuh. Its warps take a row at a time.
 template <bool kRms>
 __global__ void __launch_bounds__(32 * kBandNormWarps) quantize_norm_kernel(Fp8Matrix out, Norm op) {
     await_previous_kernel();
@@ -66,14 +44,10 @@ __global__ void __launch_bounds__(32 * kBandNormWarps) quantize_norm_kernel(Fp8M
         });
     }
     writer.finish();
-    __syncthreads();
-    for (int tile = warp; tile < extent.tiles_across(); tile += kBandNormWarps) {
-        const Place patch = patch_in_tile(band, tile);
-        if (extent.holds(patch)) PatchCodes<>::at(out.values, patch).write_transposed(out.transposed, patch);
-    }
+    transpose_band(out, band, 0, extent.cols);
 }
 
-inline void quantize(const Queue& queue, const Quantize& op) {
+void quantize(const Queue& queue, const Quantize& op) {
     const auto kernel = op.activation == Activation::gelu ? quantize_kernel<DType::e4m3, Activation::gelu>
                         : op.activation == Activation::swiglu
                             ? quantize_kernel<DType::e4m3, Activation::swiglu>
@@ -83,7 +57,7 @@ inline void quantize(const Queue& queue, const Quantize& op) {
     launch(queue, kernel, warp_per_tile(extent), op, extent);
 }
 
-inline void quantize_norm(const Queue& queue, const QuantizeNorm& op) {
+void quantize_norm(const Queue& queue, const QuantizeNorm& op) {
     const Extent extent{op.out.rows(), op.out.cols()};
     launch(queue, op.norm.is_rms ? quantize_norm_kernel<true> : quantize_norm_kernel<false>,
            {dim3(extent.bands()), 32 * kBandNormWarps}, op.out, op.norm);

@@ -1,4 +1,5 @@
-// QK-norm and rotary positions, in one pass each way. blockIdx.y picks the queries, the keys or the values.
+// QK-norm and rotary positions as a pass of their own: forward where no product's epilogue does it, and
+// backward. blockIdx.y picks the queries, the keys or the values, and a block takes a band of rows at a time.
 // A team of four lanes takes one head of one row: each lane some packs of its first half, and their partners
 // in the second. A normed head is read twice, and the L1 cache serves the second time.
 #pragma once
@@ -6,66 +7,25 @@
 #include <algorithm>
 
 #include "llmc/cuda/column_sums.cuh"
+#include "llmc/cuda/fp8_patch.cuh"
+#include "llmc/cuda/points.cuh"
 #include "llmc/cuda/reduce.cuh"
-#include "llmc/ops/rotary_part.h"
+#include "llmc/cuda/units.cuh"
+#include "llmc/ops/qkv_layout.h"
 
 namespace llmc::cuda {
 
 constexpr int kRotaryLanes = 4;
 
-// kWidth points of a head's planes.
-template <int kWidth>
-struct Points {
-    Floats<kWidth> x;
-    Floats<kWidth> y;
-
-    template <class T>
-    __device__ static Points at(const T* first, int pairs) {
-        return {load<kWidth>(first), load<kWidth>(first + pairs)};
-    }
-    template <class T>
-    __device__ void store_at(T* first, int pairs) const {
-        store(first, x);
-        store(first + pairs, y);
-    }
-
-    __device__ Points& operator+=(const Points& other) {
-        x += other.x;
-        y += other.y;
-        return *this;
-    }
-    __device__ Points operator*(float factor) const { return {x * factor, y * factor}; }
-    __device__ Points operator*(Points other) const {
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-            other.x[i] *= x[i];
-            other.y[i] *= y[i];
-        }
-        return other;
-    }
-    __device__ float sum() const { return sum_of(x) + sum_of(y); }
-
-    // `angles` holds cosines and sines. `direction` is 1, or -1 to turn back.
-    __device__ Points turned(const Points& angles, float direction) const {
-        Points result;
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-            result.x[i] = x[i] * angles.x[i] - y[i] * direction * angles.y[i];
-            result.y[i] = y[i] * angles.x[i] + x[i] * direction * angles.y[i];
-        }
-        return result;
-    }
-};
-
 // Calls `work(row, head, is_real)` for this team's heads. A team past the end repeats the last one, since
 // its lanes have to join the warp's shuffles.
 template <class Work>
-__device__ void for_each_head(const Rotary& op, const RotaryPart& part, const Work& work) {
-    const int64_t count = op.qkv.rows * part.count, teams = blockDim.x / kRotaryLanes;
-    for (int64_t first = blockIdx.x * teams; first < count; first += gridDim.x * teams) {
-        const int64_t wanted = first + threadIdx.x / kRotaryLanes, item = min(wanted, count - 1);
-        const auto row = static_cast<int>(item / part.count);
-        work(row, static_cast<int>(item - int64_t{row} * part.count), wanted == item);
+__device__ void for_each_head(int band, int64_t rows, int heads, const Work& work) {
+    const int first_row = band * kBandRows,
+              count = min(kBandRows, static_cast<int>(rows) - first_row) * heads;
+    for (int first = 0; first < count; first += blockDim.x / kRotaryLanes) {
+        const int wanted = first + threadIdx.x / kRotaryLanes, item = min(wanted, count - 1);
+        work(first_row + item / heads, item % heads, wanted == item);
     }
 }
 
@@ -85,14 +45,15 @@ __device__ void for_each_pack(int pairs, const Work& work) {
 }
 
 template <class T, int kWidth>
-__global__ void rotary_kernel(Rotary op) {
+__global__ void rotary_kernel(Rotary op, Tensor qkv) {
     using P = Points<kWidth>;
     await_previous_kernel();
-    const RotaryPart part(op, static_cast<Part>(blockIdx.y));
-    const int pairs = part.size / 2;
-    const T* weight = elements<T>(part.norm_weight);
-    for_each_head(op, part, [&](int row, int head, bool is_real) {
-        const T* x = elements<T>(op.projected, row, part.projected_col(head));
+    const auto part = static_cast<Part>(blockIdx.y);
+    const QkvLayout layout = QkvLayout::of(op);
+    const int pairs = layout.size / 2;
+    const T* weight = elements<T>(norm_weight(op, part));
+    for_each_head(blockIdx.x, qkv.rows, layout.count(part), [&](int row, int head, bool is_real) {
+        T* x = elements<T>(qkv, row, layout.col(part, head));
         float scale = 1;
         if (weight) {
             float squares = 0;
@@ -100,17 +61,17 @@ __global__ void rotary_kernel(Rotary op) {
                 const P points = P::at(x + col, pairs);
                 squares += (points * points).sum();
             });
-            scale = rsqrtf(warp_sum<kRotaryLanes>(squares) / part.size + op.epsilon);
+            scale = rsqrtf(warp_sum<kRotaryLanes>(squares) / layout.size + op.epsilon);
         }
         if (!is_real) return;
         const float* angles = elements<float>(op.turns, row % op.seq_len);
-        T* out = elements<T>(op.qkv, row, part.qkv_col(head));
         for_each_pack<kWidth>(pairs, [&](int col) {
             P points = P::at(x + col, pairs);
-            if (weight) points = points * scale * P::at(weight + col, pairs);
-            if (blockIdx.y != kValue) points = points.turned(P::at(angles + col, pairs), 1);
-            for (int copy = 0; copy < part.copies; ++copy)
-                points.store_at(out + copy * part.size + col, pairs);
+            if (weight) {
+                points.store_at(elements<T>(op.unnormed, row, layout.col(part, head) + col), pairs);
+                points = points * scale * P::at(weight + col, pairs);
+            }
+            points.turned(P::at(angles + col, pairs), 1).store_at(x + col, pairs);
         });
     });
 }
@@ -118,26 +79,31 @@ __global__ void rotary_kernel(Rotary op) {
 // With n = x scale, and d the gradient of n weight:  d_x = scale (d weight - n mean(d weight n))
 // Each team sums d n in a row of shared memory that is its own until the barrier; then the block adds those
 // rows up. partials (2, gridDim.x, head size): for the queries' weight and the keys'.
-template <class T, int kWidth>
-__global__ void rotary_backward_kernel(RotaryBackward op, float* partials) {
+// Bands go from the last, which attention left in the L2 cache. With kRounds, the result goes to `rounded`.
+template <class T, int kWidth, bool kRounds>
+__global__ void rotary_backward_kernel(RotaryBackward op, const __grid_constant__ Fp8Matrix rounded,
+                                       float* partials) {
     using P = Points<kWidth>;
     await_previous_kernel();
     const Rotary& forward = op.forward;
-    const RotaryPart part(forward, static_cast<Part>(blockIdx.y));
-    const int pairs = part.size / 2;
-    const T* weight = elements<T>(part.norm_weight);
+    const auto part = static_cast<Part>(blockIdx.y);
+    const QkvLayout layout = QkvLayout::of(forward);
+    const int size = layout.size, pairs = size / 2, served = layout.queries_served(part);
+    const T* weight = elements<T>(norm_weight(forward, part));
     float* team_sums = &shared_memory<float>();
-    float* own_sums = team_sums + threadIdx.x / kRotaryLanes * part.size;
+    float* own_sums = team_sums + threadIdx.x / kRotaryLanes * size;
     if (weight) for_each_pack<kWidth>(pairs, [&](int col) { P{}.store_at(own_sums + col, pairs); });
+    GradientWriter<kRounds> writer(rounded);
 
-    for_each_head(forward, part, [&](int row, int head, bool is_real) {
-        const T* x = elements<T>(forward.projected, row, part.projected_col(head));
-        const T* d_out = elements<T>(op.d_qkv, row, part.qkv_col(head));
+    const auto take_head = [&](int row, int head, bool is_real) {
+        const int head_col = layout.col(part, head);
+        const T* x = elements<T>(forward.unnormed, row, head_col);
+        const T* terms = elements<T>(op.d_qkv, row, layout.unshared().col(part, head * served));
         const float* angles = elements<float>(forward.turns, row % forward.seq_len);
         const auto turned_back = [&](int col) {
-            P d = P::at(d_out + col, pairs);
-            for (int copy = 1; copy < part.copies; ++copy) d += P::at(d_out + copy * part.size + col, pairs);
-            return blockIdx.y != kValue ? d.turned(P::at(angles + col, pairs), -1) : d;
+            P d = P::at(terms + col, pairs);
+            for (int term = 1; term < served; ++term) d += P::at(terms + term * size + col, pairs);
+            return part != kValue ? d.turned(P::at(angles + col, pairs), -1) : d;
         };
         float scale = 1, stretch = 0;
         if (weight) {
@@ -147,8 +113,8 @@ __global__ void rotary_backward_kernel(RotaryBackward op, float* partials) {
                 squares += (points * points).sum();
                 stretch += (turned_back(col) * P::at(weight + col, pairs) * points).sum();
             });
-            scale = rsqrtf(warp_sum<kRotaryLanes>(squares) / part.size + forward.epsilon);
-            stretch = warp_sum<kRotaryLanes>(stretch) * scale / part.size;
+            scale = rsqrtf(warp_sum<kRotaryLanes>(squares) / size + forward.epsilon);
+            stretch = warp_sum<kRotaryLanes>(stretch) * scale / size;
         }
         if (!is_real) return;
         for_each_pack<kWidth>(pairs, [&](int col) {
@@ -158,45 +124,65 @@ __global__ void rotary_backward_kernel(RotaryBackward op, float* partials) {
                 (P::at(own_sums + col, pairs) += d * n).store_at(own_sums + col, pairs);
                 d = ((d * P::at(weight + col, pairs)) += n * -stretch) * scale;
             }
-            d.store_at(elements<T>(op.d_projected, row, part.projected_col(head) + col), pairs);
+            if constexpr (kRounds) {
+                writer.write_pack(row, head_col + col, d.x * writer.factor());
+                writer.write_pack(row, head_col + col + pairs, d.y * writer.factor());
+            } else {
+                d.store_at(elements<T>(op.d_projected, row, head_col + col), pairs);
+            }
         });
-    });
+    };
+    for (int band = Extent{op.d_qkv.rows}.bands() - 1 - blockIdx.x; band >= 0; band -= gridDim.x) {
+        for_each_head(band, op.d_qkv.rows, layout.count(part), take_head);
+        if constexpr (kRounds) transpose_band(rounded, band, layout.col(part), layout.count(part) * size);
+    }
+    writer.finish();
 
     if (!weight) return;
     __syncthreads();
-    for (int col = threadIdx.x; col < part.size; col += blockDim.x) {
+    for (int col = threadIdx.x; col < size; col += blockDim.x) {
         float sum = 0;
-        for (int team = 0; team < blockDim.x / kRotaryLanes; ++team) sum += team_sums[team * part.size + col];
-        partials[(blockIdx.y * gridDim.x + blockIdx.x) * part.size + col] = sum;
+        for (int team = 0; team < blockDim.x / kRotaryLanes; ++team) sum += team_sums[team * size + col];
+        partials[(blockIdx.y * gridDim.x + blockIdx.x) * size + col] = sum;
     }
 }
 
 // Whole warps of teams, as many as have room for their sums in 32 KiB.
-inline Grid rotary_grid(const Queue& queue, const Rotary& op) {
-    constexpr int64_t kWarpTeams = 32 / kRotaryLanes;
-    const int64_t teams = std::clamp<int64_t>(8192 / op.turns.cols / kWarpTeams, 1, 8) * kWarpTeams;
-    const int64_t blocks =
-        std::min<int64_t>(ceil_div(op.qkv.rows * op.heads, teams), 4 * queue.multiprocessors);
-    return {dim3(blocks, 3), dim3(teams * kRotaryLanes)};
+inline unsigned rotary_threads(const Rotary& op) {
+    return std::clamp<int64_t>(8192 / op.turns.cols / (32 / kRotaryLanes), 1, 8) * 32;
 }
 
-inline void rotary(const Queue& queue, const Rotary& op) {
-    with_packs(op.qkv.dtype, op.turns.cols / 2, [&]<class T, int kWidth>() {
-        launch(queue, rotary_kernel<T, kWidth>, rotary_grid(queue, op), op);
+void rotary(const Queue& queue, const Rotary& op, const Tensor& qkv) {
+    with_packs(qkv.dtype, op.turns.cols / 2, [&]<class T, int kWidth>() {
+        launch(queue, rotary_kernel<T, kWidth>, {dim3(Extent{qkv.rows}.bands(), 2), rotary_threads(op)}, op,
+               qkv);
     });
 }
 
-inline void rotary_backward(Queue queue, const RotaryBackward& op) {
+// Here `both.d_projected` is optional.
+void quantize_rotary_backward(Queue queue, const QuantizeRotaryBackward& both) {
+    const RotaryBackward& op = both.backward;
     const int64_t size = op.forward.turns.cols;
-    Grid grid = rotary_grid(queue, op.forward);
+    const bool rounds = both.d_projected.values && size / 2 % kWide == 0;
+    const bool leaves_values = !rounds && op.d_projected.data == op.d_qkv.data;
+    const int64_t blocks = std::min<int64_t>(Extent{op.d_qkv.rows}.bands(), 8 * queue.multiprocessors);
+    Grid grid{dim3(blocks, leaves_values ? 2 : 3), rotary_threads(op.forward)};
     if (op.d_query_weight) grid.shared_bytes = grid.threads.x / kRotaryLanes * size * sizeof(float);
-    float* partials = queue.take<float>(2 * grid.blocks.x * size);
+    float* partials = queue.take<float>(2 * blocks * size);
     with_packs(op.d_qkv.dtype, size / 2, [&]<class T, int kWidth>() {
-        launch(queue, rotary_backward_kernel<T, kWidth>, grid, op, partials);
+        launch(queue,
+               rounds ? rotary_backward_kernel<bf16, kWide, true> : rotary_backward_kernel<T, kWidth, false>,
+               grid, op, both.d_projected, partials);
     });
-    if (!op.d_query_weight) return;
-    add_bands(queue, {op.d_query_weight.as<float>(), op.d_key_weight.as<float>()}, partials, grid.blocks.x,
-              size, op.accumulate);
+    if (op.d_query_weight) {
+        add_bands(queue, {op.d_query_weight.as<float>(), op.d_key_weight.as<float>()}, partials, blocks, size,
+                  op.accumulate);
+    }
+    if (both.d_projected.values && !rounds) quantize(queue, {both.d_projected, op.d_projected});
+}
+
+void rotary_backward(const Queue& queue, const RotaryBackward& op) {
+    quantize_rotary_backward(queue, {.backward = op});
 }
 
 }  // namespace llmc::cuda

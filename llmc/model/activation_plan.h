@@ -22,7 +22,7 @@ enum class Act {
     residual,  // a block's input; the copy after the last is the final norm's input
     norm1,
     norm1_stats,
-    projected,  // a Llama's q, k and v, before they are turned
+    unnormed,  // q and k before a QK-norm
     qkv,
     attended,
     log_sum_exp,
@@ -38,7 +38,7 @@ enum class Act {
     fp8_values,  // whichever operands are next
     fp8_narrow,
     fp8_transposed,
-    fp8_weight,
+    fp8_residual,  // d_residual, which outlasts recomputing
     final_norm,
     final_norm_stats,
     losses,
@@ -48,7 +48,7 @@ enum class Act {
     d_residual,
     d_pre_activation,
     d_qkv,
-    d_projected,
+    d_projected,  // d_qkv, summed over the heads that share a key and value
     logits,
 };
 
@@ -66,7 +66,7 @@ public:
           in_flight_(in_flight),
           fp8_(fp8) {
         const int64_t c = config.channels, queries = config.query_width() / mesh.slices;
-        const int64_t projected = config.llama ? queries + 2 * config.key_width() / mesh.slices : 0;
+        const int64_t keys = config.key_width() / mesh.slices;
         const int64_t hidden = config.hidden() / mesh.slices,
                       pre_activation = config.llama ? 2 * hidden : hidden;
         const int layers = static_cast<int>(layers_.count);
@@ -77,8 +77,8 @@ public:
         place(Act::residual, precision, c, layers + 1);
         place(Act::norm1, precision, c, fp8 ? kShared : per_norm);
         place(Act::norm1_stats, DType::f32, 2, per_block);
-        place(Act::projected, precision, projected, config.has_qk_norm() ? per_block : kShared);
-        place(Act::qkv, precision, 3 * queries, per_block);
+        if (config.has_qk_norm()) place(Act::unnormed, precision, queries + keys, per_block);
+        place(Act::qkv, precision, queries + 2 * keys, per_block);
         place(Act::attended, precision, queries, per_block);
         place(Act::log_sum_exp, DType::f32, config.heads / mesh.slices, per_block);
         place(Act::middle, precision, c, per_block);
@@ -95,7 +95,7 @@ public:
             place(Act::fp8_values, DType::e4m3, widest);
             place(Act::fp8_narrow, DType::e4m3, c);
             place(Act::fp8_transposed, DType::e4m3, widest);
-            place(Act::fp8_weight, DType::e4m3, ceil_div(widest * c, rows));
+            place(Act::fp8_residual, DType::e5m2, c);
         }
         if (mesh.is_last_stage()) {
             place(Act::final_norm, precision, c);
@@ -109,7 +109,7 @@ public:
                           bytes_, 0};
         place(Act::d_residual, precision, c);
         place_in_turn({{Act::d_pre_activation, pre_activation}, {Act::d_qkv, 3 * queries}}, precision);
-        place(Act::d_projected, precision, projected);
+        if (keys < queries) place(Act::d_projected, precision, queries + 2 * keys);
         slots_[static_cast<size_t>(Act::logits)] = logits;
         bytes_ = std::max(bytes_, logits.offset + aligned_bytes(precision, classifier_rows() * logits.cols));
     }

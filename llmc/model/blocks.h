@@ -52,8 +52,9 @@ protected:
     void self_attention(int layer, const Attention& op) {
         if (!so_far_.length) return attend(op, layer);
         const Tensor cache = so_far_.keys_and_values.row_range(layer, 1);
+        const int64_t width = op.qkv.cols - op.out.cols;
         backend_.run(CachedAttention{.out = op.out,
-                                     .cache = cache.view(0, cache.cols / (2 * op.out.cols), 2 * op.out.cols),
+                                     .cache = cache.view(0, cache.cols / width, width),
                                      .qkv = op.qkv,
                                      .position = so_far_.length,
                                      .heads = op.heads});
@@ -110,13 +111,12 @@ protected:
                           .bias = weights_(Param::norm1_bias, layer)});
     }
 
-    // In a Llama, this stands between the product and attention.
     Rotary rotary(int layer) const {
-        return {.qkv = act(Act::qkv, layer),
-                .projected = act(Act::projected, layer),
+        if (!config_.llama) return {};
+        return {.turns = positions(),
                 .query_weight = weights_(Param::query_norm_weight, layer),
                 .key_weight = weights_(Param::key_norm_weight, layer),
-                .turns = positions(),
+                .unnormed = config_.has_qk_norm() ? act(Act::unnormed, layer) : Tensor{},
                 .seq_len = batch().seq_len(),
                 .heads = heads(),
                 .kv_heads = config_.kv_heads() / mesh_.slices,
@@ -125,12 +125,12 @@ protected:
 
     void attention_forward(int layer) {
         normalize(norm1(layer), {qkv, layer});
-        linear({.out = act(config_.llama ? Act::projected : Act::qkv, layer),
+        linear({.out = act(Act::qkv, layer),
                 .x = act(Act::norm1, layer),
                 .weight = weights_(Param::qkv_weight, layer),
-                .bias = weights_(Param::qkv_bias, layer)},
+                .bias = weights_(Param::qkv_bias, layer),
+                .rotary = rotary(layer)},
                {qkv, layer});
-        if (config_.llama) backend_.run(rotary(layer));
         self_attention(layer, {.out = act(Act::attended, layer),
                                .log_sum_exp = act(Act::log_sum_exp, layer),
                                .qkv = act(Act::qkv, layer),
@@ -168,23 +168,25 @@ protected:
                          .accumulate = target.accumulate,
                          .dropout = mask(Site::attention_weights, layer)},
                         layer);
+        const Tensor d_projected = act(config_.kv_heads() < config_.heads ? Act::d_projected : Act::d_qkv);
         if (config_.llama) {
-            backend_.run(RotaryBackward{.d_projected = act(Act::d_projected),
-                                        .d_query_weight = d(Param::query_norm_weight, layer),
-                                        .d_key_weight = d(Param::key_norm_weight, layer),
-                                        .d_qkv = act(Act::d_qkv),
-                                        .forward = rotary(layer),
-                                        .accumulate = target.accumulate});
+            turn_back({.d_projected = d_projected,
+                       .d_query_weight = d(Param::query_norm_weight, layer),
+                       .d_key_weight = d(Param::key_norm_weight, layer),
+                       .d_qkv = act(Act::d_qkv),
+                       .forward = rotary(layer),
+                       .accumulate = target.accumulate},
+                      layer);
         }
         linear_backward({.d_x = act(Act::d_normed),
                          .d_weight = d(Param::qkv_weight, layer),
-                         .d_out = act(config_.llama ? Act::d_projected : Act::d_qkv),
+                         .d_out = d_projected,
                          .x = act(Act::norm1, layer),
                          .weight = weights_(Param::qkv_weight, layer),
                          .accumulate = target.accumulate},
                         {qkv, layer});
         join_branch(norm1(layer), d(Param::norm1_weight, layer), d(Param::norm1_bias, layer),
-                    d(Param::attention_out_bias, layer), target.accumulate);
+                    d(Param::attention_out_bias, layer), target.accumulate, {mlp_out, layer - 1});
     }
 
     // the next residual = middle + mlp_out(activation(mlp_in(norm2(middle))))
@@ -245,24 +247,25 @@ protected:
                          .accumulate = target.accumulate},
                         {mlp_in, layer});
         join_branch(norm2(layer), d(Param::norm2_weight, layer), d(Param::norm2_bias, layer),
-                    d(Param::mlp_out_bias, layer), target.accumulate);
+                    d(Param::mlp_out_bias, layer), target.accumulate, {attention_out, layer});
     }
 
     // Takes a branch's gradient (d_normed) back through the norm that began it, and adds it to d_residual.
     void join_branch(const Norm& norm, const Tensor& d_weight, const Tensor& d_bias,
-                     const Tensor& d_branch_bias, bool accumulate) {
+                     const Tensor& d_branch_bias, bool accumulate, Which next) {
         sum_slices(act(Act::d_normed));
-        backend_.run(NormBackward{.d_x = act(Act::d_residual),
-                                  .d_weight = d_weight,
-                                  .d_bias = d_bias,
-                                  .d_branch_bias = batch().has_dropout() ? Tensor{} : d_branch_bias,
-                                  .d_out = act(Act::d_normed),
-                                  .d_skip = act(Act::d_residual),
-                                  .x = norm.x,
-                                  .weight = norm.weight,
-                                  .stats = norm.stats,
-                                  .accumulate = accumulate,
-                                  .is_rms = norm.is_rms});
+        normalize_backward({.d_x = act(Act::d_residual),
+                            .d_weight = d_weight,
+                            .d_bias = d_bias,
+                            .d_branch_bias = batch().has_dropout() ? Tensor{} : d_branch_bias,
+                            .d_out = act(Act::d_normed),
+                            .d_skip = act(Act::d_residual),
+                            .x = norm.x,
+                            .weight = norm.weight,
+                            .stats = norm.stats,
+                            .accumulate = accumulate,
+                            .is_rms = norm.is_rms},
+                           next);
     }
 
     SequenceSoFar so_far_;  // empty but while the rows continue a sequence

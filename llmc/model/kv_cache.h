@@ -51,7 +51,7 @@ public:
 
 private:
     static int64_t layer_size(const ModelConfig& config, int64_t capacity) {
-        return capacity * 2 * config.query_width();
+        return capacity * 2 * config.key_width();
     }
 
     Tensor all_positions() const {

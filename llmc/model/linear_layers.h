@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "llmc/model/fp8_scales.h"
+#include "llmc/model/fp8_weights.h"
 #include "llmc/model/workspace.h"
 
 namespace llmc {
@@ -20,6 +20,7 @@ public:
 
     // Null unless training is in FP8.
     Fp8Scales* fp8_scales() { return scales_ ? &*scales_ : nullptr; }
+    Fp8Weights* fp8_weights() { return rounded_ ? &*rounded_ : nullptr; }
 
 protected:
     struct Which {
@@ -32,6 +33,12 @@ protected:
         in_fp8() ? backend_.run(QuantizeNorm{input_of(next), norm}) : backend_.run(norm);
     }
 
+    // Makes the gradient of the result of `next`, which may lie outside this rank's layers.
+    void normalize_backward(const NormBackward& op, Which next) {
+        if (!in_fp8() || next.layer < first_layer_ || !comes_rounded(next)) return backend_.run(op);
+        backend_.run(QuantizeNormBackward{gradient_of(next, op.d_x), op});
+    }
+
     // Makes the input of attention_out.
     void attend(const Attention& op, int layer) {
         if (!in_fp8()) return backend_.run(op);
@@ -39,9 +46,13 @@ protected:
     }
 
     void attend_backward(const AttentionBackward& op, int layer) {
-        const Which next{BlockMatrix::qkv, layer};
-        if (!in_fp8() || !comes_rounded(next)) return backend_.run(op);
-        backend_.run(QuantizeAttentionBackward{gradient_of(next, op.d_qkv), op});
+        if (!in_fp8() || config_.llama) return backend_.run(op);
+        backend_.run(QuantizeAttentionBackward{gradient_of({BlockMatrix::qkv, layer}, op.d_qkv), op});
+    }
+
+    void turn_back(const RotaryBackward& op, int layer) {
+        if (!in_fp8()) return backend_.run(op);
+        backend_.run(QuantizeRotaryBackward{gradient_of({BlockMatrix::qkv, layer}, op.d_projected), op});
     }
 
     // Makes the input of mlp_out again, for backward, which needs only one of FP8's layouts.
@@ -55,9 +66,12 @@ protected:
 
     void linear(const Linear& op, Which which) {
         if (!in_fp8()) return backend_.run(op);
-        const Fp8Matrix x = input_of(which), weight = weight_of(which, op.weight, false);
-        backend_.run(Quantize{weight, op.weight});
-        Fp8Product product{.out = op.out, .a = x, .b = weight, .bias = op.bias, .addend = op.residual};
+        Fp8Product product{.out = op.out,
+                           .a = input_of(which),
+                           .b = rounded_->of(which.layer, which.matrix),
+                           .bias = op.bias,
+                           .addend = op.residual,
+                           .rotary = op.rotary};
         if (which.matrix != BlockMatrix::mlp_in) return backend_.run(product);
         product.out = act(Act::pre_activation, which.layer);
         backend_.run(
@@ -66,14 +80,13 @@ protected:
 
     void linear_backward(const LinearBackward& op, Which which) {
         if (!in_fp8()) return backend_.run(op);
-        const Fp8Matrix d_out = gradient_of(which, op.d_out), weight = weight_of(which, op.weight, true);
+        const Fp8Matrix d_out = gradient_of(which, op.d_out);
         if (!comes_rounded(which)) backend_.run(Quantize{d_out, op.d_out});
         backend_.run(Fp8Product{.out = op.d_weight,
                                 .a = d_out.flipped(),
                                 .b = input_of(which).flipped(),
                                 .addend = op.accumulate ? op.d_weight : Tensor{}});
-        backend_.run(Quantize{weight, op.weight});
-        Fp8Product product{.out = op.d_x, .a = d_out, .b = weight.flipped()};
+        Fp8Product product{.out = op.d_x, .a = d_out, .b = rounded_->of(which.layer, which.matrix).flipped()};
         if (which.matrix != BlockMatrix::mlp_out) return backend_.run(product);
         // The activation's wide result is not used in FP8, so its place is free for its gradient.
         product.out = op.x;
@@ -85,15 +98,22 @@ protected:
                                       .accumulate = op.accumulate});
     }
 
+    bool in_fp8() const { return scales_ && purpose_ == Purpose::training; }
+
     Purpose purpose_ = Purpose::training;
 
 private:
-    bool in_fp8() const { return scales_ && purpose_ == Purpose::training; }
     Activation activation() const { return config_.llama ? Activation::swiglu : Activation::gelu; }
 
-    // Whether the op that makes the gradient of a layer's result also rounds it.
+    static bool ends_branch(Which which) {
+        return which.matrix == BlockMatrix::attention_out || which.matrix == BlockMatrix::mlp_out;
+    }
+
+    // Whether the op that makes the gradient of a layer's result also rounds it. Dropout does not, nor does
+    // the next stage of a pipeline.
     bool comes_rounded(Which which) const {
-        return which.matrix == BlockMatrix::mlp_in || (which.matrix == BlockMatrix::qkv && !config_.llama);
+        const bool ends_stage = which.matrix == BlockMatrix::mlp_out && which.layer == end_layer_ - 1;
+        return !ends_branch(which) || !(batch().has_dropout() || (ends_stage && !mesh_.is_last_stage()));
     }
 
     // Only an input's transpose is kept for backward. The rest is used at once, and shares a few buffers.
@@ -105,9 +125,10 @@ private:
 
     // A product with an activation writes a wide matrix while it reads a narrow one, so those lie apart.
     Tensor values_of(Which which, Fp8Role role, const Tensor& like) const {
-        const bool is_narrow = (which.matrix == BlockMatrix::mlp_in && role == Fp8Role::input) ||
-                               (which.matrix == BlockMatrix::mlp_out && role == Fp8Role::gradient);
-        return buffer(is_narrow ? Act::fp8_narrow : Act::fp8_values, role, like.rows, like.cols);
+        Act place = Act::fp8_values;
+        if (role == Fp8Role::input && which.matrix == BlockMatrix::mlp_in) place = Act::fp8_narrow;
+        if (role == Fp8Role::gradient && ends_branch(which)) place = Act::fp8_residual;
+        return buffer(place, role, like.rows, like.cols);
     }
 
     Fp8Matrix input_of(Which which) const {
@@ -123,16 +144,10 @@ private:
                 scale_of(which, Fp8Role::gradient)};
     }
 
-    // Rounding a weight for each use costs little beside its product, and saves keeping two more copies.
-    Fp8Matrix weight_of(Which which, const Tensor& like, bool transposed) const {
-        Fp8Matrix weight{.scale = scale_of(which, Fp8Role::weight)};
-        if (transposed) weight.transposed = buffer(Act::fp8_weight, Fp8Role::weight, like.cols, like.rows);
-        if (!transposed) weight.values = buffer(Act::fp8_weight, Fp8Role::weight, like.rows, like.cols);
-        return weight;
-    }
-
     std::optional<Fp8Scales> scales_ =
         plan_.fp8() ? std::make_optional<Fp8Scales>(backend_, config_.layers) : std::nullopt;
+    std::optional<Fp8Weights> rounded_ =
+        scales_ ? std::make_optional<Fp8Weights>(backend_, weights_, *scales_) : std::nullopt;
 };
 
 }  // namespace llmc

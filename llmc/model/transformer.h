@@ -22,6 +22,7 @@ public:
         if (mesh_.is_first_stage()) embed();
         for (int layer = first_layer_; layer < end_layer_; ++layer) {
             await_weights(Param::qkv_weight, layer);
+            if (in_fp8()) fp8_weights()->refresh(layer);
             attention_forward(layer);
             mlp_expand(layer);
             mlp_project(layer);
@@ -173,15 +174,16 @@ private:
         const Norm norm = final_norm();
         classify(&target);
         sum_slices(act(Act::d_normed));
-        backend_.run(NormBackward{.d_x = act(Act::d_residual),
-                                  .d_weight = d(Param::final_norm_weight),
-                                  .d_bias = d(Param::final_norm_bias),
-                                  .d_out = act(Act::d_normed),
-                                  .x = norm.x,
-                                  .weight = norm.weight,
-                                  .stats = norm.stats,
-                                  .accumulate = target.accumulate,
-                                  .is_rms = norm.is_rms});
+        normalize_backward({.d_x = act(Act::d_residual),
+                            .d_weight = d(Param::final_norm_weight),
+                            .d_bias = d(Param::final_norm_bias),
+                            .d_out = act(Act::d_normed),
+                            .x = norm.x,
+                            .weight = norm.weight,
+                            .stats = norm.stats,
+                            .accumulate = target.accumulate,
+                            .is_rms = norm.is_rms},
+                           {mlp_out, end_layer_ - 1});
         gradients_ready(Param::final_norm_weight);
         if (config_.tied && !mesh_.is_first_stage()) gradients_ready(Param::token_embedding);
     }

@@ -16,6 +16,7 @@
 #include "llmc/ops/costs.h"
 #include "llmc/ops/fp8_ops.h"
 #include "llmc/ops/ops.h"
+#include "llmc/ops/update_ops.h"
 
 namespace llmc {
 
@@ -64,7 +65,8 @@ public:
 
     // Zeroed, and aligned to 256 bytes.
     virtual OwnedTensor allocate(DType dtype, int64_t rows, int64_t cols) = 0;
-    // Host memory into which `download` runs at full speed. On a GPU it is page-locked, and slow to get.
+    // Host memory into which `download` runs at full speed, and which ops can write. On a GPU it is
+    // page-locked, and slow to get.
     virtual std::shared_ptr<std::byte[]> allocate_host(int64_t bytes) {
         return std::shared_ptr<std::byte[]>(new std::byte[bytes]);
     }
@@ -77,6 +79,9 @@ public:
     // These two wait for everything queued so far.
     virtual void download(void* destination, const Tensor& tensor) = 0;
     virtual void synchronize() = 0;
+    // The second waits for what was queued before the latest call of the first, which can be recorded.
+    virtual void set_milestone() {}
+    virtual void await_milestone() {}
 
     template <class Op>
     void run(const Op& op) {
@@ -128,14 +133,15 @@ protected:
     virtual void execute(const LinearBackward& op) = 0;
     virtual void execute(const Quantize& op) = 0;
     virtual void execute(const QuantizeNorm& op) = 0;
+    virtual void execute(const QuantizeNormBackward& op) = 0;
     virtual void execute(const QuantizeAttention& op) = 0;
     virtual void execute(const QuantizeAttentionBackward& op) = 0;
+    virtual void execute(const QuantizeRotaryBackward& op) = 0;
     virtual void execute(const QuantizeActivation& op) = 0;
     virtual void execute(const QuantizeGradient& op) = 0;
     virtual void execute(const Fp8Product& op) = 0;
     virtual void execute(const Gelu& op) = 0;
     virtual void execute(const SwiGlu& op) = 0;
-    virtual void execute(const Rotary& op) = 0;
     virtual void execute(const RotaryBackward& op) = 0;
     virtual void execute(const CachedAttention& op) = 0;
     virtual void execute(const Dropout& op) = 0;
@@ -146,6 +152,7 @@ protected:
     virtual void execute(const SliceLoss& op) = 0;
     virtual void execute(const Add& op) = 0;
     virtual void execute(const Sum& op) = 0;
+    virtual void execute(const Judge& op) = 0;
     virtual void execute(const AdamW& op) = 0;
     virtual void execute(const Nesterov& op) = 0;
     virtual void execute(const Orthogonalize& op) = 0;

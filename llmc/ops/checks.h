@@ -6,6 +6,8 @@
 
 #include "llmc/ops/fp8_ops.h"
 #include "llmc/ops/ops.h"
+#include "llmc/ops/qkv_layout.h"
+#include "llmc/ops/update_ops.h"
 
 namespace llmc {
 
@@ -51,7 +53,20 @@ inline void check(const NormBackward& op) {
 
 inline void check(const SwiGlu& op) { assert(is_matrix(op.x, op.out.dtype, op.out.rows, 2 * op.out.cols)); }
 
+inline void check(const Rotary& rotary, const Tensor& qkv) {
+    const QkvLayout layout = QkvLayout::of(rotary);
+    assert(rotary.turns.dtype == DType::f32 && rotary.seq_len <= rotary.turns.rows && layout.size % 2 == 0);
+    assert(qkv.rows % rotary.seq_len == 0 && qkv.cols == layout.width() &&
+           layout.heads % layout.kv_heads == 0);
+    assert(rotary.query_weight ? is_vector(rotary.query_weight, qkv.dtype, layout.size) &&
+                                     is_like(rotary.key_weight, rotary.query_weight) &&
+                                     is_matrix(rotary.unnormed, qkv.dtype, qkv.rows, layout.col(kValue))
+                               : !rotary.key_weight);
+}
+
 inline void check(const Linear& op) {
+    if (op.rotary) check(op.rotary, op.out);
+    assert(!op.rotary || !(op.pre_gelu || op.pre_swiglu || op.bias || op.residual));
     assert(op.weight.dtype == op.x.dtype && op.weight.cols == op.x.cols);
     assert(is_matrix(op.pre_swiglu ? op.pre_swiglu : op.out, op.x.dtype, op.x.rows, op.weight.rows));
     assert(!op.pre_swiglu || !(op.pre_gelu || op.bias || op.residual));
@@ -80,6 +95,10 @@ inline bool is_fp8_matrix(const Fp8Matrix& m, int64_t rows, int64_t cols) {
            (!m.transposed || is_matrix(m.transposed, m.dtype(), cols, rows));
 }
 
+inline bool is_whole_gradient(const Fp8Matrix& m) {
+    return m.values && m.transposed && m.dtype() == DType::e5m2;
+}
+
 inline int64_t activated_width(const Tensor& x, Activation activation) {
     return activation == Activation::swiglu ? x.cols / 2 : x.cols;
 }
@@ -95,7 +114,15 @@ inline void check(const QuantizeNorm& op) {
     assert(op.out.values && op.out.transposed);
 }
 
+inline void check(const QuantizeNormBackward& op) {
+    check(op.backward);
+    check(Quantize{op.d_x, op.backward.d_x});
+    assert(is_whole_gradient(op.d_x));
+}
+
 inline void check(const Fp8Product& op) {
+    if (op.rotary) check(op.rotary, op.out);
+    assert(!op.rotary || (op.a.dtype() == DType::e4m3 && !op.bias && !op.addend));
     assert(op.a.values && is_fp8_matrix(op.a, op.out.rows, op.a.cols()));
     assert(op.b.values && is_fp8_matrix(op.b, op.out.cols, op.a.cols()) && op.b.dtype() == DType::e4m3);
     assert((!op.bias || is_vector(op.bias, op.out.dtype, op.out.cols)) &&
@@ -129,42 +156,38 @@ inline void check(const Dropout& op) {
     assert(covers(op.mask, op.x.rows / op.seq_len));
 }
 
-inline void check(const Rotary& op) {
-    const int64_t size = op.turns.cols;
-    assert(op.turns.dtype == DType::f32 && op.seq_len <= op.turns.rows && size % 2 == 0);
-    assert(op.qkv.rows % op.seq_len == 0 && op.qkv.cols == 3 * size * op.heads &&
-           op.heads % op.kv_heads == 0);
-    assert(is_matrix(op.projected, op.qkv.dtype, op.qkv.rows, size * (op.heads + 2 * op.kv_heads)));
-    assert(op.query_weight
-               ? is_vector(op.query_weight, op.qkv.dtype, size) && is_like(op.key_weight, op.query_weight)
-               : !op.key_weight);
-}
-
 inline void check(const RotaryBackward& op) {
-    check(op.forward);
-    assert(is_like(op.d_qkv, op.forward.qkv) && is_like(op.d_projected, op.forward.projected));
+    check(op.forward, op.d_projected);
+    assert(is_matrix(op.d_qkv, op.d_projected.dtype, op.d_projected.rows,
+                     QkvLayout::of(op.forward).unshared().width()));
+    assert(op.d_projected.data != op.d_qkv.data || op.forward.heads == op.forward.kv_heads);
     assert(op.forward.query_weight ? is_gradient_of(op.d_query_weight, op.forward.query_weight) &&
                                          is_like(op.d_key_weight, op.d_query_weight)
                                    : !op.d_query_weight);
 }
 
+inline bool is_qkv_of(const Tensor& qkv, const Tensor& out, int heads) {
+    const auto layout = QkvLayout::of_width(qkv.cols, heads, static_cast<int>(out.cols / heads));
+    return out.cols % heads == 0 && layout.kv_heads > 0 && heads % layout.kv_heads == 0 &&
+           is_matrix(qkv, out.dtype, out.rows, layout.width());
+}
+
 inline void check(const Attention& op) {
     assert(covers(op.dropout, op.out.rows / op.seq_len));
-    assert(is_matrix(op.qkv, op.out.dtype, op.out.rows, 3 * op.out.cols));
-    assert(op.out.rows % op.seq_len == 0 && op.out.cols % op.heads == 0);
+    assert(is_qkv_of(op.qkv, op.out, op.heads) && op.out.rows % op.seq_len == 0);
     assert(is_vector(op.log_sum_exp, DType::f32, op.out.rows * op.heads));
 }
 
 inline void check(const CachedAttention& op) {
-    assert(is_matrix(op.qkv, op.out.dtype, op.out.rows, 3 * op.out.cols) && op.out.cols % op.heads == 0);
-    assert(is_matrix(op.cache, op.out.dtype, op.cache.rows, 2 * op.out.cols) && op.out.rows <= op.cache.rows);
+    assert(is_qkv_of(op.qkv, op.out, op.heads) && op.out.rows <= op.cache.rows);
+    assert(is_matrix(op.cache, op.out.dtype, op.cache.rows, op.qkv.cols - op.out.cols));
     assert(is_vector(op.position, DType::i32, 1));
 }
 
 inline void check(const AttentionBackward& op) {
     check(Attention{op.out, op.log_sum_exp, op.qkv, op.seq_len, op.heads, op.dropout});
-    assert(is_like(op.d_qkv, op.qkv) && is_like(op.d_out, op.out));
-    assert(!op.d_qkv_bias || is_vector(op.d_qkv_bias, DType::f32, op.qkv.cols));
+    assert(is_matrix(op.d_qkv, op.out.dtype, op.out.rows, 3 * op.out.cols) && is_like(op.d_out, op.out));
+    assert(!op.d_qkv_bias || is_vector(op.d_qkv_bias, DType::f32, op.d_qkv.cols));
 }
 
 inline void check(const QuantizeAttention& op) {
@@ -177,8 +200,13 @@ inline void check(const QuantizeAttention& op) {
 inline void check(const QuantizeAttentionBackward& op) {
     check(op.backward);
     check(Quantize{op.d_qkv, op.backward.d_qkv});
-    assert(op.d_qkv.values && op.d_qkv.transposed && op.d_qkv.dtype() == DType::e5m2);
-    assert(op.backward.seq_len % kFp8Granule == 0);
+    assert(is_whole_gradient(op.d_qkv) && op.backward.seq_len % kFp8Granule == 0);
+}
+
+inline void check(const QuantizeRotaryBackward& op) {
+    check(op.backward);
+    check(Quantize{op.d_projected, op.backward.d_projected});
+    assert(is_whole_gradient(op.d_projected));
 }
 
 inline void check(const Classifier& op) {
@@ -205,27 +233,35 @@ inline void check(const Add& op) {
 
 inline void check(const Sum& op) { assert(is_vector(op.total, DType::f32, 1) && op.x.dtype == DType::f32); }
 
-inline void check(const AdamW& op) {
-    for (const AdamRange& range : op.ranges) {
-        assert(is_gradient_of(range.gradients, range.weights));
-        assert(is_like(range.m, range.gradients) && is_like(range.v, range.gradients));
+inline void check(const Judge& op) {
+    assert(is_vector(op.step, DType::f32, kUpdateStepFloats) && is_vector(op.sums, DType::f32, 2) &&
+           op.report);
+}
+
+inline void check(std::span<const UpdateRange> ranges, const Tensor& step, bool is_muon) {
+    assert(is_vector(step, DType::f32, kUpdateStepFloats));
+    for (const UpdateRange& range : ranges) {
+        assert(is_gradient_of(range.gradients, range.weights) && is_like(range.m, range.gradients));
+        assert(is_muon ? is_like(range.direction, range.weights) : is_like(range.v, range.gradients));
         assert(!range.master ||
                (is_like(range.master, range.gradients) && range.weights.dtype != DType::f32));
+        const auto& [matrix, first_row] = range.rounded;
+        if (!matrix.values) continue;
+        assert(matrix.transposed && matrix.dtype() == DType::e4m3);
+        assert(first_row % (kFp8Granule / 2) == 0 &&
+               range.weights.size() % (kFp8Granule / 2 * matrix.cols()) == 0);
+        assert(first_row + range.weights.size() / matrix.cols() <= matrix.rows());
     }
 }
 
-inline void check(const Nesterov& op) {
-    assert(is_gradient_of(op.gradients, op.direction) && is_like(op.momentum, op.gradients));
-}
+inline void check(const AdamW& op) { check(op.ranges, op.step, false); }
+inline void check(const Nesterov& op) { check(op.ranges, op.step, true); }
+inline void check(const Descend& op) { check(op.ranges, op.step, true); }
 
 inline void check(const Orthogonalize& op) {
     const int64_t side = std::min(op.matrices.rows / op.count, op.matrices.cols);
     assert(op.matrices.rows % op.count == 0 && op.work.dtype == op.matrices.dtype);
     assert(op.work.size() >= op.matrices.size() + 2 * op.count * side * side);
-}
-
-inline void check(const Descend& op) {
-    assert(is_like(op.direction, op.weights) && (!op.master || is_gradient_of(op.master, op.weights)));
 }
 
 inline void check(const Copy& op) {

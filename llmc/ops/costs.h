@@ -8,6 +8,7 @@
 
 #include "llmc/ops/fp8_ops.h"
 #include "llmc/ops/ops.h"
+#include "llmc/ops/update_ops.h"
 
 namespace llmc {
 
@@ -40,8 +41,8 @@ inline OpCost cost_of(const NormBackward& op) {
 }
 inline OpCost cost_of(const Linear& op) {
     return {"linear", product_flops(op.x, op.weight),
-            bytes_of({op.x, op.weight, op.residual, op.pre_gelu, op.pre_swiglu, op.out}), op.weight.cols,
-            op.weight.rows};
+            bytes_of({op.x, op.weight, op.residual, op.pre_gelu, op.pre_swiglu, op.rotary.unnormed, op.out}),
+            op.weight.cols, op.weight.rows};
 }
 inline OpCost cost_of(const LinearBackward& op) {
     return {"linear backward", 2 * product_flops(op.x, op.weight),
@@ -56,6 +57,11 @@ inline OpCost cost_of(const Quantize& op) {
 inline OpCost cost_of(const QuantizeNorm& op) {
     return {"norm to fp8", 0, bytes_of({op.norm.x, op.out.values, op.out.transposed})};
 }
+inline OpCost cost_of(const QuantizeNormBackward& op) {
+    OpCost cost = cost_of(op.backward);
+    cost.bytes += bytes_of({op.d_x.values, op.d_x.transposed});
+    return cost;
+}
 inline OpCost cost_of(const Fp8Product& op) {
     // A weight's gradient sums over the tokens, which are the rows of the others.
     const bool is_of_weight = op.a.dtype() == DType::e5m2 && op.b.transposed;
@@ -63,7 +69,7 @@ inline OpCost cost_of(const Fp8Product& op) {
                     : op.a.dtype() == DType::e5m2 ? "fp8 d_x"
                                                   : "fp8 linear",
             .flops = product_flops(op.a.values, op.b.values),
-            .bytes = bytes_of({op.a.values, op.b.values, op.addend, op.out}),
+            .bytes = bytes_of({op.a.values, op.b.values, op.addend, op.rotary.unnormed, op.out}),
             .inputs = is_of_weight ? op.out.rows : op.a.cols(),
             .outputs = op.out.cols,
             .speedup = 2};
@@ -80,9 +86,15 @@ inline OpCost cost_of(const QuantizeGradient& op) {
 }
 inline OpCost cost_of(const Gelu& op) { return {"gelu", 0, bytes_of({op.x, op.out})}; }
 inline OpCost cost_of(const SwiGlu& op) { return {"swiglu", 0, bytes_of({op.x, op.out})}; }
-inline OpCost cost_of(const Rotary& op) { return {"rotary", 0, bytes_of({op.projected, op.qkv})}; }
 inline OpCost cost_of(const RotaryBackward& op) {
-    return {"rotary backward", 0, bytes_of({op.d_qkv, op.d_projected})};
+    const bool leaves_values = op.d_projected.data == op.d_qkv.data;
+    return {"rotary backward", 0,
+            op.forward.unnormed.bytes() + bytes_of({op.d_qkv, op.d_projected}) * (leaves_values ? 2 : 3) / 3};
+}
+inline OpCost cost_of(const QuantizeRotaryBackward& op) {
+    return {"rotary backward", 0,
+            bytes_of({op.backward.forward.unnormed, op.backward.d_qkv, op.d_projected.values,
+                      op.d_projected.transposed})};
 }
 inline OpCost cost_of(const Dropout& op) { return {"dropout", 0, bytes_of({op.x, op.residual, op.out})}; }
 inline OpCost cost_of(const Attention& op) {
@@ -113,17 +125,23 @@ inline OpCost cost_of(const SliceLoss& op) {
 }
 inline OpCost cost_of(const Add& op) { return {"add", 0, bytes_of({op.x, op.total, op.total})}; }
 inline OpCost cost_of(const Sum& op) { return {"sum", 0, op.x.bytes()}; }
+inline OpCost cost_of(const Judge& op) { return {"judge", 0, op.step.bytes()}; }
+// Of reading the weights and writing them in each of their forms.
+inline int64_t weight_bytes(const UpdateRange& range) {
+    return bytes_of({range.master ? range.master : range.weights, range.master, range.weights}) +
+           (range.rounded.matrix.values ? 2 * range.weights.size() : 0);
+}
 inline OpCost cost_of(const AdamW& op) {
     int64_t bytes = 0;
-    for (const AdamRange& range : op.ranges) {
-        const Tensor& exact = range.master ? range.master : range.weights;
-        bytes += bytes_of(
-            {range.gradients, range.m, range.v, exact, range.m, range.v, range.master, range.weights});
-    }
+    for (const UpdateRange& range : op.ranges)
+        bytes += weight_bytes(range) + bytes_of({range.gradients, range.m, range.v, range.m, range.v});
     return {"adamw", 0, bytes};
 }
 inline OpCost cost_of(const Nesterov& op) {
-    return {"nesterov", 0, bytes_of({op.gradients, op.momentum, op.momentum, op.direction})};
+    int64_t bytes = 0;
+    for (const UpdateRange& range : op.ranges)
+        bytes += bytes_of({range.gradients, range.m, range.m, range.direction});
+    return {"nesterov", 0, bytes};
 }
 inline OpCost cost_of(const Orthogonalize& op) {
     const int64_t side = std::min(op.matrices.rows / op.count, op.matrices.cols);
@@ -132,8 +150,9 @@ inline OpCost cost_of(const Orthogonalize& op) {
             2 * op.matrices.bytes()};
 }
 inline OpCost cost_of(const Descend& op) {
-    return {"descend", 0,
-            bytes_of({op.direction, op.master ? op.master : op.weights, op.master, op.weights})};
+    int64_t bytes = 0;
+    for (const UpdateRange& range : op.ranges) bytes += weight_bytes(range) + range.direction.bytes();
+    return {"descend", 0, bytes};
 }
 inline OpCost cost_of(const Copy& op) { return {"copy", 0, bytes_of({op.x, op.out})}; }
 

@@ -47,6 +47,12 @@ struct QuantizeNorm {
     Norm norm;
 };
 
+// The norm's backward pass, and then d_x to both layouts, in E5M2 and with the bits of Quantize.
+struct QuantizeNormBackward {
+    Fp8Matrix d_x;
+    NormBackward backward;
+};
+
 // Attention, and then its result to both layouts of `out`, in E4M3 and with the bits of Quantize.
 struct QuantizeAttention {
     Fp8Matrix out;
@@ -59,6 +65,12 @@ struct QuantizeAttentionBackward {
     AttentionBackward backward;
 };
 
+// Likewise. It leaves backward.d_projected undefined.
+struct QuantizeRotaryBackward {
+    Fp8Matrix d_projected;
+    RotaryBackward backward;
+};
+
 // out = a b^T + bias + addend, from the `values` of a and b, with their scales undone.
 struct Fp8Product {
     Tensor out;  // in the backend's precision, or FP32
@@ -66,6 +78,7 @@ struct Fp8Product {
     Fp8Matrix b;    // E4M3
     Tensor bias;    // optional
     Tensor addend;  // optional; may be `out`. With an E5M2 `a`, only in FP32
+    Rotary rotary;  // as in Linear. `a` is then E4M3
 };
 
 // A product with no addend, and then out = activation(its result), in E4M3 and with the bits of Quantize.

@@ -8,7 +8,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "llmc/core/tensor.h"
 #include "llmc/ops/dropout_mask.h"
@@ -64,6 +63,21 @@ struct NormBackward {
     bool is_rms = false;
 };
 
+// What a Llama does to the queries and keys in a `qkv` (see Attention), in place: each head, of size D,
+// passes through an RMSNorm if there are weights for one, and turns by its position.
+struct Rotary {
+    Tensor turns;         // FP32 (at least seq_len, D): cosines, then sines. Channel i pairs with i + D / 2
+    Tensor query_weight;  // optional: D values
+    Tensor key_weight;    // with query_weight
+    Tensor unnormed;      // with query_weight, (N, (heads + kv_heads) D): keeps q and k as they came
+    int seq_len;
+    int heads;
+    int kv_heads;
+    float epsilon;
+
+    explicit operator bool() const { return static_cast<bool>(turns); }
+};
+
 // y = x weight^T + bias. With `pre_gelu` or `pre_swiglu`, that receives y, and `out` what the activation
 // makes of it. Otherwise out = y + residual.
 struct Linear {
@@ -74,6 +88,7 @@ struct Linear {
     Tensor bias;        // optional
     Tensor residual;    // optional (N, outputs)
     Tensor pre_swiglu;  // optional (N, outputs); `out` is then half as wide
+    Rotary rotary;      // optional, and then the only option: it is applied to `out`
 };
 
 // d_weight = d_out^T x and d_x = d_out weight. If x came out of an activation, d_x goes on through it.
@@ -112,44 +127,19 @@ struct Dropout {
     bool accumulate;
 };
 
-// The thirds of a row of `qkv`.
-enum Part { kQuery, kKey, kValue };
-
-// Readies a Llama's heads, of size D, for attention. Queries and keys pass through an RMSNorm if there are
-// weights for one, and turn by their position. A key or value is written once for each query that it serves.
-struct Rotary {
-    Tensor qkv;           // (N, 3 heads D)
-    Tensor projected;     // (N, (heads + 2 kv_heads) D): q, then k, then v
-    Tensor query_weight;  // optional: D values
-    Tensor key_weight;    // with query_weight
-    Tensor turns;         // FP32 (at least seq_len, D): cosines, then sines. Channel i pairs with i + D / 2
-    int seq_len;
-    int heads;
-    int kv_heads;
-    float epsilon;
-};
-
-struct RotaryBackward {
-    Tensor d_projected;
-    Tensor d_query_weight;  // if there is such a weight
-    Tensor d_key_weight;
-    Tensor d_qkv;
-    Rotary forward;  // its `qkv` is not read, nor without weights its `projected`
-    bool accumulate;
-};
-
-// Causal softmax(q k^T / sqrt(head size)) v, for each sequence and head.
+// Causal softmax(q k^T / sqrt(head size)) v, for each sequence and head. There may be fewer heads of keys and
+// values than of queries, as the width of `qkv` shows. Each is then shared by a run of neighbours.
 struct Attention {
     Tensor out;          // (N, C)
     Tensor log_sum_exp;  // N * heads values, laid out (sequence, head, position): of each row's scaled scores
-    Tensor qkv;          // (N, 3C): all heads' q, then their k, then their v
+    Tensor qkv;          // (N, C + 2K): all heads' q, then their k, then their v
     int seq_len;
     int heads;
     DropoutMask dropout;  // of the weights
 };
 
 struct AttentionBackward {
-    Tensor d_qkv;
+    Tensor d_qkv;       // (N, 3C): a shared head has a term for each that it serves, to be added up
     Tensor d_qkv_bias;  // optional: the column sums of d_qkv
     Tensor d_out;
     Tensor out;
@@ -161,11 +151,21 @@ struct AttentionBackward {
     DropoutMask dropout;
 };
 
+// Takes the gradient of attention's input back to that of the product which made it.
+struct RotaryBackward {
+    Tensor d_projected;     // like `qkv`. If no head is shared, it may be d_qkv
+    Tensor d_query_weight;  // if there is such a weight
+    Tensor d_key_weight;
+    Tensor d_qkv;  // as AttentionBackward leaves it
+    Rotary forward;
+    bool accumulate;
+};
+
 // Attention for N rows that continue one sequence. It first adds their keys and values to the cache.
 struct CachedAttention {
     Tensor out;       // (N, C)
-    Tensor cache;     // (capacity, 2C): each position's k, then its v
-    Tensor qkv;       // (N, 3C)
+    Tensor cache;     // (capacity, 2K): each position's k, then its v
+    Tensor qkv;       // (N, C + 2K)
     Tensor position;  // one id: the first row's
     int heads;
 };
@@ -222,65 +222,6 @@ struct Sum {
     Tensor x;
     bool squares;
     bool accumulate;
-};
-
-// A run of parameters that the optimizer treats alike. All five tensors have the same size.
-struct AdamRange {
-    Tensor weights;
-    Tensor master;  // optional FP32 weights. BF16 weights are its nearest values, or else rounded at random
-    Tensor gradients;
-    Tensor m;
-    Tensor v;
-    int64_t first_index;  // the first element's place in the whole model, which keys its random rounding
-    float weight_decay;
-};
-
-// With g = gradient * gradient_scale:  m += (1 - beta1) (g - m),  v += (1 - beta2) (g^2 - v),
-// w -= learning_rate * ((m / m_correction) / (sqrt(v / v_correction) + epsilon) + weight_decay * w)
-struct AdamW {
-    std::span<const AdamRange> ranges;
-    float learning_rate;
-    float beta1;
-    float beta2;
-    float m_correction;  // 1 - beta1^t
-    float v_correction;  // 1 - beta2^t
-    float epsilon;
-    float gradient_scale;
-    uint64_t rounding_key;
-};
-
-// Muon is the next three ops in turn. With g = gradient * gradient_scale:
-// momentum += (1 - beta) (g - momentum),  direction = g + beta (momentum - g)
-struct Nesterov {
-    Tensor direction;  // in the backend's precision
-    Tensor momentum;
-    Tensor gradients;
-    float beta;
-    float gradient_scale;
-};
-
-// Brings each matrix's singular values near 1, by the Newton-Schulz iteration. It first divides the matrix by
-// its norm, so that none is above 1. The coefficients give up converging for a fast start: most values end
-// between 0.7 and 1.2.
-struct Orthogonalize {
-    static constexpr int kRounds = 5;
-    static constexpr float kLinear = 3.4445F, kCubic = -4.775F, kQuintic = 2.0315F;
-    static constexpr float kLeastNorm = 1e-7F;
-
-    Tensor matrices;  // (count * rows, cols), changed in place
-    Tensor work;      // room for them again, and for two squares of each one's shorter side
-    int count;
-};
-
-// w -= step * direction + decay * w. The rest is as in AdamRange.
-struct Descend {
-    Tensor weights;
-    Tensor master;
-    Tensor direction;
-    float step;
-    float decay;
-    int64_t first_index;
-    uint64_t rounding_key;
 };
 
 // out = x, element by element, rounding to nearest where the type narrows.

@@ -36,27 +36,21 @@ public:
     }
 
     // `range` is this rank's `segment` of a matrix. Its `m` holds the momentum, and its `v` is not used.
-    void add(const Segment& segment, const AdamRange& range) {
+    void add(const Segment& segment, UpdateRange range) {
         const ParameterRow& matrix = *segment.row;
         // An orthogonal matrix's elements shrink with its longer side. This leaves only the inputs in that.
-        const double shape_factor =
-            std::sqrt(std::max(1.0, static_cast<double>(matrix.rows) / static_cast<double>(matrix.cols)));
-        pieces_.push_back(
-            {range,
-             directions_.elements(plan_.offset_of(matrix) + segment.first_in_row(), range.weights.size()),
-             static_cast<float>(shape_factor)});
+        range.shape_factor = static_cast<float>(
+            std::sqrt(std::max(1.0, static_cast<double>(matrix.rows) / static_cast<double>(matrix.cols))));
+        range.direction =
+            directions_.elements(plan_.offset_of(matrix) + segment.first_in_row(), range.weights.size());
+        pieces_.push_back(range);
     }
 
-    void update(float learning_rate, float gradient_scale, uint64_t rounding_key) {
+    // `step` holds an UpdateStep.
+    void update(const Tensor& step) {
         // A sum of pieces and zeros joins them exactly.
         if (shards_.shards_state()) backend_.zero(directions_);
-        for (const Piece& piece : pieces_) {
-            backend_.run(Nesterov{.direction = piece.direction,
-                                  .momentum = piece.range.m,
-                                  .gradients = piece.range.gradients,
-                                  .beta = settings_.momentum,
-                                  .gradient_scale = gradient_scale});
-        }
+        backend_.run(Nesterov{.ranges = pieces_, .step = step, .beta = settings_.momentum});
         if (shards_.shards_state()) ranks_->run(Collective::reduce_scatter, Group::data, directions_);
         for (const MatrixBatch& batch : plan_.own_batches()) {
             backend_.run(Orthogonalize{
@@ -65,25 +59,10 @@ public:
                 .count = batch.count});
         }
         if (ranks_ != nullptr) ranks_->run(Collective::all_gather, Group::data, directions_);
-        const float rate = learning_rate * settings_.rate_factor;
-        for (const Piece& piece : pieces_) {
-            backend_.run(Descend{.weights = piece.range.weights,
-                                 .master = piece.range.master,
-                                 .direction = piece.direction,
-                                 .step = rate * piece.shape_factor,
-                                 .decay = rate * piece.range.weight_decay,
-                                 .first_index = piece.range.first_index,
-                                 .rounding_key = rounding_key});
-        }
+        backend_.run(Descend{.ranges = pieces_, .step = step, .rate_factor = settings_.rate_factor});
     }
 
 private:
-    struct Piece {
-        AdamRange range;
-        Tensor direction;
-        float shape_factor;
-    };
-
     Backend& backend_;
     const ShardPlan& shards_;
     Communicator* ranks_;
@@ -91,7 +70,7 @@ private:
     MatrixPlan plan_;
     OwnedTensor directions_;
     OwnedTensor work_;
-    std::vector<Piece> pieces_;
+    std::vector<UpdateRange> pieces_;
 };
 
 }  // namespace llmc

@@ -26,14 +26,24 @@ struct OptimizerSettings {
     std::optional<MuonSettings> muon;
 };
 
+// What the loop asks of one update.
+struct UpdateRule {
+    int64_t step;  // counts from 0
+    float learning_rate;
+    float clip = 0;  // 0: none
+    Ceilings ceilings;
+};
+
 class Optimizer {
 public:
-    // `ranks` is null for a rank that is alone.
+    // `ranks` is null for a rank that is alone, and `rounded` unless training is in FP8.
     Optimizer(Backend& backend, const ShardPlan& plan, const Replica& replica, Communicator* ranks,
-              const OptimizerSettings& settings)
+              const OptimizerSettings& settings, const Fp8Weights* rounded)
         : backend_(backend),
           replica_(replica),
           settings_(settings),
+          rounded_(plan.shards_state() ? nullptr : rounded),
+          step_(backend.allocate(DType::f32, 1, kUpdateStepFloats)),
           m_(backend.allocate(DType::f32, 1, plan.state_size())),
           v_(backend.allocate(DType::f32, 1, plan.state_size())) {
         if (settings.master_weights && replica.weights().all().dtype != DType::f32) {
@@ -42,11 +52,13 @@ public:
         if (settings.muon) muon_.emplace(backend, plan, ranks, *settings.muon);
         std::vector<Segment> by_adam;
         for (Segment segment : plan.updated()) {
-            if (!muon_ || segment.row->role != Role::matrix) {
+            if (segment.row->role != Role::matrix || !(muon_ || rounds_weights())) {
                 by_adam.push_back(segment);
             } else if (segment.real_count() > 0) {
                 segment.range.count = segment.real_count();
-                muon_->add(segment, range_of(segment));
+                UpdateRange range = range_of(segment);
+                if (rounds_weights()) range.rounded = rounded_->of(*segment.row);
+                muon_ ? muon_->add(segment, range) : adam_ranges_[1].push_back(range);
             }
         }
         const auto are_alike = [&](const ParameterRow& a, const ParameterRow& b) {
@@ -57,22 +69,35 @@ public:
         }
     }
 
-    // `step` counts from 0.
-    void update(int64_t step, float learning_rate, float gradient_scale) {
-        const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, step + 1)); };
-        const uint64_t rounding_key = random_key(settings_.seed, RandomSite::weight_rounding, step);
+    // Whether an update leaves the weights' FP8 copies fresh. Under ZeRO a rank updates no whole matrix.
+    bool rounds_weights() const { return rounded_ != nullptr; }
+
+    // An update is `prepare`, a Judge op on `step`, and `update`. The last two can be recorded.
+    void prepare(const UpdateRule& rule) {
+        const auto correction = [&](double beta) {
+            return static_cast<float>(1 - std::pow(beta, rule.step + 1));
+        };
+        const UpdateStep step{
+            .learning_rate = rule.learning_rate,
+            .m_correction = correction(settings_.beta1),
+            .v_correction = correction(settings_.beta2),
+            .clip = rule.clip,
+            .ceilings = rule.ceilings,
+            .rounding_key = random_key(settings_.seed, RandomSite::weight_rounding, rule.step)};
+        backend_.upload(step_, &step);
+    }
+    const Tensor& step() const { return step_; }
+
+    void update() {
         for (const auto& [factor, ranges] : adam_ranges_) {
             backend_.run(AdamW{.ranges = ranges,
-                               .learning_rate = learning_rate * factor,
+                               .step = step_,
+                               .rate_factor = factor,
                                .beta1 = settings_.beta1,
                                .beta2 = settings_.beta2,
-                               .m_correction = correction(settings_.beta1),
-                               .v_correction = correction(settings_.beta2),
-                               .epsilon = settings_.epsilon,
-                               .gradient_scale = gradient_scale,
-                               .rounding_key = rounding_key});
+                               .epsilon = settings_.epsilon});
         }
-        if (muon_) muon_->update(learning_rate, gradient_scale, rounding_key);
+        if (muon_) muon_->update(step_);
     }
 
     // Laid out as the shard plan says. `master` may be empty.
@@ -92,7 +117,7 @@ private:
         return row.whole_offset + row.placement.first - row.offset;
     }
 
-    AdamRange range_of(const Segment& segment) const {
+    UpdateRange range_of(const Segment& segment) const {
         const auto part = [&](const Tensor& state) {
             return state.elements(segment.state_offset, segment.range.count);
         };
@@ -108,14 +133,13 @@ private:
     Backend& backend_;
     const Replica& replica_;
     OptimizerSettings settings_;
+    const Fp8Weights* rounded_;
+    OwnedTensor step_;
     OwnedTensor m_;
     OwnedTensor v_;
     OwnedTensor master_;
-    std::map<float, std::vector<AdamRange>> adam_ranges_;  // by their factor on the learning rate
+    std::map<float, std::vector<UpdateRange>> adam_ranges_;  // by their factor on the learning rate
     std::optional<Muon> muon_;
 };
-
-// The factor that brings a gradient's norm down to `limit`. A limit of 0 means no clipping.
-inline float clip_scale(float norm, float limit) { return limit > 0 && norm > limit ? limit / norm : 1.0F; }
 
 }  // namespace llmc

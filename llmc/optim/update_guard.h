@@ -1,9 +1,13 @@
 // Decides from a step's loss and gradient norm whether its update should be applied.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <vector>
+
+#include "llmc/ops/update_ops.h"
 
 namespace llmc {
 
@@ -21,6 +25,19 @@ struct RecentValues {
         double squares = (value - mean) * (value - mean);
         for (size_t i = 1; i < kWindow; ++i) squares += (values[i] - mean) * (values[i] - mean);
         return squares == 0 ? 0 : (value - mean) / std::sqrt(squares / kWindow);
+    }
+
+    // The value whose z-score is `limit`, so that a device can judge by one comparison. 0 is no limit, and
+    // neither is one that no value reaches: a value widens the deviation by which it is measured.
+    float ceiling(double limit) const {
+        constexpr double kOthers = kWindow - 1, kLargest = std::numeric_limits<float>::max();
+        if (values.size() < kWindow || limit <= 0 || limit * limit >= kOthers) return kLargest;
+        double mean = 0, squares = 0;
+        for (size_t i = 1; i < kWindow; ++i) mean += values[i];
+        mean /= kOthers;
+        for (size_t i = 1; i < kWindow; ++i) squares += (values[i] - mean) * (values[i] - mean);
+        const double distance = limit * std::sqrt(squares * kWindow / (kOthers * (kOthers - limit * limit)));
+        return static_cast<float>(std::min(mean + distance, kLargest));
     }
 
     void add(float value) {
@@ -55,6 +72,11 @@ struct UpdateGuard {
     int not_finite_in_a_row = 0;
     int spikes_in_a_row = 0;
 
+    // For the next step. `judge` will skip just what these do.
+    Ceilings ceilings(const SpikeLimits& limits) const {
+        return {losses.ceiling(limits.loss), norms.ceiling(limits.gradient_norm)};
+    }
+
     // Skipped steps stay out of the statistics, or one spike would widen them enough to let the next pass.
     Verdict judge(float loss, float norm, const SpikeLimits& limits) {
         if (!std::isfinite(loss) || !std::isfinite(norm)) {
@@ -63,9 +85,9 @@ struct UpdateGuard {
         }
         not_finite_in_a_row = 0;
         Verdict verdict{.loss_z = losses.z_score(loss), .norm_z = norms.z_score(norm)};
-        if (limits.gradient_norm > 0 && verdict.norm_z > limits.gradient_norm)
-            verdict.skip = Skip::norm_spike;
-        if (limits.loss > 0 && verdict.loss_z > limits.loss) verdict.skip = Skip::loss_spike;
+        const Ceilings highest = ceilings(limits);
+        if (norm > highest.gradient_norm) verdict.skip = Skip::norm_spike;
+        if (loss > highest.loss) verdict.skip = Skip::loss_spike;
         if (verdict.skip == Skip::no) {
             spikes_in_a_row = 0;
             losses.add(loss);

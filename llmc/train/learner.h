@@ -1,11 +1,12 @@
 // A model together with what it needs to learn: gradients and an optimizer.
 #pragma once
 
-#include <array>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "llmc/model/transformer.h"
@@ -20,8 +21,6 @@ struct StepResult {
     int repeats = 0;  // how often it was computed again, since FP8's scales did not fit
 };
 
-// A step is `compute_gradients`, which holds all its waits for the device, and then `update`, which only
-// queues. So the host logs and fetches the next batch while the device is still busy with the update.
 class Learner {
 public:
     // `ranks` is null for a rank that is alone.
@@ -32,12 +31,14 @@ public:
           table_(config, ranks != nullptr ? ranks->mesh() : Mesh{}),
           shards_(table_, sharding),
           replica_(backend, shards_, ranks),
-          optimizer_(backend, shards_, replica_, ranks, adam),
           model_(backend, replica_.weights(), plan, ranks, &replica_),
+          optimizer_(backend, shards_, replica_, ranks, adam, model_.fp8_weights()),
           norm_segments_(joined(shards_.answered_for())),
-          totals_(backend.allocate(DType::f32, 1, 2)) {}
+          sums_(backend.allocate(DType::f32, 1, 2)),
+          report_(std::reinterpret_pointer_cast<StepTotals[]>(backend.allocate_host(sizeof(StepTotals)))) {}
 
     void load_weights(const WeightSource& source) {
+        set_fp8_weights_stale(true);
         const ParameterTable whole(table_.config());
         std::vector<float> values;
         for (const ParameterRow& tensor : whole.rows()) {
@@ -70,15 +71,33 @@ public:
         }
     }
 
-    // Every step must have the same number of micro-batches, all of one shape. `step_tokens` counts those of
-    // all replicas; it may be left out if no row is padding.
+    // It returns while the device is still busy with the update, so the host logs and fetches the next batch
+    // meanwhile. Every step must have the same number of micro-batches, all of one shape. `step_tokens`
+    // counts those of all replicas; it may be left out if no row is padding.
+    StepResult step(std::span<const TokenBatch> micro_batches, const UpdateRule& rule,
+                    int64_t step_tokens = 0) {
+        if (ranks_ == nullptr && model_.fp8_scales() == nullptr) {
+            optimizer_.prepare(rule);
+            return run_passes(micro_batches, step_tokens, Ending::update);
+        }
+        // The host has to see whether FP8's scales fitted, and which collective a stalled rank is missing
+        // from.
+        const StepResult result = compute_gradients(micro_batches, step_tokens);
+        UpdateRule checked = rule;
+        if (std::isinf(result.gradient_norm)) checked.ceilings.gradient_norm = -1;
+        update(checked);
+        return result;
+    }
+
+    // The two halves of a step.
     StepResult compute_gradients(std::span<const TokenBatch> micro_batches, int64_t step_tokens = 0) {
         Fp8Scales* const scales = model_.fp8_scales();
         for (int repeats = 0;; ++repeats) {
-            StepResult result = run_passes(micro_batches, step_tokens);
+            StepResult result = run_passes(micro_batches, step_tokens, Ending::totals);
             if (scales == nullptr) return result;
             result.repeats = repeats;
             const Fp8Scales::Verdict verdict = scales->review(ranks_);
+            set_fp8_weights_stale(true);
             if (verdict == Fp8Scales::Verdict::again && repeats < kMostRepeats) continue;
             // Rounding hides an overflow, even an infinity, and such a step must not pass for sound.
             if (verdict != Fp8Scales::Verdict::fitted) result.gradient_norm = INFINITY;
@@ -86,8 +105,14 @@ public:
         }
     }
 
-    void update(int64_t step, float learning_rate, float gradient_scale) {
-        optimizer_.update(step, learning_rate, gradient_scale);
+    void update(const UpdateRule& rule) {
+        optimizer_.prepare(rule);
+        const auto work = [&] {
+            judge();
+            optimizer_.update();
+        };
+        ranks_ == nullptr ? backend_.repeat(update_, work) : work();
+        set_fp8_weights_stale(!optimizer_.rounds_weights());
         replica_.share_weights();
     }
 
@@ -105,42 +130,62 @@ private:
     // Each repeat mends the next matrix of a chain, and residual paths keep the chains short.
     static constexpr int kMostRepeats = 8;
 
-    StepResult run_passes(std::span<const TokenBatch> micro_batches, int64_t step_tokens) {
+    // What follows a micro-batch's backward pass, and is recorded with it. Each includes those before.
+    enum class Ending { nothing, totals, update };
+
+    StepResult run_passes(std::span<const TokenBatch> micro_batches, int64_t step_tokens, Ending ending) {
         const Mesh& mesh = table_.mesh();
         const int64_t count = std::ssize(micro_batches);
-        const auto tokens = static_cast<float>(
-            step_tokens > 0 ? step_tokens : count * micro_batches.front().rows() * mesh.replicas);
-        if (ranks_ != nullptr) backend_.zero(totals_);
+        tokens_ = static_cast<float>(step_tokens > 0 ? step_tokens
+                                                     : count * micro_batches.front().rows() * mesh.replicas);
+        if (ranks_ != nullptr) backend_.zero(sums_);
         if (mesh.stages > 1) {
             run_pipeline(model_, *ranks_, micro_batches,
-                         [&](int64_t index) { backward(replica_.target_for(index, count, 1 / tokens)); });
+                         [&](int64_t index) { backward(replica_.target_for(index, count, 1 / tokens_)); });
+            finish(ending);
         } else {
             for (int64_t index = 0; index < count; ++index) {
-                run_pass(micro_batches[index], replica_.target_for(index, count, 1 / tokens));
+                run_pass(micro_batches[index], replica_.target_for(index, count, 1 / tokens_),
+                         index == count - 1 ? ending : Ending::nothing);
             }
         }
+        backend_.await_milestone();
+        return {report_[0].loss, report_[0].gradient_norm};
+    }
+
+    void run_pass(const TokenBatch& batch, const GradientTarget& target, Ending ending) {
+        const auto pass = [&] {
+            model_.forward();
+            backward(target);
+            finish(ending);
+        };
+        if (ranks_ != nullptr) ranks_->report("a micro-batch");
+        model_.load(batch);
+        const bool communicates = ranks_ != nullptr && (ending != Ending::nothing ||
+                                                        table_.mesh().slices > 1 || replica_.communicates());
+        const bool rounds_weights = model_.fp8_weights() != nullptr && model_.fp8_weights()->are_stale();
+        communicates || rounds_weights ? pass() : backend_.repeat(passes_[{target.accumulate, ending}], pass);
+    }
+
+    void finish(Ending ending) {
+        if (ending == Ending::nothing) return;
         replica_.finish_gradients();
         for (const Segment& segment : norm_segments_) {
-            backend_.run(Sum{.total = totals_.elements(1, 1),
+            backend_.run(Sum{.total = sums_.elements(1, 1),
                              .x = replica_.gradient_of(segment),
                              .squares = true,
                              .accumulate = &segment != &norm_segments_.front()});
         }
-        if (ranks_ != nullptr) ranks_->run(Collective::all_reduce, Group::all, totals_);
-        std::array<float, 2> totals{};
-        backend_.download(totals.data(), totals_);
-        return {.loss = totals[0] / tokens, .gradient_norm = std::sqrt(totals[1])};
+        if (ranks_ != nullptr) ranks_->run(Collective::all_reduce, Group::all, sums_);
+        judge();
+        backend_.set_milestone();
+        if (ending == Ending::update) optimizer_.update();
     }
 
-    void run_pass(const TokenBatch& batch, const GradientTarget& target) {
-        const auto pass = [&] {
-            model_.forward();
-            backward(target);
-        };
-        if (ranks_ != nullptr) ranks_->report("a micro-batch");
-        model_.load(batch);
-        if (table_.mesh().slices > 1 || replica_.communicates()) return pass();
-        backend_.repeat(target.accumulate ? later_pass_ : first_pass_, pass);
+    void judge() { backend_.run(Judge{optimizer_.step(), sums_, tokens_, report_.get()}); }
+
+    void set_fp8_weights_stale(bool is_so) {
+        if (Fp8Weights* rounded = model_.fp8_weights()) rounded->set_stale(is_so);
     }
 
     void backward(const GradientTarget& target) {
@@ -148,7 +193,7 @@ private:
         replica_.finish_pass();
         if (!table_.mesh().is_last_stage() || table_.mesh().slice() > 0) return;
         backend_.run(
-            Sum{.total = totals_.elements(0, 1), .x = model_.losses(), .accumulate = target.accumulate});
+            Sum{.total = sums_.elements(0, 1), .x = model_.losses(), .accumulate = target.accumulate});
     }
 
     Backend& backend_;
@@ -156,12 +201,15 @@ private:
     ParameterTable table_;
     ShardPlan shards_;
     Replica replica_;
-    Optimizer optimizer_;
     Transformer model_;
+    Optimizer optimizer_;
     std::vector<Segment> norm_segments_;
-    OwnedTensor totals_;  // the sum of the losses, and the gradient's squared norm
-    std::unique_ptr<Backend::Recording> first_pass_;
-    std::unique_ptr<Backend::Recording> later_pass_;
+    OwnedTensor sums_;  // of the losses, and of the gradient's squares
+    std::shared_ptr<StepTotals[]> report_;
+    float tokens_ = 0;
+    std::map<std::pair<bool, Ending>, std::unique_ptr<Backend::Recording>>
+        passes_;  // by whether they accumulate
+    std::unique_ptr<Backend::Recording> update_;
 };
 
 }  // namespace llmc

@@ -65,7 +65,7 @@ struct MemoryPlan {
         const ParameterTable table(needs.config, needs.mesh);
         const ShardPlan shards(table, needs.sharding);
         const int64_t state = shards.state_size() * size_of(DType::f32);
-        weights = table.extent() * size_of(needs.precision);
+        weights = table.extent() * size_of(needs.precision) + (needs.fp8 ? Fp8Weights::bytes(table) : 0);
         gradients = Parameters::size_for(table, shards.layer_buffers()) * size_of(DType::f32) +
                     (shards.shards_gradients() ? state : 0) +
                     ShardPlan::kBuffers * shards.narrow_buffer_size() * size_of(shards.reduce_precision());

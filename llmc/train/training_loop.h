@@ -118,13 +118,11 @@ private:
     StepReport step() {
         if (parts_.job.is_leader() && !settings_.profile) parts_.log.show_progress(progress_.step);
         const std::span<const TokenBatch> micro_batches = next_batches();
-        const StepResult result =
-            parts_.learner.compute_gradients(micro_batches, parts_.batches.step_tokens());
-        const Verdict verdict = progress_.guard.judge(result.loss, result.gradient_norm, settings_.spikes);
         const float rate = settings_.schedule.rate(progress_.step, parts_.steps);
-        if (verdict.skip == Skip::no) {
-            parts_.learner.update(progress_.step, rate, clip_scale(result.gradient_norm, settings_.clip));
-        }
+        const UpdateRule rule{progress_.step, rate, settings_.clip,
+                              progress_.guard.ceilings(settings_.spikes)};
+        const StepResult result = parts_.learner.step(micro_batches, rule, parts_.batches.step_tokens());
+        const Verdict verdict = progress_.guard.judge(result.loss, result.gradient_norm, settings_.spikes);
         progress_.tokens += parts_.batches.step_tokens();
         progress_.evaluated = false;
         const Fp8Scales* scales = parts_.learner.model().fp8_scales();

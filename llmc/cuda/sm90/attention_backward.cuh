@@ -5,6 +5,9 @@
 // waiting for its turn. Little time goes in waiting: later keys are drawn earlier, and under the causal mask
 // they also reach any query sooner. The block of the first keys fetches the sum and writes the result.
 //
+// A head of keys that several heads of queries share gets a term from each. One block could sum them all, but
+// its work would then be too coarse to fill the card, and the sums of d_q would outgrow the L2 cache.
+//
 // A block has three roles:
 // - The loader, one thread, draws work. It fills one ring with keys and another with queries.
 // - Two math groups take 64 keys each. Scores are transposed, (keys, queries), so that they feed the products
@@ -92,10 +95,10 @@ struct Backward {
             const Work tile = work[key_place.slot] = arguments.schedule.draw(shape);
             if (tile.is_end()) return keys_landed.arrive();
             const int first_key = first_key_of(tile, arguments), col = tile.head * kHeadSize;
+            const int key_col = shape.layout().col_serving(kKey, tile.head);
             keys_landed.arrive_expecting(2 * sizeof keys[0]);
-            keys[key_place.slot].load(qkv, {first_key, kKey * shape.channels() + col, tile.sequence},
-                                      keys_landed);
-            values[key_place.slot].load(qkv, {first_key, kValue * shape.channels() + col, tile.sequence},
+            keys[key_place.slot].load(qkv, {first_key, key_col, tile.sequence}, keys_landed);
+            values[key_place.slot].load(qkv, {first_key, key_col + shape.kv_heads * kHeadSize, tile.sequence},
                                         keys_landed);
 #pragma unroll 1
             for (int query = first_key; query < shape.seq_len; query += kQueries) {

@@ -64,6 +64,7 @@ struct Forward {
             const Work tile = work[place.slot] = schedule.draw(shape);
             if (tile.is_end()) return landed.arrive();
             const int first = first_query(tile, shape), col = tile.head * kHeadSize;
+            const int key_col = shape.layout().col_serving(kKey, tile.head);
             landed.arrive_expecting(sizeof queries[0]);
             queries[place.slot].load(qkv, {first, col, tile.sequence}, landed);
 #pragma unroll 1
@@ -73,7 +74,8 @@ struct Forward {
                     Barrier& keys_landed = key_ring.await_empty(key_place);
                     keys_landed.arrive_expecting(sizeof keys_or_values[0]);
                     keys_or_values[key_place.slot].load(
-                        qkv, {key, part * shape.channels() + col, tile.sequence}, keys_landed);
+                        qkv, {key, key_col + (part - kKey) * shape.kv_heads * kHeadSize, tile.sequence},
+                        keys_landed);
                 }
             }
         }

@@ -3,6 +3,7 @@
 
 #include "llmc/cuda/column_sums.cuh"
 #include "llmc/cuda/sm90/patch_epilogue.cuh"
+#include "llmc/cuda/sm90/rotary_epilogue.cuh"
 #include "llmc/cuda/sm90/row_epilogue.cuh"
 #include "llmc/ops/ops.h"
 
@@ -74,6 +75,10 @@ struct Unscaling : Base {
 
 // A gradient's product has no addend here.
 inline void fp8_product(const Queue& queue, const Fp8Product& op) {
+    if (op.rotary) {
+        return gemm<false>(queue, op.a.values, op.b.values,
+                           RotaryEpilogue<DType::e4m3>{{}, op.out, op.rotary, scales_of(op)});
+    }
     const BiasEpilogue plain{{}, op.out.as<bf16>(), op.bias.as<bf16>()};
     const auto run = [&]<DType kType, class Base>(const Base& base) {
         gemm<false>(queue, op.a.values, op.b.values, Unscaling<kType, Base>{base, scales_of(op)});
@@ -84,6 +89,8 @@ inline void fp8_product(const Queue& queue, const Fp8Product& op) {
 }
 
 inline void linear(const Queue& queue, const Linear& op) {
+    if (op.rotary)
+        return gemm<false>(queue, op.x, op.weight, RotaryEpilogue<DType::bf16>{{}, op.out, op.rotary});
     if (op.pre_swiglu) {
         return gemm<false>(queue, op.x, op.weight,
                            ActivationEpilogue<DType::bf16, Activation::swiglu>{{{}, op.out, op.pre_swiglu}});

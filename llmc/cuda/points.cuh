@@ -1,0 +1,52 @@
+// The arithmetic of rotary positions. Channels i and i + size / 2 of a head are a point in a plane.
+#pragma once
+
+#include "llmc/cuda/packs.cuh"
+
+namespace llmc::cuda {
+
+// kWidth points of a head's planes.
+template <int kWidth>
+struct Points {
+    Floats<kWidth> x;
+    Floats<kWidth> y;
+
+    template <class T>
+    __device__ static Points at(const T* first, int pairs) {
+        return {load<kWidth>(first), load<kWidth>(first + pairs)};
+    }
+    template <class T>
+    __device__ void store_at(T* first, int pairs) const {
+        store(first, x);
+        store(first + pairs, y);
+    }
+
+    __device__ Points& operator+=(const Points& other) {
+        x += other.x;
+        y += other.y;
+        return *this;
+    }
+    __device__ Points operator*(float factor) const { return {x * factor, y * factor}; }
+    __device__ Points operator*(Points other) const {
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) {
+            other.x[i] *= x[i];
+            other.y[i] *= y[i];
+        }
+        return other;
+    }
+    __device__ float sum() const { return sum_of(x) + sum_of(y); }
+
+    // `angles` holds cosines and sines. `direction` is 1, or -1 to turn back.
+    __device__ Points turned(const Points& angles, float direction) const {
+        Points result;
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) {
+            result.x[i] = x[i] * angles.x[i] - y[i] * direction * angles.y[i];
+            result.y[i] = y[i] * angles.x[i] + x[i] * direction * angles.y[i];
+        }
+        return result;
+    }
+};
+
+}  // namespace llmc::cuda

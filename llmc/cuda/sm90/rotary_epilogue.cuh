@@ -1,0 +1,99 @@
+// The epilogue of a Llama's product for queries, keys and values: QK-norm and rotary positions.
+//
+// A warp takes four rows of the tile at a time. Eight lanes span 128 columns, which are one head or two; each
+// has a pack of a head's first half and its partner in the second. The tile's other 128 columns have the same
+// angles, which are loaded one turn early.
+#pragma once
+
+#include "llmc/cuda/points.cuh"
+#include "llmc/cuda/sm90/gemm.cuh"
+#include "llmc/ops/qkv_layout.h"
+
+namespace llmc::cuda::sm90 {
+
+template <DType kType>
+struct RotaryEpilogue : Epilogue {
+    static constexpr DType kTypeOfA = kType;
+    Tensor qkv;
+    Rotary rotary;
+    OperandScales scales;
+};
+
+inline bool gemm_turns(const Queue& queue, const Tensor& qkv, int64_t depth, const Rotary& rotary) {
+    return gemm_takes(queue, qkv, depth) && qkv.rows > 1 &&
+           (rotary.turns.cols == 64 || rotary.turns.cols == 128);
+}
+
+template <class Shared, DType kType>
+__device__ void finish_tiles(Shared& shared, GemmShape shape, const RotaryEpilogue<kType>& e, int warp) {
+    using P = Points<kWide>;
+    constexpr int kSides = 2, kSideCols = kGemmCols / kSides, kStride = 4 * kEpilogueWarps;
+    const QkvLayout layout = QkvLayout::of(e.rotary);
+    const int pairs = layout.size / 2, first_row = 4 * warp + lane_id() / 8;
+    const int in_head = lane_id() % 8 * kWide % pairs, in_side = 2 * (lane_id() % 8 * kWide) - in_head;
+    const bool is_normed = e.rotary.query_weight.data != nullptr;
+    const uint32_t inverses = is_fp8(kType) ? e.scales.inverses() : 0;
+    Ring<1>::Place next;
+    shape.for_each_tile([&](Corner corner) {
+        Eight weights[kSides][2] = {};
+#pragma unroll
+        for (int side = 0; side < kSides && is_normed; ++side) {
+            const bool is_query = corner.col + side * kSideCols + in_side < layout.col(kKey);
+            const bf16* weight =
+                static_cast<bf16*>(is_query ? e.rotary.query_weight.data : e.rotary.key_weight.data);
+            weights[side][0] = load_pack<kWide>(weight + in_head);
+            weights[side][1] = load_pack<kWide>(weight + in_head + pairs);
+        }
+        const bool has_turns = corner.col < layout.col(kValue);
+        P next_angles{};
+        const auto fetch_angles = [&](int row) {
+            const unsigned position = static_cast<unsigned>(corner.row + row) % e.rotary.seq_len;
+            if (has_turns) next_angles = P::at(elements<float>(e.rotary.turns, position, in_head), pairs);
+        };
+        fetch_angles(first_row);
+
+        const auto place = next.advance();
+        shared.handover.await_full(place);
+#pragma unroll 1
+        for (int row = first_row; row < kGemmRows; row += kStride) {
+            const P angles = next_angles;
+            fetch_angles(row + kStride);
+            Eight y[kSides][2];
+#pragma unroll
+            for (int i = 0; i < 2 * kSides; ++i) {
+                const int chunk = (i / 2 * kSideCols + in_side + i % 2 * pairs) / kWide;
+                Eight& pack = y[i / 2][i % 2];
+                pack = load_shared_pack(shared_address(shared.y) + swizzled(row, chunk, sizeof shared.y[0]));
+                if constexpr (is_fp8(kType)) pack = pack * inverses;
+            }
+            if (row + kStride >= kGemmRows) shared.handover.release(place);
+#pragma unroll
+            for (int side = 0; side < kSides; ++side) {
+                const int col = corner.col + side * kSideCols + in_side;
+                const bool is_inside = corner.row + row < shape.rows && col < shape.cols;
+                const bool turns = col < layout.col(kValue);
+                P points{y[side][0].floats(), y[side][1].floats()};
+                if (is_normed && has_turns) {
+                    bf16* kept = elements<bf16>(e.rotary.unnormed, corner.row + row, col);
+                    stream_pack_if(is_inside && turns, kept, y[side][0]);
+                    stream_pack_if(is_inside && turns, kept + pairs, y[side][1]);
+                    const float of_four = warp_sum<4>((points * points).sum());
+                    const float of_others = __shfl_xor_sync(kAllLanes, of_four, 4);
+                    const float mean = pairs == 64 ? (of_four + of_others) / 128 : of_four / 64;
+                    points = points * rsqrtf(mean + e.rotary.epsilon) *
+                             P{weights[side][0].floats(), weights[side][1].floats()};
+                }
+                if (turns) {
+                    points = points.turned(angles, 1);
+                    y[side][0] = Eight::rounding(points.x);
+                    y[side][1] = Eight::rounding(points.y);
+                }
+                bf16* out = elements<bf16>(e.qkv, corner.row + row, col);
+                store_pack_if(is_inside, out, y[side][0]);
+                store_pack_if(is_inside, out + pairs, y[side][1]);
+            }
+        }
+    });
+}
+
+}  // namespace llmc::cuda::sm90

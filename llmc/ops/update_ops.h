@@ -1,0 +1,110 @@
+// The optimizers' ops. The conventions are those of ops.h. All that changes from step to step lies in backend
+// memory, so an update is recorded together with the passes before it, and never waits for the host.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <span>
+
+#include "llmc/core/numbers.h"
+#include "llmc/ops/fp8_ops.h"
+
+namespace llmc {
+
+struct StepTotals {
+    float loss;  // the mean over the step's tokens
+    float gradient_norm;
+};
+
+// A step whose totals are above these, or not finite, changes nothing.
+struct Ceilings {
+    float loss = std::numeric_limits<float>::max();
+    float gradient_norm = std::numeric_limits<float>::max();
+};
+
+// Ops get it as a tensor of FP32 values.
+struct UpdateStep {
+    float learning_rate;
+    float m_correction;  // 1 - beta1^t
+    float v_correction;  // 1 - beta2^t
+    float clip;          // the longest that the gradient may be; 0 for any length
+    Ceilings ceilings;
+    uint64_t rounding_key;
+    float gradient_scale;  // Judge sets these two
+    bool is_skipped;
+
+    LLMC_HOST_DEVICE void judge(const StepTotals& totals) {
+        is_skipped = !(totals.loss <= ceilings.loss && totals.gradient_norm <= ceilings.gradient_norm);
+        gradient_scale = clip > 0 && totals.gradient_norm > clip ? clip / totals.gradient_norm : 1;
+    }
+};
+constexpr int64_t kUpdateStepFloats = sizeof(UpdateStep) / sizeof(float);
+
+// Decides on clipping and skipping, and tells the host what it went by.
+struct Judge {
+    Tensor step;
+    Tensor sums;  // two FP32 values: of the losses, and of the gradient's squares
+    float tokens;
+    StepTotals* report;  // in memory from Backend::allocate_host
+};
+
+// The rows of an FP8 matrix from one of them on.
+struct Fp8Rows {
+    Fp8Matrix matrix;
+    int64_t first_row;
+};
+
+// A run of parameters that the optimizer treats alike. All its tensors have the same size.
+struct UpdateRange {
+    Tensor weights;
+    Tensor master;  // optional FP32 weights. BF16 weights are its nearest values, or else rounded at random
+    Tensor gradients;
+    Tensor m;
+    Tensor v;             // AdamW's
+    int64_t first_index;  // the first element's place in the whole model, which keys its random rounding
+    float weight_decay;
+    Tensor direction;    // Muon's, in the backend's precision
+    float shape_factor;  // Muon's
+    Fp8Rows rounded;     // optional: receives the weights, with the bits of Quantize, even in a skipped step
+};
+
+// With g = gradient * gradient_scale:  m += (1 - beta1) (g - m),  v += (1 - beta2) (g^2 - v),
+// w -= rate * ((m / m_correction) / (sqrt(v / v_correction) + epsilon) + weight_decay * w)
+struct AdamW {
+    std::span<const UpdateRange> ranges;
+    Tensor step;
+    float rate_factor;  // its rate over the step's
+    float beta1;
+    float beta2;
+    float epsilon;
+};
+
+// Muon is the next three ops in turn. With g = gradient * gradient_scale:
+// m += (1 - beta) (g - m),  direction = g + beta (m - g)
+struct Nesterov {
+    std::span<const UpdateRange> ranges;
+    Tensor step;
+    float beta;
+};
+
+// Brings each matrix's singular values near 1, by the Newton-Schulz iteration. It first divides the matrix by
+// its norm, so that none is above 1. The coefficients give up converging for a fast start: most values end
+// between 0.7 and 1.2.
+struct Orthogonalize {
+    static constexpr int kRounds = 5;
+    static constexpr float kLinear = 3.4445F, kCubic = -4.775F, kQuintic = 2.0315F;
+    static constexpr float kLeastNorm = 1e-7F;
+
+    Tensor matrices;  // (count * rows, cols), changed in place
+    Tensor work;      // room for them again, and for two squares of each one's shorter side
+    int count;
+};
+
+// w -= rate * (shape_factor * direction + weight_decay * w)
+struct Descend {
+    std::span<const UpdateRange> ranges;
+    Tensor step;
+    float rate_factor;
+};
+
+}  // namespace llmc
