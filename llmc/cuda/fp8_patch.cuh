@@ -72,17 +72,20 @@ struct PatchCodes {
     }
 };
 
-// For a whole block that has written these columns of a band's values by rows. Its warps meet at a barrier,
-// and then take a tile at a time: they read the bytes back from the cache, and transpose them.
-__device__ inline void transpose_band(const Fp8Matrix& out, int64_t band, int64_t first_col, int64_t cols) {
-    const Extent extent{out.values.rows, cols};
+// For a warp, once some columns of a band's values have been written by rows. It reads one tile of those back
+// from the cache, and transposes it.
+__device__ inline void transpose_tile(const Fp8Matrix& out, int band, int tile, int first_col, int cols) {
+    Place patch = patch_in_tile(band, tile);
+    if (!Extent{out.values.rows, cols}.holds(patch)) return;
+    patch.col += first_col;
+    PatchCodes<>::at(out.values, patch).write_transposed(out.transposed, patch);
+}
+
+// For the whole block that wrote them. Its warps meet at a barrier, and then take the tiles in turn.
+__device__ inline void transpose_band(const Fp8Matrix& out, int band, int first_col, int cols) {
     __syncthreads();
-    for (int tile = threadIdx.x / 32; tile < extent.tiles_across(); tile += blockDim.x / 32) {
-        Place patch = patch_in_tile(band, tile);
-        if (!extent.holds(patch)) continue;
-        patch.col += first_col;
-        PatchCodes<>::at(out.values, patch).write_transposed(out.transposed, patch);
-    }
+    for (int tile = threadIdx.x / 32; tile * kTileCols < cols; tile += blockDim.x / 32)
+        transpose_tile(out, band, tile, first_col, cols);
 }
 
 // One thread's part in making an FP8 matrix. A patch is `begin`, `put` for each row, and `end`, which alone
@@ -115,9 +118,9 @@ public:
         if (out_.transposed.data) patch.codes.write_transposed(out_.transposed, patch.corner);
     }
 
-    // For a caller that goes by rows, and transposes later. Returns the bytes.
-    __device__ uint2 write_pack(int64_t row, int64_t col, const Floats<kWide>& values) {
-        return *reinterpret_cast<uint2*>(elements<uint8_t>(out_.values, row, col)) = rounded(values, peak_);
+    // For a caller that goes by rows, and transposes later.
+    __device__ void write_pack(int64_t row, int64_t col, const Floats<kWide>& values) {
+        *reinterpret_cast<uint2*>(elements<uint8_t>(out_.values, row, col)) = rounded(values, peak_);
     }
 
     // A maximum does not depend on order, so the atomic costs no determinism.

@@ -38,37 +38,16 @@ struct NormTerms {
 constexpr int kNormThreads = 512;
 constexpr int kMostNormTeams = 8;
 
-// A thread's FP8 bytes of 16 rows, kept until each column makes one store. No other thread reads them.
-struct ColumnCodes {
-    static constexpr int kQuarters = kFp8Granule / 4;
-    uint32_t words[kWide][kQuarters][kNormThreads];
-
-    // `corner` is that of `codes`. The quarters come last to first.
-    __device__ void add(const PatchCodes<4>& codes, const Tensor& transposed, const Place& corner) {
-        const int thread = threadIdx.y * blockDim.x + threadIdx.x, quarter = corner.row / 4 % kQuarters;
-#pragma unroll
-        for (int c = 0; c < kWide; ++c) {
-            auto& column = words[c];
-            const uint32_t word = gather_bytes(codes.halves[c / 4], c % 4);
-            if (quarter > 0) {
-                column[quarter][thread] = word;
-            } else {
-                *reinterpret_cast<uint4*>(elements<uint8_t>(transposed, corner.col + c, corner.row)) = {
-                    word, column[1][thread], column[2][thread], column[3][thread]};
-            }
-        }
-    }
-};
-
 // The whole of backward in one pass over memory. A team (one threadIdx.y) spans a row, one pack for each
 // thread, so the three column sums stay in registers. A team takes several rows at once to keep enough loads
 // in flight, and its warps exchange their row sums at one barrier, through buffers used in turn.
 // partials (3, gridDim.x, C): for the weight, the bias and the branch's bias.
-// With kRounds, d_x also goes to `rounded`, and a team stays for a run of 16 rows.
+// With kRounds, d_x also goes to `rounded`, and a team stays for a whole band. Then each of its warps
+// transposes the bytes that it wrote.
 template <class T, bool kRms, bool kRounds>
 __global__ void __launch_bounds__(kNormThreads, 1)
     norm_backward_kernel(NormBackward op, const __grid_constant__ Fp8Matrix rounded, float* partials) {
-    constexpr int kRows = 8 / sizeof(T), kRun = kRounds ? kFp8Granule : kRows;
+    constexpr int kRows = 8 / sizeof(T), kRun = kRounds ? kBandRows : kRows;
     __shared__ Floats<2> row_sums[2][kNormThreads / 32][kRows];
     __shared__ Floats<kWide> column_sums[kNormThreads];
     await_previous_kernel();
@@ -81,7 +60,10 @@ __global__ void __launch_bounds__(kNormThreads, 1)
 
     int turn = 0;
     const int to_next_run = gridDim.x * blockDim.y * kRun - (kRun - kRows);
-    for (int last = op.x.rows - 1 - (blockIdx.x * blockDim.y + threadIdx.y) * kRun; last >= 0;
+    // Bands are few, so they go round the blocks first.
+    const int team = kRounds ? threadIdx.y * gridDim.x + blockIdx.x : blockIdx.x * blockDim.y + threadIdx.y;
+    const int rows = static_cast<int>(op.x.rows), end = kRounds ? round_up(rows, kBandRows) : rows;
+    for (int last = min(rows, end - team * kRun) - 1; last >= 0;
          last -= kRounds && last % kRun >= kRows ? kRows : to_next_run, turn ^= 1) {
         Pack<T, kWide> x[kRows] = {}, d_out[kRows] = {}, d_skip[kRows] = {};
         Floats<2> stats[kRows] = {};
@@ -106,7 +88,6 @@ __global__ void __launch_bounds__(kNormThreads, 1)
 #pragma unroll
             for (int r = 0; r < kRows; ++r) of_row[r] += row_sums[turn][first_warp + warp][r];
         }
-        [[maybe_unused]] PatchCodes<4> codes;
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {
             if (last - r < 0 || col >= cols) continue;
@@ -115,18 +96,18 @@ __global__ void __launch_bounds__(kNormThreads, 1)
             const auto d_x =
                 Pack<T, kWide>::rounding(terms.d_x(skip, of_row[r][0] * per_col, of_row[r][1] * per_col));
             store_pack(elements<T>(op.d_x) + int64_t{last - r} * cols + col, d_x);
-            if constexpr (kRounds)
-                codes.set_row(kRows - 1 - r,
-                              writer.write_pack(last - r, col, d_x.floats() * writer.factor()));
+            if constexpr (kRounds) writer.write_pack(last - r, col, d_x.floats() * writer.factor());
 #pragma unroll
             for (int i = 0; i < kWide; ++i) sums[0][i] += upstream[i] * terms.n[i];
             sums[1] += upstream;
             sums[2] += skip;
         }
-        if constexpr (kRounds) {
-            if (col < cols)
-                shared_memory<ColumnCodes>().add(codes, rounded.transposed, {last + 1 - kRows, col});
-        }
+        if (!kRounds || last % kRun >= kRows) continue;
+        __syncwarp();
+        constexpr int kWarpTiles = 32 * kWide / kTileCols;
+#pragma unroll
+        for (int tile = 0; tile < kWarpTiles; ++tile)
+            transpose_tile(rounded, last / kBandRows, threadIdx.x / 32 * kWarpTiles + tile, 0, cols);
     }
     writer.finish();
 
@@ -136,8 +117,8 @@ __global__ void __launch_bounds__(kNormThreads, 1)
         column_sums[threadIdx.y * blockDim.x + threadIdx.x] = sums[which];
         __syncthreads();
         if (threadIdx.y > 0 || col >= cols) continue;
-        for (int team = 1; team < blockDim.y; ++team)
-            sums[which] += column_sums[team * blockDim.x + threadIdx.x];
+        for (int other = 1; other < blockDim.y; ++other)
+            sums[which] += column_sums[other * blockDim.x + threadIdx.x];
         store(partials + (which * gridDim.x + blockIdx.x) * cols + col, sums[which]);
     }
 }
@@ -193,15 +174,13 @@ void quantize_norm_backward(Queue queue, const QuantizeNormBackward& both) {
         const int teams = std::min(kMostNormTeams, kNormThreads / team_threads);
         const int blocks = queue.multiprocessors;
         float* partials = queue.take<float>(3 * blocks * cols);
-        Grid grid{dim3(blocks), dim3(team_threads, teams)};
         auto kernel =
             op.is_rms ? norm_backward_kernel<T, true, false> : norm_backward_kernel<T, false, false>;
         if (both.d_x.values) {
-            grid.shared_bytes = sizeof(ColumnCodes);
             kernel =
                 op.is_rms ? norm_backward_kernel<bf16, true, true> : norm_backward_kernel<bf16, false, true>;
         }
-        launch(queue, kernel, grid, op, both.d_x, partials);
+        launch(queue, kernel, {dim3(blocks), dim3(team_threads, teams)}, op, both.d_x, partials);
         add_bands(queue, {op.d_weight.as<float>(), op.d_bias.as<float>(), op.d_branch_bias.as<float>()},
                   partials, blocks, cols, op.accumulate);
     });

@@ -131,11 +131,11 @@ inline int64_t largest_useful_batch(const MemoryNeeds& needs, int64_t step_seque
     return std::min(kMaxAutoBatchTokens / needs.seq_len, step_sequences / micro_batches);
 }
 
-// An estimate of a token's time, from GPT-2 124M on an H100. Whatever its size, a micro-batch passes over
+// A token's time, fitted to the figures in docs/performance.md. Whatever its size, a micro-batch passes over
 // all weights and gradients, which takes as long as some hundreds of tokens do.
 inline double relative_time(int64_t batch_tokens, Recompute recompute) {
-    constexpr double kTokensForTheWeights = 600;
-    constexpr std::array kRecomputing{1.0, 1.04, 1.06, 1.2};
+    constexpr double kTokensForTheWeights = 750;
+    constexpr std::array kRecomputing{1.0, 1.03, 1.05, 1.25};
     return (1 + kTokensForTheWeights / batch_tokens) * kRecomputing[static_cast<int>(recompute)];
 }
 

@@ -41,6 +41,15 @@ __device__ inline Eight operator*(Eight a, uint32_t pair) {
     return a;
 }
 
+// A loop that never repeats. The assembler moves no load or store across it, and would otherwise put them all
+// off until a patch's arithmetic is done.
+__device__ inline void keep_order() {
+    asm volatile(
+        "{ .reg .pred none;\n.reg .b32 lanes;\n"
+        "again: activemask.b32 lanes;\nsetp.eq.b32 none, lanes, 0;\n@none bra again; }" ::
+            : "memory");
+}
+
 // Of FP8 operands. They are powers of two, so they may as well be undone after y is rounded.
 struct OperandScales {
     const Fp8Scale* a;

@@ -36,15 +36,6 @@ using WriterOf = std::conditional_t<kType == DType::bf16, Bf16Writer, Fp8Writer<
 template <DType kType>
 using MatrixOf = std::conditional_t<kType == DType::bf16, Tensor, Fp8Matrix>;
 
-// A loop that never repeats. The assembler moves no load or store across it, and would otherwise put them all
-// off until a patch's arithmetic is done.
-__device__ inline void keep_order() {
-    asm volatile(
-        "{ .reg .pred none;\n.reg .b32 lanes;\n"
-        "again: activemask.b32 lanes;\nsetp.eq.b32 none, lanes, 0;\n@none bra again; }" ::
-            : "memory");
-}
-
 constexpr int kHalfPatch = kPatchRows / 2;
 
 template <DType kType>

@@ -34,21 +34,21 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape, const RotaryEpilog
     const bool is_normed = e.rotary.query_weight.data != nullptr;
     const uint32_t inverses = is_fp8(kType) ? e.scales.inverses() : 0;
     Ring<1>::Place next;
-    shape.for_each_tile([&](Corner corner) {
+    // What a tile needs is a template's argument, so that no branch keeps its two sides from overlapping.
+    const auto finish_tile = [&]<bool kTurns, bool kNorms>(Corner corner) {
         Eight weights[kSides][2] = {};
 #pragma unroll
-        for (int side = 0; side < kSides && is_normed; ++side) {
+        for (int side = 0; side < kSides && kNorms; ++side) {
             const bool is_query = corner.col + side * kSideCols + in_side < layout.col(kKey);
             const bf16* weight =
                 static_cast<bf16*>(is_query ? e.rotary.query_weight.data : e.rotary.key_weight.data);
             weights[side][0] = load_pack<kWide>(weight + in_head);
             weights[side][1] = load_pack<kWide>(weight + in_head + pairs);
         }
-        const bool has_turns = corner.col < layout.col(kValue);
         P next_angles{};
         const auto fetch_angles = [&](int row) {
             const unsigned position = static_cast<unsigned>(corner.row + row) % e.rotary.seq_len;
-            if (has_turns) next_angles = P::at(elements<float>(e.rotary.turns, position, in_head), pairs);
+            if (kTurns) next_angles = P::at(elements<float>(e.rotary.turns, position, in_head), pairs);
         };
         fetch_angles(first_row);
 
@@ -67,32 +67,37 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape, const RotaryEpilog
                 if constexpr (is_fp8(kType)) pack = pack * inverses;
             }
             if (row + kStride >= kGemmRows) shared.handover.release(place);
+            keep_order();
 #pragma unroll
             for (int side = 0; side < kSides; ++side) {
                 const int col = corner.col + side * kSideCols + in_side;
                 const bool is_inside = corner.row + row < shape.rows && col < shape.cols;
-                const bool turns = col < layout.col(kValue);
+                const bool turns = kTurns && col < layout.col(kValue);
+                const auto put = [&](bool is_wanted, const Tensor& matrix, const Eight& first,
+                                     const Eight& second) {
+                    store_pack_if(is_wanted, elements<bf16>(matrix, corner.row + row, col), first);
+                    store_pack_if(is_wanted, elements<bf16>(matrix, corner.row + row, col + pairs), second);
+                };
+                put(is_inside && !turns, e.qkv, y[side][0], y[side][1]);
+                if constexpr (!kTurns) continue;
                 P points{y[side][0].floats(), y[side][1].floats()};
-                if (is_normed && has_turns) {
-                    bf16* kept = elements<bf16>(e.rotary.unnormed, corner.row + row, col);
-                    stream_pack_if(is_inside && turns, kept, y[side][0]);
-                    stream_pack_if(is_inside && turns, kept + pairs, y[side][1]);
-                    const float of_four = warp_sum<4>((points * points).sum());
+                if constexpr (kNorms) {
+                    put(is_inside && turns, e.rotary.unnormed, y[side][0], y[side][1]);
+                    const float of_four = warp_sum<4>(dot(points.x, points.x) + dot(points.y, points.y));
                     const float of_others = __shfl_xor_sync(kAllLanes, of_four, 4);
                     const float mean = pairs == 64 ? (of_four + of_others) / 128 : of_four / 64;
                     points = points * rsqrtf(mean + e.rotary.epsilon) *
                              P{weights[side][0].floats(), weights[side][1].floats()};
                 }
-                if (turns) {
-                    points = points.turned(angles, 1);
-                    y[side][0] = Eight::rounding(points.x);
-                    y[side][1] = Eight::rounding(points.y);
-                }
-                bf16* out = elements<bf16>(e.qkv, corner.row + row, col);
-                store_pack_if(is_inside, out, y[side][0]);
-                store_pack_if(is_inside, out + pairs, y[side][1]);
+                points = points.turned(angles, 1);
+                put(is_inside && turns, e.qkv, Eight::rounding(points.x), Eight::rounding(points.y));
             }
         }
+    };
+    shape.for_each_tile([&](Corner corner) {
+        if (corner.col >= layout.col(kValue)) return finish_tile.template operator()<false, false>(corner);
+        if (is_normed) return finish_tile.template operator()<true, true>(corner);
+        finish_tile.template operator()<true, false>(corner);
     });
 }
 
