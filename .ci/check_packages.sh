@@ -17,7 +17,9 @@ check_trainer() (
     rm -r "$scratch/empty"
 )
 
-make dist BUILD=build/packages OPT=-O0 GPU_COMPUTE_CAPABILITY="75 80"
+# These kernels never run, so they need no optimising. Older toolkits lack the flag.
+quickly=$(nvcc --help | sed -n 's/^--Ofast-compile .*/--Ofast-compile=max/p')
+make dist BUILD=build/packages OPT=-O0 GPU_COMPUTE_CAPABILITY="75 80" FORCE_NVCC_O=0 NVCC_FLAGS="$quickly"
 tar -xzf build/packages/llmcpp-*.tar.gz -C "$scratch"
 check_trainer "$scratch"/llmcpp-*/bin/train_gpt2
 for program in "$scratch"/llmcpp-*/bin/*; do "$program" --version; done

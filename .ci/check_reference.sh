@@ -5,8 +5,6 @@
 set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-# Compiling PyTorch's Python takes longer than most of these checks, so they share the result.
-export PYTHONPYCACHEPREFIX=$scratch/bytecode PYTHONDONTWRITEBYTECODE=
 
 check_parity() {
     local file=$1 model=${1%.*}

@@ -48,6 +48,7 @@ CASES = {
     "124m-b4": Case("d12", 4, 4096, trainers=TRAINERS),
     "350m": Case("d24", 32, 262144, trainers=TRAINERS),
     "1558m": Case("d48", 16, 131072, trainers=TRAINERS),
+    "llama": Case("llama:d12", 64, 524288, trainers=tuple(OURS)),
     "small-card": Case("d12", 4, 4096, our_flags="-r 3", trainers=("ours",)),
     "small-card-fp32": Case("d12", 4, 4096, our_flags="-r 3 --precision fp32", trainers=("ours",)),
     "start-124m": Case("d12", 4, 4096, start_only=True),

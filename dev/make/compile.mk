@@ -14,7 +14,9 @@ HOST_FLAGS := -std=c++20 -pthread -fno-math-errno -fno-trapping-math $(INCLUDES)
 
 CPU_ARCH ?= $(if $(PORTABLE),,$(call library,cstddef,-march=native))
 AVX2_COPY := $(and $(PORTABLE),$(filter x86_64%,$(shell $(CXX) -dumpmachine)))
-CPU_FLAGS := -O3 $(CPU_ARCH) -ffp-contract=fast
+# UBSan's checks of pointers make the kernels three times as slow, and ASan sees a bad pointer when it is used.
+POINTER_CHECKS := pointer-overflow,null,alignment,object-size
+CPU_FLAGS := -O3 $(CPU_ARCH) -ffp-contract=fast $(if $(findstring address,$(SANITIZE)),-fno-sanitize=$(POINTER_CHECKS))
 
 # Hopper's own instructions exist only in sm_90a. Other targets also keep PTX, which later cards can run.
 gencode = -gencode=arch=compute_$1,code=$(if $(filter 90a,$1),sm_$1,[sm_$1$(COMMA)compute_$1])

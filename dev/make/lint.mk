@@ -18,9 +18,14 @@ lint-shell:
 # The Python tools live outside the checkout, where later builds find them again.
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/llmcpp-venv
 
+# uv unpacks PyTorch in half of pip's time, but does not read pip's settings, such as a mirror.
+INSTALL_PACKAGES = $(VENV)/bin/pip install --quiet uv && \
+    { $(VENV)/bin/uv pip install --quiet --system-certs --no-cache --python $(VENV) -r $1 || \
+      $(VENV)/bin/pip install --quiet --no-compile -r $1; }
+
 venv:
 	@cmp -s dev/requirements.txt $(VENV)/requirements.txt || { echo "  pip   $(VENV)" && python3 -m venv $(VENV) && \
-	    $(VENV)/bin/pip install --quiet --no-compile -r dev/requirements.txt && cp dev/requirements.txt $(VENV); }
+	    $(call INSTALL_PACKAGES,dev/requirements.txt) && cp dev/requirements.txt $(VENV); }
 
 lint-python: venv
 	@$(VENV)/bin/ruff format --check --quiet dev && $(VENV)/bin/ruff check --quiet dev && $(VENV)/bin/mypy dev

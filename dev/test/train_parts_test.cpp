@@ -56,7 +56,9 @@ TEST(UpdateGuard, TheDeviceSkipsWhatTheHostReports) {
     const SpikeLimits limits{.loss = 1.5F, .gradient_norm = 1.5F};
     int skipped = 0;
     for (int i = 0; i < 500; ++i) {
-        const StepTotals totals{i % 50 == 7 ? NAN : random_unit(1, i),
+        const StepTotals totals{i % 50 == 7 ? NAN
+                                : i == 300  ? -INFINITY
+                                            : random_unit(1, i),
                                 i % 60 == 9 ? INFINITY : random_unit(2, i)};
         UpdateStep step{.ceilings = guard.ceilings(limits)};
         step.judge(totals);

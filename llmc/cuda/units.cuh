@@ -1,4 +1,4 @@
-// nvcc compiles the backend as four units, side by side, so that editing a kernel recompiles a quarter of it.
+// nvcc compiles the backend as four units, side by side, so that editing an op recompiles a quarter of it.
 // These are the launchers that one unit defines and another calls.
 #pragma once
 

@@ -2,6 +2,7 @@
 // memory, so an update is recorded together with the passes before it, and never waits for the host.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -34,7 +35,7 @@ struct UpdateStep {
     bool is_skipped;
 
     LLMC_HOST_DEVICE void judge(const StepTotals& totals) {
-        is_skipped = !(totals.loss <= ceilings.loss && totals.gradient_norm <= ceilings.gradient_norm);
+        is_skipped = !(fabsf(totals.loss) <= ceilings.loss && totals.gradient_norm <= ceilings.gradient_norm);
         gradient_scale = clip > 0 && totals.gradient_norm > clip ? clip / totals.gradient_norm : 1;
     }
 };
