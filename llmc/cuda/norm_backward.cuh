@@ -61,15 +61,19 @@ __global__ void __launch_bounds__(kNormThreads, 1)
     int turn = 0;
     const int to_next_run = gridDim.x * blockDim.y * kRun - (kRun - kRows);
     // Bands are few, so they go round the blocks first.
-    const int team = kRounds ? threadIdx.y * gridDim.x + blockIdx.x : blockIdx.x * blockDim.y + threadIdx.y;
+    const int first_team = kRounds ? blockIdx.x : blockIdx.x * blockDim.y;
+    const int behind_first = threadIdx.y * (kRounds ? gridDim.x : 1) * kRun;
     const int rows = static_cast<int>(op.x.rows), end = kRounds ? round_up(rows, kBandRows) : rows;
-    for (int last = min(rows, end - team * kRun) - 1; last >= 0;
-         last -= kRounds && last % kRun >= kRows ? kRows : to_next_run, turn ^= 1) {
+    // A block's teams all take its first team's turns: racecheck needs them to pass equally many barriers.
+    for (int lead = end - first_team * kRun - 1; lead >= 0;
+         lead -= kRounds && lead % kRun >= kRows ? kRows : to_next_run, turn ^= 1) {
+        const int last = lead - behind_first;
+        const bool is_idle = col >= cols || last >= rows;
         Pack<T, kWide> x[kRows] = {}, d_out[kRows] = {}, d_skip[kRows] = {};
         Floats<2> stats[kRows] = {};
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {
-            if (last - r < 0 || col >= cols) continue;
+            if (last - r < 0 || is_idle) continue;
             const int64_t at = int64_t{last - r} * cols + col;
             x[r] = load_pack<kWide>(elements<T>(op.x) + at);
             d_out[r] = load_pack<kWide>(elements<T>(op.d_out) + at);
@@ -90,7 +94,7 @@ __global__ void __launch_bounds__(kNormThreads, 1)
         }
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {
-            if (last - r < 0 || col >= cols) continue;
+            if (last - r < 0 || is_idle) continue;
             const Floats<kWide> upstream = d_out[r].reread().floats(), skip = d_skip[r].floats();
             const NormTerms<kWide> terms(x[r].reread().floats(), upstream, weight, stats[r]);
             const auto d_x =
@@ -102,7 +106,7 @@ __global__ void __launch_bounds__(kNormThreads, 1)
             sums[1] += upstream;
             sums[2] += skip;
         }
-        if (!kRounds || last % kRun >= kRows) continue;
+        if (!kRounds || last < 0 || last % kRun >= kRows) continue;
         __syncwarp();
         constexpr int kWarpTiles = 32 * kWide / kTileCols;
 #pragma unroll
