@@ -1,6 +1,6 @@
 """The time to a validation loss: `--recipe fast` against llm.c, our AdamW GPT-2 and the recipe in PyTorch.
 
-python -m dev.bench.race build/code --llmc PATH/train_gpt2cu --fast-tokens 2.5e6 16.2e6
+python -m dev.bench.race build/code --llmc PATH/train_gpt2cu --fast-tokens 2.5e6 16.5e6
 python -m dev.bench.race build/prose --trainers fast adamw --fast-tokens 0.8e6 13.7e6
 
 The data is from dev.bench.corpus. A peer runs its steps, or one epoch if that is shorter. A schedule
