@@ -74,8 +74,8 @@ TEST(MemoryPlan, RecomputesOnlyWhereTheBatchWouldBeSmall) {
     const auto bytes = [&](int batch, Recompute level) {
         return MemoryPlan(needs, batch, level).to_allocate();
     };
-    EXPECT_EQ(plan_memory(needs, 512, {}, {}, INT64_MAX).flags(), "-b 128 -r 0");
-    EXPECT_EQ(plan_memory(needs, 480, {}, {}, INT64_MAX).flags(), "-b 120 -r 0");
+    EXPECT_EQ(plan_memory(needs, 512, {}, {}, INT64_MAX).flags(), "-b 64 -r 0");
+    EXPECT_EQ(plan_memory(needs, 480, {}, {}, INT64_MAX).flags(), "-b 60 -r 0");
     EXPECT_EQ(plan_memory(needs, 512, {}, {}, bytes(64, Recompute::nothing) - 1).flags(), "-b 32 -r 0");
     EXPECT_EQ(plan_memory(needs, 512, 64, {}, bytes(64, Recompute::nothing) - 1).flags(), "-b 64 -r 1");
     EXPECT_EQ(plan_memory(needs, 512, 64, {}, bytes(64, Recompute::blocks)).flags(), "-b 64 -r 3");

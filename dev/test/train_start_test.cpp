@@ -84,7 +84,7 @@ TEST_F(Start, DryRunPlansAndWritesNothing) {
     EXPECT_EQ(outcome.numbers_after("Adam moments"), std::vector<double>{950});
     EXPECT_FALSE(exists("run"));
     EXPECT_TRUE(succeed("--dry-run -e gpt3:c12288").says("do not fit"));
-    EXPECT_TRUE(succeed(kTinyRun + "--dry-run -b auto -d 196608").says("-b 6144 -r 0"));
+    EXPECT_TRUE(succeed(kTinyRun + "--dry-run -b auto -d 98304").says("-b 3072 -r 0"));
 }
 
 TEST_F(Start, DryRunPlansTheModelThatTheRunTrains) {
@@ -126,7 +126,7 @@ TEST_F(Start, WithoutAGpuTheGpuTrainerPlansButPointsToTheCpu) {
     set_variable("CUDA_VISIBLE_DEVICES", "-1");
     expect_refusal(kTinyRun, {"./train_gpt2"});
     const Outcome plan = succeed("--dry-run -e d12 -b auto -d 524288");
-    EXPECT_TRUE(plan.says("-b 128 -r 0") && plan.says("master weights")) << plan;
+    EXPECT_TRUE(plan.says("-b 64 -r 0") && plan.says("master weights")) << plan;
 }
 
 TEST_F(Start, ANamedFileThatIsMissingOrDamagedIsAnError) {

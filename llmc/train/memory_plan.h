@@ -22,8 +22,8 @@ namespace llmc {
 constexpr int64_t kGpuOverheadBytes = 700 * kMiB;
 // The part of it that an open device has already taken out of what it reports as free.
 constexpr int64_t kOpenGpuBytes = kGpuOverheadBytes * 2 / 3;
-// By the estimate below, larger micro-batches could gain under 1%.
-constexpr int64_t kMaxAutoBatchTokens = 131072;
+// Larger micro-batches gain less in a step than they add to validation, which scores -m of them.
+constexpr int64_t kMaxAutoBatchTokens = 65536;
 
 struct MemoryNeeds {
     ModelConfig config;
