@@ -129,7 +129,6 @@ TEST_P(Fp8Ops, Norms) {
 
 // In the last two, teams take several runs of rows, and the rows are too wide for one pass.
 TEST_P(Fp8Ops, NormBackwardRoundsAsASeparatePassWould) {
-    // 34,000 rows have more bands than an H100 has teams.
     for (const auto& shape :
          {kShapes[0], kShapes[1], kShapes[2], kShapes[3], {17008, 48}, {34000, 48}, {16, 4112}}) {
         for (const bool is_rms : {false, true}) {
