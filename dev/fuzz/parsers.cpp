@@ -138,8 +138,7 @@ void fuzz_flags(std::string_view text) {
     check_split(config, options.parallel.mesh());
     resolve_seq_len(options, config, {});
     resolve_step_tokens(options);
-    resolve_memory(options, memory_needs(options, config, {.has_low_precision_state = true}, {}),
-                   {INT64_MAX});
+    resolve_memory(options, memory_needs(options, config, {}, {}), {INT64_MAX});
     inherit_settings(options, table.values(), {}, kTrainFlags);
 }
 

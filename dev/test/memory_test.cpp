@@ -34,7 +34,7 @@ LLMC_ON_EVERY_DEVICE(MemoryOnDevice);
 
 // Steps of three micro-batches, so that recorded passes are replayed, with validation between them.
 TEST_P(MemoryOnDevice, OffloadAndFinerRecomputationChangeNoBit) {
-    for (const char* model : {"--dropout 0.1", "-e llama:d5 --optimizer muon"}) {
+    for (const char* model : {"--dropout 0.1", "-e llama:d5 --optimizer muon", "-e llama:d5 --lean"}) {
         const std::string flags =
             fmt::format("{}{}{} --layers 5 -d 192 -x 6 -v 2 -m 2 ", kTinyRun, device_flags, model);
         succeed(flags + "-r 3 -o plain");
@@ -63,6 +63,21 @@ TEST_P(MemoryOnDevice, ChunksOfTheMlpTrainTheSame) {
     }
 }
 
+TEST_P(MemoryOnDevice, EveryKindOfStateResumesWithTheSameBits) {
+    for (const char* state : {"--lean", "--optimizer-state bf16 --offload optimizer,weights",
+                              "-e llama:d3 --heads 4 --kv-heads 1 --optimizer muon --lean"}) {
+        SCOPED_TRACE(state);
+        const std::string flags = kTinyRun + device_flags + state + " -d 128";
+        succeed(flags + " -x 6 -o whole");
+        succeed(flags + " -x 3 -o run");
+        succeed("-y 1 -x 6 -o run");
+        const std::string name = newest_checkpoint(at("whole")).value().model_path.filename();
+        EXPECT_TRUE(same_file("run/" + name, "whole/" + name));
+        fs::remove_all(at("whole"));
+        fs::remove_all(at("run"));
+    }
+}
+
 class Fp8Memory : public Fp8DeviceTest {};
 LLMC_ON_EVERY_FP8_DEVICE(Fp8Memory);
 
@@ -73,13 +88,16 @@ TEST_P(Fp8Memory, OffloadChangesNoBit) {
               succeed(flags).losses());
 }
 
+TEST_P(Fp8Memory, LeanStateTrainsAlike) {
+    const std::string flags = kTinyRun + device_flags + "--channels 32 -d 128 -x 8 ";
+    expect_near(succeed(flags + "--lean").losses(), succeed(flags).losses(), 0.02);
+}
+
 class Memory : public OnRanks<TrainerTest> {
 protected:
     void expect_exact_resume(int ranks, const std::string& flags) {
         SCOPED_TRACE(flags);
-        const auto train = [&](const std::string& more) {
-            ranks == 1 ? succeed(more) : succeed_on(ranks, more);
-        };
+        const auto train = [&](const std::string& more) { succeed_on(ranks, more); };
         train(kRanksRun + flags + " -b 4 -x 6 -o whole");
         train(kRanksRun + flags + " -b 4 -x 3 -o run");
         train("-y 1 -x 6 -o run");
@@ -96,13 +114,7 @@ protected:
     }
 };
 
-TEST_F(Memory, EveryKindOfStateResumesWithTheSameBits) {
-    for (const char* flags : {"--lean", "--optimizer-state bf16 --offload optimizer,weights",
-                              "-e llama:d3 --heads 4 --kv-heads 1 --optimizer muon --lean"})
-        expect_exact_resume(1, flags);
-}
-
-TEST_F(Memory, SoItDoesOnRanks) {
+TEST_F(Memory, LeanStateResumesWithTheSameBitsOnRanks) {
     LLMC_NEEDS_MPI();
     expect_exact_resume(3, "--lean");
     expect_exact_resume(4, "--lean --channels 40 --tp 2 -z 3");

@@ -128,7 +128,7 @@ TEST(MemoryPlan, CountsTheBytesOfEachParameter) {
     needs.muon = false;
     needs.storage = {.gradients = DType::bf16, .moments = DType::i8};
     EXPECT_NEAR(each(&MemoryPlan::moments), 2 + 8.0 / 128, 0.01);
-    EXPECT_NEAR(each(&MemoryPlan::gradients), 2 + 4 * 0.092, 0.01);
+    EXPECT_NEAR(each(&MemoryPlan::gradients), 2 * 0.947 + 4 * (0.053 + 0.02), 0.01);
     needs.mesh.replicas = 8;
     needs.sharding.zero_stage = 3;
     EXPECT_NEAR(each(&MemoryPlan::weights), 2.0 / 8 + 2 * 0.092, 0.01);

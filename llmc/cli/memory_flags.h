@@ -59,9 +59,9 @@ inline void list_memory_options(OptionTable& table, TrainOptions& o) {
                  "keep an FP32 copy of BF16 weights, in which small updates add up");
     table.choice("--optimizer-state", memory.moments,
                  {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"int8", DType::i8}},
-                 "the type of the optimizer's moments; the GPU trainer has only fp32 (default fp32)");
+                 "the type of the optimizer's moments (default fp32)");
     table.choice("--gradients", memory.gradients, {{"fp32", DType::f32}, {"bf16", DType::bf16}},
-                 "the type in which gradients add up; the GPU trainer has only fp32 (default fp32)");
+                 "the type in which gradients add up (default fp32)");
     table.flag("--lean", memory.lean, "short for -w 0 --gradients bf16 --optimizer-state int8");
     table.number("-z --zero-stage", o.parallel.zero_stage, {0, 3},
                  "divide among the ranks: 1 the optimizer's state, 2 also the gradients, 3 the weights too");

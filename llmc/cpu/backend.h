@@ -37,8 +37,7 @@ public:
         : device_{.name = cpu::processor_name() + " (" + cpu::kInstructions.name + ")",
                   .fp8 = options.wants_fp8(),
                   .mixed_bf16 = options.precision == DType::bf16,
-                  .has_fast_mixed_bf16 = cpu::kHasBf16,
-                  .has_low_precision_state = true},
+                  .has_fast_mixed_bf16 = cpu::kHasBf16},
           operands_(device_.mixed_bf16 ? cpu::Operands::bf16 : cpu::Operands::fp32) {
         if (device_.fp8)
             device_.notice = "the CPU only imitates FP8's rounding, which is slower than leaving it out.";
@@ -101,6 +100,7 @@ protected:
     void execute(const ShardLoss& op) override { cpu::shard_loss(op); }
     void execute(const Add& op) override { cpu::add(op); }
     void execute(const Sum& op) override { cpu::sum(op); }
+    void execute(const RoundGradient& op) override { cpu::round_gradient(op); }
     void execute(const ClipOrSkip& op) override { cpu::clip_or_skip(op); }
     void execute(const AdamW& op) override {
         cpu::adamw(op);
@@ -126,7 +126,6 @@ protected:
         cpu::linear(op.linear, operands_);
     }
     void execute(const ChooseTokens& op) override { cpu::choose_tokens(op); }
-    void round_gradient(const RoundGradient& op) override { cpu::round_gradient(op); }
 
 private:
     DeviceInfo device_;

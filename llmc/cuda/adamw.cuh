@@ -19,24 +19,22 @@ struct AdamRule {
     static constexpr bool kWritesWeights = true;
     float rate_factor, beta1, beta2, epsilon;
 
-    template <class T, int kWidth>
-    __device__ Pack<T, kWidth> apply(const PackedRange& range, int64_t at, UpdateStep step) const {
-        float* const v_at = static_cast<float*>(range.v_or_direction) + at;
-        const Floats<kWidth> gradient = load<kWidth>(range.gradients + at) * step.gradient_scale;
-        Floats<kWidth> m = load<kWidth>(range.m + at), v = load<kWidth>(v_at);
-        Floats<kWidth> w = range.load_weights<T, kWidth>(at);
+    template <class Parameters>
+    __device__ auto apply(const Parameters& parameters, UpdateStep step) const {
+        const auto gradient = parameters.gradient() * step.gradient_scale;
+        auto m = parameters.m(), v = parameters.v(), w = parameters.weights();
         const float rate = step.learning_rate * rate_factor;
         const float m_scale = 1 / step.m_correction, v_scale = 1 / step.v_correction;
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
+        for (int i = 0; i < w.kSize; ++i) {
             m[i] += (1 - beta1) * (gradient[i] - m[i]);
             v[i] += (1 - beta2) * (gradient[i] * gradient[i] - v[i]);
             const float direction = __fdividef(m[i] * m_scale, sqrtf(v[i] * v_scale) + epsilon);
-            w[i] -= rate * (direction + range.weight_decay * w[i]);
+            w[i] -= rate * (direction + parameters.range.weight_decay * w[i]);
         }
-        store(range.m + at, m);
-        store(v_at, v);
-        return range.store_weights<T>(at, w, step.rounding_key);
+        parameters.set_m(m);
+        parameters.set_v(v);
+        return parameters.set_weights(w);
     }
 };
 

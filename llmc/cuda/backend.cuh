@@ -1,5 +1,5 @@
-// The CUDA backend: one stream, on which each op launches its kernels. See units.cuh for how this is
-// compiled.
+// The CUDA backend: one stream, on which each op launches its kernels, and more for offload. See units.cuh
+// for how this is compiled.
 #pragma once
 
 #include <nvtx3/nvToolsExt.h>
@@ -11,6 +11,7 @@
 #include "llmc/cuda/adamw.cuh"
 #include "llmc/cuda/add.cuh"
 #include "llmc/cuda/copy.cuh"
+#include "llmc/cuda/copy_streams.cuh"
 #include "llmc/cuda/dequantize.cuh"
 #include "llmc/cuda/device.cuh"
 #include "llmc/cuda/dropout.cuh"
@@ -96,6 +97,11 @@ public:
 
     void await_event() override { check_cuda(cudaEventSynchronize(event_.get()), "finish its work"); }
 
+    CopyTicket begin_copy(CopyStream which, const Copy& copy) override {
+        return copy_streams_.begin(stream_.get(), which, copy);
+    }
+    void await_copy(const CopyTicket& ticket) override { copy_streams_.await(stream_.get(), ticket); }
+
     void repeat(std::unique_ptr<Recording>& recording, const std::function<void()>& work) override {
         if (is_profiling()) return work();
         if (recording) return static_cast<Graph&>(*recording).launch(stream_.get());
@@ -142,6 +148,7 @@ protected:
     void execute(const ShardLoss& op) override { dispatch(shard_loss, op); }
     void execute(const Add& op) override { dispatch(add_tensor, op); }
     void execute(const Sum& op) override { dispatch(sum, op); }
+    void execute(const RoundGradient& op) override { dispatch(round_gradient, op); }
     void execute(const ClipOrSkip& op) override { dispatch(clip_or_skip, op); }
     void execute(const AdamW& op) override { dispatch(adamw, op); }
     void execute(const Nesterov& op) override { dispatch(nesterov, op); }
@@ -185,6 +192,7 @@ private:
     Handle<cudaStream_t> stream_ = make_stream();
     Handle<cudaEvent_t> event_ = make_event();
     Uploader uploader_;
+    CopyStreams copy_streams_;
     Blas blas_;
     OwnedTensor work_counter_;
     OwnedTensor scratch_;

@@ -15,17 +15,16 @@ struct NesterovRule {
     static constexpr bool kWritesWeights = false;
     float beta;
 
-    template <class T, int kWidth>
-    __device__ void apply(const PackedRange& range, int64_t at, UpdateStep step) const {
-        Floats<kWidth> g = load<kWidth>(range.gradients + at) * step.gradient_scale;
-        Floats<kWidth> m = load<kWidth>(range.m + at);
+    template <class Parameters>
+    __device__ void apply(const Parameters& parameters, UpdateStep step) const {
+        auto g = parameters.gradient() * step.gradient_scale, m = parameters.m();
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
+        for (int i = 0; i < m.kSize; ++i) {
             m[i] += (1 - beta) * (g[i] - m[i]);
             g[i] += beta * (m[i] - g[i]);
         }
-        store(range.m + at, m);
-        store(static_cast<T*>(range.v_or_direction) + at, g);
+        parameters.set_m(m);
+        parameters.set_direction(g);
     }
 };
 
@@ -33,15 +32,16 @@ struct DescentRule {
     static constexpr bool kWritesWeights = true;
     float rate_factor;
 
-    template <class T, int kWidth>
-    __device__ Pack<T, kWidth> apply(const PackedRange& range, int64_t at, UpdateStep step) const {
-        const Floats<kWidth> direction = load<kWidth>(static_cast<T*>(range.v_or_direction) + at);
-        Floats<kWidth> w = range.load_weights<T, kWidth>(at);
+    template <class Parameters>
+    __device__ auto apply(const Parameters& parameters, UpdateStep step) const {
+        const auto direction = parameters.direction();
+        auto w = parameters.weights();
         const float rate = step.learning_rate * rate_factor;
-        const float length = rate * range.shape_factor, decay = rate * range.weight_decay;
+        const float length = rate * parameters.range.shape_factor,
+                    decay = rate * parameters.range.weight_decay;
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) w[i] -= length * direction[i] + decay * w[i];
-        return range.store_weights<T>(at, w, step.rounding_key);
+        for (int i = 0; i < w.kSize; ++i) w[i] -= length * direction[i] + decay * w[i];
+        return parameters.set_weights(w);
     }
 };
 

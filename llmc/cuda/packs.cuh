@@ -20,6 +20,7 @@ constexpr int kWide = 8;
 
 template <int kWidth>
 struct Floats {
+    static constexpr int kSize = kWidth;
     float values[kWidth];
     __device__ float& operator[](int i) { return values[i]; }
     __device__ float operator[](int i) const { return values[i]; }

@@ -216,7 +216,8 @@ public:
 
 private:
     static constexpr int kShared = 0;
-    static constexpr int kResidualBuffers = 2;  // with offload: a block's input and its output
+    static constexpr int kResidualBuffers =
+        3;  // with offload: a block's input, its output, and one on its way
 
     struct Slot {
         DType dtype;

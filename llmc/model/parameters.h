@@ -56,9 +56,9 @@ public:
     const Tensor& all() const { return all_; }
     bool keeps_layers() const { return layer_buffers_ == 0; }
 
-    Tensor bucket(int index) const {
-        const Range range = table_->buckets()[index];
-        return all_.elements(range.first - shift_of(*table_, layer_buffers_, index), range.count);
+    Tensor bucket(int index) const { return starting_in(index, table_->buckets()[index]); }
+    Tensor starting_in(int bucket, const Range& range) const {
+        return all_.elements(range.first - shift_of(*table_, layer_buffers_, bucket), range.count);
     }
 
     Tensor operator[](const ParameterRow& row) const {

@@ -85,12 +85,12 @@ public:
         for (int layer = end_layer_ - 1; layer >= first_layer_; --layer) {
             await_layer(layer, layer - 1);
             if (hooks_ != nullptr) hooks_->prepare_gradients(weights_.table().bucket_of_layer(layer));
-            if (is_offloaded(layer))
-                backend_.run(Copy{act_(Act::residual, layer), act_.offloaded_input(layer)});
+            const CopyTicket next_input = begin_fetch(layer - 1);
             const Block block = block_at(pass, layer);
             block.recompute();
             block.backward(block_target, d_output_fp8(pass, layer - 1));
             if (hooks_ != nullptr) hooks_->gradients_ready(weights_.table().bucket_of_layer(layer));
+            backend_.await_copy(next_input);
         }
         if (mesh_.is_first_stage()) {
             EmbeddingLayer(pass, first_token_).backward(target, spec().tied && mesh_.is_last_stage());
@@ -187,10 +187,10 @@ private:
         }
         for (int layer = first_layer_; layer < end_layer_; ++layer) {
             await_layer(layer, layer + 1);
-            if (is_training && is_offloaded(layer))
-                backend_.run(Copy{act_.offloaded_input(layer), act_(Act::residual, layer)});
+            const CopyTicket input = is_training ? begin_offload(layer) : CopyTicket{};
             if (pass.fp8 != nullptr) fp8_->refresh(layer);
             block_at(pass, layer).forward();
+            backend_.await_copy(input);
         }
         if (mesh_.is_last_stage()) {
             await_weights(Param::final_norm_weight);
@@ -251,7 +251,21 @@ private:
         return layer < first_layer_ ? Fp8Matrix{} : block_at(pass, layer).d_output_fp8();
     }
 
-    bool is_offloaded(int layer) const { return act_.plan().policy().offloads && layer < end_layer_ - 1; }
+    // A block's input goes to the host during its forward pass, and returns during the backward pass of the
+    // block above.
+    bool is_offloaded(int layer) const {
+        return act_.plan().policy().offloads && layer >= first_layer_ && layer < end_layer_ - 1;
+    }
+    CopyTicket begin_offload(int layer) {
+        if (!is_offloaded(layer)) return {};
+        return backend_.begin_copy(CopyStream::activations,
+                                   {act_.offloaded_input(layer), act_(Act::residual, layer)});
+    }
+    CopyTicket begin_fetch(int layer) {
+        if (!is_offloaded(layer)) return {};
+        return backend_.begin_copy(CopyStream::activations,
+                                   {act_(Act::residual, layer), act_.offloaded_input(layer)});
+    }
 
     void await_layer(int layer, int next) {
         if (hooks_ == nullptr) return;

@@ -1,9 +1,11 @@
 // What the model needs from a device: memory, and ops that run in the order in which they were given.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -43,7 +45,6 @@ struct DeviceInfo {
     bool mixed_bf16 = false;
     bool has_fast_mixed_bf16 = false;
     bool is_gpu = false;
-    bool has_low_precision_state = false;  // its ops take BF16 gradients, and BF16 or 8-bit moments
     GpuTraits gpu;
     bool uses_tf32 = false;
     double peak_flops = 0;      // in a second, at `precision`; 0 if unknown
@@ -59,6 +60,15 @@ struct DeviceInfo {
 // A tensor together with the ownership of its memory.
 struct OwnedTensor : Tensor {
     std::shared_ptr<void> memory;
+};
+
+// Offload's copies run beside the ops. Those of one stream run in turn.
+enum class CopyStream { weights, gradients, activations };
+constexpr size_t kCopyStreams = 3;
+
+struct CopyTicket {
+    CopyStream stream{};
+    int64_t number = 0;  // counts the stream's copies from 1; 0 is no copy
 };
 
 class Backend {
@@ -92,6 +102,18 @@ public:
     // The second waits for what was queued before the latest call of the first, which can be recorded.
     virtual void record_event() {}
     virtual void await_event() {}
+
+    // The copy starts after the ops queued so far, and ops queued after `await_copy` follow it. Neither call
+    // can be recorded. A backend without streams copies as late as it may, so that a missing wait shows.
+    virtual CopyTicket begin_copy(CopyStream stream, const Copy& copy) {
+        auto& [done, pending] = late_copies_[static_cast<size_t>(stream)];
+        pending.push_back(copy);
+        return {stream, done + std::ssize(pending)};
+    }
+    virtual void await_copy(const CopyTicket& ticket) {
+        auto& [done, pending] = late_copies_[static_cast<size_t>(ticket.stream)];
+        for (; done < ticket.number; ++done, pending.pop_front()) run(pending.front());
+    }
 
     template <class Op>
     void run(const Op& op) {
@@ -161,6 +183,7 @@ protected:
     virtual void execute(const ShardLoss& op) = 0;
     virtual void execute(const Add& op) = 0;
     virtual void execute(const Sum& op) = 0;
+    virtual void execute(const RoundGradient& op) = 0;
     virtual void execute(const ClipOrSkip& op) = 0;
     virtual void execute(const AdamW& op) = 0;
     virtual void execute(const Nesterov& op) = 0;
@@ -178,13 +201,13 @@ protected:
     virtual void execute(const NormedLinear& op) = 0;
     virtual void execute(const ChooseTokens& op) = 0;
 
-    // Only for a device that `has_low_precision_state`.
-    void execute(const RoundGradient& op) { round_gradient(op); }
-    virtual void round_gradient(const RoundGradient& /*op*/) {
-        fail("{} has no BF16 gradients.", device().name);
-    }
-
 private:
+    struct LateCopies {
+        int64_t done = 0;
+        std::deque<Copy> pending;
+    };
+
+    std::array<LateCopies, kCopyStreams> late_copies_;
     OpTrace* trace_ = nullptr;
     std::vector<OpCost>* profile_ = nullptr;
     std::vector<double> time_marks_;

@@ -26,21 +26,26 @@ struct MomentCodes {
     // Every level is then a normal FP32 number, so values that were decoded encode to the same codes.
     static constexpr float kLeastScale = 1e-25F;
 
-    static float level(float code) {
-        const float square = (code / kTop) * (code / kTop);
+    LLMC_HOST_DEVICE static float level(float code) {
+        const float square = divide(code, kTop) * divide(code, kTop);
         return kIsSigned ? square : square * square;
     }
 
-    static float decode(float code, float scale) { return std::copysign(scale * level(code), code); }
+    LLMC_HOST_DEVICE static float decode(float code, float scale) {
+        return copysignf(scale * level(code), code);
+    }
 
     // A `unit` of 0.5 gives the nearest level. No positive v becomes 0, since the update divides by it.
-    static Code encode(float value, float scale, float unit) {
-        const float x = std::abs(value) / scale;
-        const float root = kIsSigned ? std::sqrt(x) : std::sqrt(std::sqrt(x));
-        const float below = root < 1 ? std::floor(root * kTop) : kTop;
+    LLMC_HOST_DEVICE static float code_of(float value, float scale, float unit) {
+        const float x = divide(fabsf(value), scale);
+        const float root = kIsSigned ? square_root(x) : square_root(square_root(x));
+        const float below = fabsf(value) < scale && root < 1 ? floorf(root * kTop) : kTop;
         const float low = level(below), high = level(below + 1);
         const float code = below < kTop && x - low > unit * (high - low) ? below + 1 : below;
-        return static_cast<Code>(kIsSigned ? std::copysign(code, value) : code == 0 && value > 0 ? 1 : code);
+        return kIsSigned ? copysignf(code, value) : code == 0 && value > 0 ? 1 : code;
+    }
+    static Code encode(float value, float scale, float unit) {
+        return static_cast<Code>(code_of(value, scale, unit));
     }
 
     // Returns the block's scale. `unit_of(i)` rounds value i.
@@ -51,6 +56,19 @@ struct MomentCodes {
         for (size_t i = 0; i < values.size(); ++i) codes[i] = encode(values[i], scale, unit_of(i));
         return scale;
     }
+
+private:
+    // A GPU takes its approximations, whose error is far below the distance between two levels.
+#ifdef __CUDA_ARCH__
+    __device__ static float divide(float a, float b) { return __fdividef(a, b); }
+    __device__ static float square_root(float x) {
+        asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+        return x;
+    }
+#else
+    static float divide(float a, float b) { return a / b; }
+    static float square_root(float x) { return std::sqrt(x); }
+#endif
 };
 
 // For code that holds a DType, which is i8 or u8.

@@ -293,7 +293,7 @@ struct Add {
     bool operator==(const Add&) const = default;
 };
 
-// total = the sum of the FP32 values in x, or of their squares.
+// total = the sum of the values in x, or of their squares. For squares they may be BF16.
 struct Sum {
     Tensor total;  // one FP32 value
     Tensor x;

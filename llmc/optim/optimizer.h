@@ -42,7 +42,8 @@ public:
         : backend_(backend),
           replica_(replica),
           settings_(settings),
-          fp8_(plan.shards_state() || plan.stores_weights() ? nullptr : fp8),
+          fp8_(plan.shards_state() || plan.stores_weights() || plan.storage().is_low_precision() ? nullptr
+                                                                                                 : fp8),
           step_(backend.allocate(DType::f32, 1, kUpdateStepFloats)),
           state_(backend, plan, settings.muon.has_value(),
                  settings.master_weights && backend.device().precision != DType::f32) {

@@ -2,9 +2,10 @@
 // backward goes on.
 //
 // Backward always writes FP32 on the device. Usually the sums stay there. With ZeRO-2, offload or BF16
-// gradients they lie in a store instead, and the layers take turns in two buffers.
+// gradients the layers' sums lie in a store instead, and the layers take turns in one or two buffers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <vector>
@@ -31,19 +32,14 @@ public:
             store_ = allocate_on(backend, storage.offload.gradients, storage.gradients,
                                  plan.gradient_store_size());
         if (storage.gradients == DType::bf16) key_ = backend.allocate(DType::i32, 1, 2);
-        if (plan.narrow_buffer_size() > 0) {
-            bf16_buffers_ =
-                backend.allocate(plan.reduce_precision(), ShardPlan::kBuffers, plan.narrow_buffer_size());
-        }
+        if (plan.narrow_buffer_size() > 0)
+            bf16_buffers_ = backend.allocate(DType::bf16, ShardPlan::kBuffers, plan.narrow_buffer_size());
     }
 
     // Where backward writes.
     const Parameters& in_use() const { return in_use_; }
     // The step's gradient, after `finish_step`, of parameters that this rank updates.
-    Tensor of(const Segment& segment) const {
-        const int64_t first = plan_.shards_gradients() ? segment.state_offset : segment.range.first;
-        return (store_ ? Tensor(store_) : in_use_.all()).elements(first, segment.range.count);
-    }
+    Tensor of(const Segment& segment) const { return of(segment.row->bucket, segment.range); }
 
     // The key is for rounding to BF16.
     void begin_step(uint64_t key) { step_key_ = key; }
@@ -54,22 +50,24 @@ public:
         is_last_ = micro_batch == micro_batches - 1;
         const uint64_t key = random_bits(step_key_, micro_batch);
         if (key_) backend_.upload(key_, &key);
-        return {in_use_, loss_scale, !is_first_, plan_.shards_gradients()};
+        return {in_use_, loss_scale, !is_first_, adds_in_store()};
     }
 
     // Whether the micro-batch of the latest target is reduced.
     bool communicates() const { return has_peers() && (is_last_ || plan_.shards_gradients()); }
 
-    // Backward adds to a copy of a layer's sum so far, so that storing it elsewhere changes no bit.
+    // Unless the store adds, backward adds to a copy of a layer's sum so far, so offload changes no bit.
     void prepare_layer(int bucket) {
-        if (store_ && !plan_.shards_gradients() && !is_first_)
+        if (plan_.streams_gradients()) return stream_in(bucket);
+        if (store_ && !adds_in_store() && !is_first_)
             backend_.run(Copy{in_use_.bucket(bucket), stored(bucket)});
     }
 
     void finish_bucket(int bucket) {
         if (has_peers() && (is_last_ || is_reduced_each_time(bucket))) return reduce(bucket);
-        if (store_ && (is_last_ || plan_.table().is_layer(bucket)))
-            keep(bucket, stored(bucket), in_use_.bucket(bucket), false);
+        if (!is_stored(bucket)) return;
+        if (plan_.streams_gradients()) return stream_out(bucket);
+        keep(bucket, stored(bucket), in_use_.bucket(bucket), adds_in_store() && !is_first_);
     }
 
     // Call it after each micro-batch's backward pass.
@@ -79,6 +77,7 @@ public:
     // they stay equal.
     void finish_step() {
         const ParameterTable& table = plan_.table();
+        for (const CopyTicket& copy : copies_) backend_.await_copy(copy);
         for (const Segment& norms : head_norms_)
             ranks_->run(Collective::all_reduce, Group::tensor, of(norms));
         const ParameterRow* embedding = table.find(Param::token_embedding);
@@ -98,11 +97,46 @@ private:
     bool is_reduced_each_time(int bucket) const {
         return plan_.shards_gradients() && plan_.table().is_layer(bucket);
     }
+    bool is_stored(int bucket) const { return store_ && plan_.table().is_layer(bucket); }
+    // BF16 sums are added where they lie, except for the micro-batch that takes them to the other replicas.
+    bool adds_in_store() const { return plan_.shards_gradients() || (key_ && !(has_peers() && is_last_)); }
+
+    // `range` starts in `bucket`.
+    Tensor of(int bucket, const Range& range) const {
+        if (!is_stored(bucket)) return in_use_.starting_in(bucket, range);
+        const Range held =
+            plan_.shards_gradients() ? plan_.share_of(bucket) : plan_.table().buckets()[bucket];
+        const int64_t layer = bucket - plan_.table().first_layer_bucket();
+        return store_.elements(layer * held.count + range.first - held.first, range.count);
+    }
     // In a store that is not sharded.
-    Tensor stored(int bucket) const { return of({nullptr, plan_.table().buckets()[bucket], 0}); }
+    Tensor stored(int bucket) const { return of(bucket, plan_.table().buckets()[bucket]); }
+
+    // Where a layer's sum stays between its copy from the host and its copy back.
+    Tensor staged(int bucket) const {
+        return key_ ? bf16_buffers_.row_range(bucket % ShardPlan::kBuffers, 1) : in_use_.bucket(bucket);
+    }
+    CopyTicket& copy_of(int bucket) { return copies_[bucket % ShardPlan::kBuffers]; }
+
+    // While backward works on a layer, one copy stream takes the layer above away and brings the one below.
+    void stream_in(int bucket) {
+        const auto fetch = [&](int next) {
+            if (!is_first_ && is_stored(next))
+                copy_of(next) = backend_.begin_copy(CopyStream::gradients, {staged(next), stored(next)});
+        };
+        if (!is_stored(bucket + 1)) fetch(bucket);
+        fetch(bucket - 1);
+        if (!key_) backend_.await_copy(copy_of(bucket));
+    }
+
+    void stream_out(int bucket) {
+        backend_.await_copy(copy_of(bucket));
+        keep(bucket, staged(bucket), in_use_.bucket(bucket), key_ && !is_first_);
+        copy_of(bucket) = backend_.begin_copy(CopyStream::gradients, {stored(bucket), staged(bucket)});
+    }
 
     void keep(int bucket, const Tensor& home, const Tensor& sum, bool adds) {
-        if (key_) {
+        if (key_ && is_stored(bucket)) {
             // Ranks that hold copies of a tensor must round it alike, and its place in its bucket is the
             // same.
             constexpr int kBitsInBucket = 40;
@@ -135,7 +169,7 @@ private:
         for (; reductions_.size() > left_running; reductions_.pop_front()) {
             const auto& [bucket, message, ticket, adds] = reductions_.front();
             ranks_->wait(ticket);
-            keep(bucket, of(plan_.updated_bucket(bucket)), plan_.updated_part(bucket, message), adds);
+            keep(bucket, of(bucket, plan_.updated_of(bucket)), plan_.updated_part(bucket, message), adds);
         }
     }
 
@@ -143,11 +177,12 @@ private:
     const ShardPlan& plan_;
     Communicator* ranks_;
     Parameters in_use_;
-    OwnedTensor store_;                // with sharded gradients, laid out like the optimizer's state
+    OwnedTensor store_;                // the layers, or with sharded gradients this rank's share of each
     OwnedTensor key_;                  // with BF16 gradients: the micro-batch's
-    OwnedTensor bf16_buffers_;         // for gradients that are reduced in BF16
+    OwnedTensor bf16_buffers_;         // for gradients that are reduced or offloaded in BF16
     std::vector<Segment> head_norms_;  // with tensor parallelism
     std::deque<Reduction> reductions_;
+    std::array<CopyTicket, ShardPlan::kBuffers> copies_{};  // the latest to or from each buffer
     int64_t reductions_begun_ = 0;
     uint64_t step_key_ = 0;
     bool is_first_ = true;

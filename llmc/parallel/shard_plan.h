@@ -67,13 +67,24 @@ public:
     int64_t state_size() const { return table_.extent() / state_parts(); }
     int64_t state_offset(int bucket) const { return table_.buckets()[bucket].first / state_parts(); }
 
-    int64_t gradient_store_size() const { return shards_gradients() ? state_size() : table_.extent(); }
+    // The store has only the layers' gradients, since backward needs the others in FP32 throughout.
+    int64_t layer_size() const { return table_.buckets()[table_.first_layer_bucket()].count; }
+    int64_t gradient_store_size() const {
+        return layers_of(table_.spec(), table_.mesh()).count * layer_size() /
+               (shards_gradients() ? table_.mesh().replicas : 1);
+    }
+    // With several replicas, offloaded gradients wait for the link as they do for their reduction.
+    bool streams_gradients() const { return storage_.offload.gradients && table_.mesh().replicas == 1; }
 
     // For the layers; 0 is one for each.
     int weight_buffers() const { return stores_weights() ? kBuffers : 0; }
-    int gradient_buffers() const { return stores_gradients() ? kBuffers : 0; }
-    // Of each buffer for gradients that are sent in BF16.
+    int gradient_buffers() const {
+        if (storage_.gradients == DType::bf16 && table_.mesh().replicas == 1) return 1;
+        return stores_gradients() ? kBuffers : 0;
+    }
+    // Of each buffer for gradients that are sent in BF16, to the replicas or to the host.
     int64_t narrow_buffer_size() const {
+        if (streams_gradients()) return storage_.gradients == DType::bf16 ? layer_size() : 0;
         return reduce_precision() == DType::f32 ? 0
                                                 : std::ranges::max(table_.buckets(), {}, &Range::count).count;
     }
@@ -124,11 +135,13 @@ private:
 };
 
 // Joins neighbours in memory for which `are_alike` holds. A joined segment keeps the row of its start.
+// Layers are never joined to other tensors, whose gradients may lie elsewhere.
 template <class AreAlike>
 std::vector<Segment> joined(const std::vector<Segment>& segments, const AreAlike& are_alike) {
     std::vector<Segment> result;
     for (const Segment& next : segments) {
         if (!result.empty() && result.back().is_followed_by(next) &&
+            (result.back().row->layer == kNoLayer) == (next.row->layer == kNoLayer) &&
             are_alike(*result.back().row, *next.row)) {
             result.back().range.count += next.range.count;
         } else {

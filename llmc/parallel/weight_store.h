@@ -56,13 +56,17 @@ public:
 
     void prefetch(int bucket) {
         if (!takes_turns(bucket)) return;
-        int& held = held_[(bucket - plan_.table().first_layer_bucket()) % ShardPlan::kBuffers];
-        if (std::exchange(held, bucket) != bucket) fill(bucket);
+        const int buffer = bucket % ShardPlan::kBuffers;
+        if (std::exchange(held_[buffer], bucket) == bucket) return;
+        if (plan_.shards_state()) return fill(bucket);
+        copies_[buffer] = backend_.begin_copy(CopyStream::weights,
+                                              {in_use_.bucket(bucket), of(plan_.updated_bucket(bucket))});
     }
 
     void await(int bucket) {
         prefetch(bucket);
         if (plan_.shards_state()) ranks_->wait(gathers_[bucket]);
+        if (takes_turns(bucket)) backend_.await_copy(copies_[bucket % ShardPlan::kBuffers]);
     }
     void await_all() {
         if (plan_.shards_state()) ranks_->wait(std::ranges::max(gathers_));
@@ -112,6 +116,7 @@ private:
     OwnedTensor vote_;
     std::vector<Ticket> gathers_;
     std::array<int, ShardPlan::kBuffers> held_{kNoBucket, kNoBucket};  // the bucket in each buffer
+    std::array<CopyTicket, ShardPlan::kBuffers> copies_{};             // the latest into each, from the host
 };
 
 }  // namespace llmc

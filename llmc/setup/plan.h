@@ -96,12 +96,6 @@ struct InputNeeds {
 
 inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelSpec& spec, const DeviceInfo& device,
                                 const InputNeeds& inputs) {
-    if (options.memory.storage().is_low_precision() && !device.has_low_precision_state) {
-        refuse(
-            "the GPU trainer keeps gradients and moments in FP32 only. Leave out --lean, --gradients and "
-            "--optimizer-state, or on resuming give --lean=0. -w 0 and "
-            "--offload save memory here.");
-    }
     const Mesh mesh = options.parallel.mesh();
     if (spec.lora && options.parallel.zero_stage == 3 && mesh.replicas > 1)
         refuse(

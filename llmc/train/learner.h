@@ -38,6 +38,7 @@ public:
           ranks_(ranks),
           table_(spec, ranks != nullptr ? ranks->mesh() : Mesh{}),
           shards_(table_, sharding, storage),
+          has_copy_streams_(storage.offload.weights || storage.offload.gradients || plan.policy().offloads),
           replica_(backend, shards_, ranks),
           model_(backend, replica_.weights.in_use(), plan, ranks, &replica_),
           optimizer_(backend, shards_, replica_, ranks, adam, model_.fp8_weights()),
@@ -213,7 +214,7 @@ private:
             ranks_ != nullptr && (ending != Ending::nothing || table_.mesh().tp_size > 1 || gathers ||
                                   replica_.gradients.communicates());
         const bool quantizes_weights = model_.fp8_weights() != nullptr && model_.fp8_weights()->are_stale();
-        communicates || quantizes_weights
+        communicates || has_copy_streams_ || quantizes_weights
             ? pass()
             : backend_.repeat(passes_[{target.accumulate, ending, model_.batch().head().count()}], pass);
     }
@@ -257,6 +258,7 @@ private:
     Communicator* ranks_;
     ParameterTable table_;
     ShardPlan shards_;
+    bool has_copy_streams_;
     Replica replica_;
     Transformer model_;
     Optimizer optimizer_;

@@ -76,7 +76,7 @@ struct MemoryPlan {
             weights += Fp8Weights::bytes(table);
         }
         gradients = Parameters::size_for(table, shards.gradient_buffers()) * size_of(DType::f32) +
-                    ShardPlan::kBuffers * shards.narrow_buffer_size() * size_of(shards.reduce_precision());
+                    ShardPlan::kBuffers * shards.narrow_buffer_size() * size_of(DType::bf16);
         if (shards.stores_gradients()) {
             (offload.gradients ? offloaded : gradients) +=
                 shards.gradient_store_size() * size_of(needs.storage.gradients);

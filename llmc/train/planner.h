@@ -265,7 +265,8 @@ private:
         }
         MemoryNeeds lean = needs_;
         lean.storage = {.gradients = DType::bf16, .moments = DType::i8};
-        const bool lean_fits = !needs_.on_gpu && Planner(lean, free_).fastest({});
+        lean.master_weights = false;
+        const bool lean_fits = Planner(lean, free_).fastest({}).has_value();
         return fmt::format(
             "{}{}{}{}{}", text, needs_.master_weights && needs_.precision != DType::f32 ? ", or -w 0." : ".",
             lean_fits ? " With --lean, which keeps gradients and moments in fewer bits, it fits." : "",

@@ -1,0 +1,50 @@
+// Offload's copies: a stream for each kind, tied to the backend's stream by events.
+#pragma once
+
+#include <array>
+
+#include "llmc/cuda/handles.cuh"
+#include "llmc/ops/backend.h"
+
+namespace llmc::cuda {
+
+class CopyStreams {
+public:
+    CopyTicket begin(cudaStream_t ops, CopyStream which, const Copy& copy) {
+        Stream& stream = streams_[static_cast<size_t>(which)];
+        if (!stream.handle) stream.open();
+        const cudaStream_t handle = stream.handle.get();
+        check_cuda(cudaEventRecord(stream.may_start.get(), ops), "record an event");
+        check_cuda(cudaStreamWaitEvent(handle, stream.may_start.get()), "order its streams");
+        check_cuda(cudaMemcpyAsync(copy.out.data, copy.x.data, copy.x.bytes(), cudaMemcpyDefault, handle),
+                   "copy");
+        check_cuda(cudaEventRecord(stream.end_of(++stream.copies), handle), "record an event");
+        return {which, stream.copies};
+    }
+
+    void await(cudaStream_t ops, const CopyTicket& ticket) const {
+        if (ticket.number == 0) return;
+        const Stream& stream = streams_[static_cast<size_t>(ticket.stream)];
+        check_cuda(cudaStreamWaitEvent(ops, stream.end_of(ticket.number)), "order its streams");
+    }
+
+private:
+    struct Stream {
+        Handle<cudaStream_t> handle;
+        Handle<cudaEvent_t> may_start;
+        // An old ticket finds the event of a later copy, and so only waits longer than it had to.
+        std::array<Handle<cudaEvent_t>, 8> ends;
+        int64_t copies = 0;
+
+        void open() {
+            handle = make_stream();
+            may_start = make_event();
+            for (auto& event : ends) event = make_event();
+        }
+        cudaEvent_t end_of(int64_t number) const { return ends[number % ends.size()].get(); }
+    };
+
+    std::array<Stream, kCopyStreams> streams_;
+};
+
+}  // namespace llmc::cuda
