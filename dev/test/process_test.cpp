@@ -41,13 +41,20 @@ TEST_F(Capped, OpenMpGetsNoMoreThreadsThanFit) {
 #endif
 }
 
-TEST_F(Capped, ARunThatFitsIsSaved) {
-    // It needs 424 MiB, and its state file has 194 more.
-    const Outcome outcome = capped(550, kTinyRun + "--layers 8 --channels 512 -x 0 -m 0 -o run");
-    EXPECT_EQ(outcome.status, 0) << outcome;
-    EXPECT_TRUE(succeed("inspect run").says("step 0: whole"));
-    const Outcome resumed = capped(550, "-y 1 -o run -x 1");
-    EXPECT_TRUE(resumed.status == 2 && resumed.warns("the checkpoint's files count")) << resumed;
+TEST_F(Capped, ARunThatFitsIsSavedAndResumes) {
+    // It needs 424 MiB, its state file has 194 more, and its model 97, in either format.
+    for (const std::string shape : {"", "--untied"}) {
+        const std::string flags = kTinyRun + "--layers 8 --channels 512 -m 0 -b 1 -l 1e-5 -x 1 " + shape;
+        const Outcome outcome = capped(500, flags + " -o run");
+        EXPECT_EQ(outcome.status, 0) << outcome;
+        EXPECT_TRUE(succeed("inspect run").says("step 1: whole"));
+        succeed("--branch run -x 2 -o free");
+        const Outcome resumed = capped(500, "-y 1 -o run -x 2");
+        EXPECT_TRUE(resumed.status == 0 && resumed.losses().size() == 1) << resumed;
+        const std::string model = model_name(2, shape.empty() ? ".bin" : ".safetensors");
+        EXPECT_TRUE(same_file("run/" + model, "free/" + model));
+        for (const char* folder : {"run", "free"}) fs::remove_all(at(folder));
+    }
 }
 
 TEST_F(Capped, ARunWithNoRoomToSaveIsRefusedBeforeItsFirstStep) {

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,27 +42,38 @@ public:
                                            mark, version, kCheckpointVersion)) {}
 };
 
-inline OptimizerSources optimizer_from_pieces(std::vector<SafetensorsFile> files, const ModelSpec& spec) {
-    const auto pieces = std::make_shared<const StatePieces>(std::move(files));
+// Those of one tensor, so that no more of the state is mapped at a time.
+inline StatePieces pieces_of(const std::vector<SafetensorsIndex>& files, const std::string& tensor) {
+    std::vector<SafetensorsFile> parts;
+    parts.reserve(files.size());
+    for (const SafetensorsIndex& file : files) parts.emplace_back(file, tensor + "@");
+    return StatePieces(std::move(parts));
+}
+
+inline OptimizerSources optimizer_from_pieces(const std::vector<SafetensorsIndex>& files,
+                                              const ModelSpec& spec) {
     const ParameterTable table(spec);
     const auto source = [&](const std::string& kind) -> WeightSource {
         for (const ParameterRow& row : table.rows()) {
             const std::string name = state_tensor_name(kind, row);
-            if (kind == "v" && row.role == Role::matrix && !pieces->has(name)) continue;  // Muon has none
-            if (!pieces->cover(name, row.size())) refuse("its state files lack part of {}.", name);
+            const StatePieces pieces = pieces_of(files, name);
+            if (kind == "v" && row.role == Role::matrix && !pieces.has(name)) continue;  // Muon has none
+            if (!pieces.cover(name, row.size())) refuse("its state files lack part of {}.", name);
         }
-        return [pieces, kind](const ParameterRow& row, std::span<float> values) {
+        return [files, kind](const ParameterRow& row, std::span<float> values) {
             const std::string name = state_tensor_name(kind, row);
-            if (pieces->has(name)) return pieces->read(name, 0, values);
+            const StatePieces pieces = pieces_of(files, name);
+            if (pieces.has(name)) return pieces.read(name, 0, values);
             std::ranges::fill(values, 0.0F);
         };
     };
-    const bool has_master = pieces->has(state_tensor_name("master", table.rows().front()));
+    const std::string first_master = state_tensor_name("master", table.rows().front());
+    const bool has_master = pieces_of(files, first_master).has(first_master);
     return {.m = source("m"), .v = source("v"), .master = has_master ? source("master") : nullptr};
 }
 
 // `state` is rank 0's.
-inline Json read_run_record(const SafetensorsFile& state) {
+inline Json read_run_record(const SafetensorsIndex& state) {
     if (!state.metadata().contains(kRunKey)) refuse("{} lacks the run's settings.", state.path());
     return parse_json(state.metadata().at(kRunKey), in_quotes(state.path()));
 }
@@ -82,7 +92,7 @@ inline Checkpoint open_checkpoint(const fs::path& folder, int64_t step, bool was
     }
     const CheckpointMark mark = read_mark(folder, step);
     if (mark.version > kCheckpointVersion) throw NewerFormat(mark_path, mark.version);
-    std::vector<SafetensorsFile> states;
+    std::vector<SafetensorsIndex> states;
     for (const MarkedFile& file : mark.files) {
         if (!was_verified) file.verify(folder);
         if (file.name.starts_with("model_")) {
@@ -94,16 +104,14 @@ inline Checkpoint open_checkpoint(const fs::path& folder, int64_t step, bool was
     if (!checkpoint.model.weights || states.empty() || !states.front().metadata().contains(kRunKey)) {
         refuse("{} does not list both a model and the state of rank 0.", mark_name(step));
     }
-    const SafetensorsFile& first = states.front();
-    checkpoint.run = read_run_record(first);
-    if (const auto found = first.tensors().find(kTokenizerAttachment); found != first.tensors().end()) {
-        checkpoint.tokenizer = found->second.bytes;
-    }
-    for (const auto& [name, tensor] : first.tensors()) {
-        if (name.starts_with(kSourcePrefix))
-            checkpoint.source_files[name.substr(std::strlen(kSourcePrefix))] = tensor.bytes;
-    }
-    checkpoint.optimizer = optimizer_from_pieces(std::move(states), checkpoint.model.spec);
+    checkpoint.run = read_run_record(states.front());
+    const SafetensorsFile tokenizer(states.front(), kTokenizerAttachment),
+        sources(states.front(), kSourcePrefix);
+    if (tokenizer.tensors().contains(kTokenizerAttachment))
+        checkpoint.tokenizer = tokenizer.tensors().at(kTokenizerAttachment).bytes;
+    for (const auto& [name, tensor] : sources.tensors())
+        checkpoint.source_files[name.substr(std::strlen(kSourcePrefix))] = tensor.bytes;
+    checkpoint.optimizer = optimizer_from_pieces(states, checkpoint.model.spec);
     return checkpoint;
 }
 

@@ -27,9 +27,10 @@ struct LlmcStateHeader {
 
 constexpr int32_t kLlmcStateMagic = 20240527;
 
-inline LlmcStateHeader read_llmc_state_header(const MappedFile& file) {
+inline LlmcStateHeader read_llmc_state_header(const FileParts& file) {
+    const MappedFile start = file.start();
     LlmcStateHeader header;
-    if (file.bytes().size() >= sizeof header) std::memcpy(&header, file.bytes().data(), sizeof header);
+    if (start.bytes().size() >= sizeof header) std::memcpy(&header, start.bytes().data(), sizeof header);
     if (header.magic != kLlmcStateMagic || header.version != 1 || header.ranks < 1) {
         refuse("{} is not a training state of llm.c.", file.path());
     }
@@ -37,16 +38,17 @@ inline LlmcStateHeader read_llmc_state_header(const MappedFile& file) {
 }
 
 // Whether the file ends just where it would if m, v and the master weights had `elements` each.
-inline bool llmc_state_has_size(const MappedFile& file, const LlmcStateHeader& header, int64_t elements) {
+inline bool llmc_state_has_size(const FileParts& file, const LlmcStateHeader& header, int64_t elements) {
     constexpr uint64_t kGeneratorBytes = 2520;
-    const uint64_t size = file.bytes().size();
+    const uint64_t size = file.size();
     uint64_t end = sizeof header + (header.has_master != 0 ? 3 : 2) * elements * sizeof(float);
     if (header.shuffled == 0) return end == size;
     // The loader's state is two lists of 32-bit indices, each after its length, and a generator.
     for (int list = 0; list < 2; ++list) {
         uint64_t length = 0;
         if (end + sizeof length > size) return false;
-        std::memcpy(&length, &file.bytes()[end], sizeof length);
+        std::memcpy(&length, file.map(static_cast<int64_t>(end), sizeof length).bytes().data(),
+                    sizeof length);
         if (length > size) return false;
         end += sizeof length + length * sizeof(int32_t);
     }
@@ -55,25 +57,25 @@ inline bool llmc_state_has_size(const MappedFile& file, const LlmcStateHeader& h
 
 inline OptimizerSources open_llmc_state(const fs::path& folder, int64_t step, const ModelSpec& spec) {
     const LlmcLayout layout(spec);
-    std::vector<MappedFile> files = {MappedFile(folder / state_name(step, 0, ".bin"))};
+    std::vector<FileParts> files = {FileParts(folder / state_name(step, 0, ".bin"))};
     const LlmcStateHeader header = read_llmc_state_header(files.front());
     if (header.step != step) refuse("{} is the state of step {}.", files.front().path(), header.step);
     // The header does not say whether ZeRO divided the state among the ranks. The size does.
     const int parts = llmc_state_has_size(files.front(), header, layout.size()) ? 1 : header.ranks;
     for (int rank = 1; rank < parts; ++rank) files.emplace_back(folder / state_name(step, rank, ".bin"));
-    for (const MappedFile& file : files) {
+    for (const FileParts& file : files) {
         if (spec.channels % parts != 0 || !llmc_state_has_size(file, header, layout.size() / parts)) {
-            refuse("{} has {} bytes, which does not suit its model.", file.path(), file.bytes().size());
+            refuse("{} has {} bytes, which does not suit its model.", file.path(), file.size());
         }
     }
     const auto source = [&](int64_t place) -> WeightSource {
         return [=](const ParameterRow& row, std::span<float> values) {
-            const size_t count = values.size() / parts;
-            const size_t first = (place * layout.size() + layout.offset(row)) / parts;
+            constexpr int64_t kFloat = sizeof(float);
+            const int64_t count = std::ssize(values) / parts;
+            const int64_t first = (place * layout.size() + layout.offset(row)) / parts;
             for (size_t rank = 0; rank < files.size(); ++rank) {
-                widen(
-                    files[rank].bytes().substr(sizeof header + first * sizeof(float), count * sizeof(float)),
-                    DType::f32, values.subspan(rank * count, count));
+                widen(files[rank].map(int64_t{sizeof header} + first * kFloat, count * kFloat).bytes(),
+                      DType::f32, values.subspan(rank * count, count));
             }
         };
     };

@@ -83,6 +83,7 @@ inline int64_t try_allocating(Job& job, const fs::path& state_path, int64_t stat
 
 // Holds address space, which `ulimit -v` limits, and no memory.
 inline std::shared_ptr<void> hold_address_space(int64_t bytes) {
+    platform::trim_heap();  // Loading a checkpoint leaves freed buffers there, which the limit counts too.
     void* start = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) {
         refuse(

@@ -41,7 +41,7 @@ inline std::string describe_base(const ModelSource& adapter) {
 inline std::optional<ModelSource> adapter_in(const fs::path& path) {
     try {
         const std::vector<int64_t> steps = marked_steps_in(path);
-        const SafetensorsFile file(steps.empty() ? path : path / model_name(steps.back(), ".safetensors"));
+        const SafetensorsIndex file(steps.empty() ? path : path / model_name(steps.back(), ".safetensors"));
         if (file.metadata().contains(kAdapterKey)) return open_safetensors_model(file);
         return std::nullopt;
     } catch (const Error&) {
@@ -103,7 +103,7 @@ inline std::string describe_file(const fs::path& path) {
     const int32_t magic = magic_of(file.bytes());
     if (magic == kLlmcModelMagic) {
         return fmt::format("{}, {}", describe_model(open_llmc_model(path)),
-                           name_of(read_llmc_model_header(file).dtype()));
+                           name_of(read_llmc_model_header(FileParts(file)).dtype()));
     }
     if (path.extension() == ".safetensors" || is_hf_weights_file(path))
         return describe_model(open_model_file(path));

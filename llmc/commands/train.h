@@ -12,9 +12,9 @@
 #include "llmc/commands/train_closing.h"
 #include "llmc/commands/train_overview.h"
 #include "llmc/commands/train_summary.h"
-#include "llmc/core/platform.h"
 #include "llmc/setup/cpu_precision.h"
 #include "llmc/setup/load_state.h"
+#include "llmc/setup/needed_checkpoints.h"
 #include "llmc/setup/output_folder.h"
 #include "llmc/setup/ranks.h"
 #include "llmc/setup/recipe.h"
@@ -79,23 +79,13 @@ public:
             topology.open_communicator(program_, *backend_, options_.parallel.mesh());
         const MemoryNeeds needs = memory_needs(options_, inputs.model.spec, device_, needs_of(inputs));
         const FreeMemory free = topology.free_memory(*backend_, allowed_bytes(options_, device_));
-        const MemoryPlan plan = plan_memory(needs, free);
+        const MemoryPlan plan = resolve_memory(options_, needs, free);
         spare_host_bytes_ = free.host - plan.offloaded;
         return train(inputs, plan, ranks.get());
     }
 
 private:
     Settings settings() const { return run_settings(options_, codec_); }
-
-    MemoryPlan plan_memory(const MemoryNeeds& needs, const FreeMemory& free) {
-        try {
-            return resolve_memory(options_, needs, free);
-        } catch (const Error& error) {
-            if (!resumed_ || !platform::address_space_limit()) throw;
-            refuse("{} Under `ulimit -v` the checkpoint's files count too, so a resume needs a higher limit.",
-                   error.what());
-        }
-    }
 
     // A saved run has all that its recipe chose among its settings.
     void look_for_checkpoint() {

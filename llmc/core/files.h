@@ -66,18 +66,20 @@ void read_in_pieces(const fs::path& path, const Take& take) {
     }
 }
 
-// A whole file, read-only. Copies share the mapping.
+// A file, read-only. Copies share the mapping.
 class MappedFile {
 public:
     explicit MappedFile(fs::path path) : path_(std::move(path)) {
         struct stat status {};
         const Descriptor file = open_regular_file(path_, status);
-        size_ = static_cast<size_t>(status.st_size);
-        if (size_ == 0) return;
-        void* address = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
-        if (address == MAP_FAILED) fail("cannot map {} into memory: {}", path_, last_os_error());
-        data_ = {static_cast<char*>(address), [size = size_](char* start) { ::munmap(start, size); }};
+        map(file, 0, status.st_size);
     }
+    // These two hold only `count` bytes, from `first` on.
+    MappedFile(fs::path path, const Descriptor& file, int64_t first, int64_t count) : path_(std::move(path)) {
+        map(file, first, count);
+    }
+    MappedFile(const MappedFile& whole, int64_t first, int64_t count)
+        : path_(whole.path_), data_(whole.data_, whole.data_.get() + first), size_(count) {}
 
     const fs::path& path() const { return path_; }
     std::string_view bytes() const { return {data_.get(), size_}; }
@@ -89,6 +91,16 @@ public:
     }
 
 private:
+    void map(const Descriptor& file, int64_t first, int64_t count) {
+        size_ = static_cast<size_t>(count);
+        if (size_ == 0) return;
+        const int64_t into_page = first % ::sysconf(_SC_PAGESIZE);
+        const size_t length = into_page + size_;
+        void* start = ::mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.get(), first - into_page);
+        if (start == MAP_FAILED) fail("cannot map {} into memory: {}", path_, last_os_error());
+        data_ = {static_cast<char*>(start) + into_page, [start, length](char*) { ::munmap(start, length); }};
+    }
+
     fs::path path_;
     std::shared_ptr<char> data_;
     size_t size_ = 0;

@@ -42,9 +42,10 @@ inline std::optional<int64_t> address_space_limit() {
     return static_cast<int64_t>(std::min<rlim_t>(cap.rlim_cur, INT64_MAX));
 }
 
-// Two hints, which a system may ignore.
+// Three hints, which a system may ignore.
 inline void prefer_huge_pages(void* memory, size_t bytes);
 inline void limit_malloc_arenas(int count);
+inline void trim_heap();
 
 inline timespec modification_time(const struct stat& file);
 inline timespec change_time(const struct stat& file);
@@ -93,6 +94,7 @@ inline int64_t address_space_in_use() {
 
 inline void prefer_huge_pages(void* /*memory*/, size_t /*bytes*/) {}
 inline void limit_malloc_arenas(int /*count*/) {}
+inline void trim_heap() {}
 
 inline timespec modification_time(const struct stat& file) { return file.st_mtimespec; }
 inline timespec change_time(const struct stat& file) { return file.st_ctimespec; }
@@ -171,6 +173,12 @@ inline void prefer_huge_pages(void* memory, size_t bytes) { ::madvise(memory, by
 inline void limit_malloc_arenas([[maybe_unused]] int count) {
 #ifdef M_ARENA_MAX
     ::mallopt(M_ARENA_MAX, count);  // NOLINT(concurrency-mt-unsafe): called before the threads start
+#endif
+}
+
+inline void trim_heap() {
+#ifdef __GLIBC__
+    ::malloc_trim(0);
 #endif
 }
 

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <vector>
 
-#include "llmc/core/files.h"
+#include "llmc/core/file_parts.h"
 #include "llmc/core/llmc_header.h"
 #include "llmc/formats/stored_tensor.h"
 
@@ -55,18 +55,18 @@ private:
 
 // The 16 tensors that start `first_byte` into a file: weights, or gradients or moments of the same shapes.
 // Rows may be asked for in any order.
-inline WeightSource llmc_tensors(const MappedFile& file, int64_t first_byte, const ModelSpec& spec,
+inline WeightSource llmc_tensors(const FileParts& file, int64_t first_byte, const ModelSpec& spec,
                                  DType dtype) {
     const LlmcLayout layout(spec);
     const int64_t needed = first_byte + layout.size() * size_of(dtype);
-    if (std::ssize(file.bytes()) < needed) {
+    if (file.size() < needed) {
         refuse("{} has {} bytes, but a model of {} needs {}. The file is cut short: get it again.",
-               file.path(), file.bytes().size(), describe_shape(spec), needed);
+               file.path(), file.size(), describe_shape(spec), needed);
     }
-    const StoredTensor all{
-        .type = safetensors_type(dtype), .bytes = file.bytes().substr(first_byte), .is_mapped = true};
-    return [file, all, layout](const ParameterRow& row, std::span<float> values) {
-        all.read(values, layout.offset(row));
+    return [=](const ParameterRow& row, std::span<float> values) {
+        const MappedFile part =
+            file.map(first_byte + layout.offset(row) * size_of(dtype), std::ssize(values) * size_of(dtype));
+        StoredTensor{.type = safetensors_type(dtype), .bytes = part.bytes(), .is_mapped = true}.read(values);
     };
 }
 
@@ -79,14 +79,15 @@ struct LlmcModelHeader {
     DType dtype() const { return version == kLlmcModelFp32 ? DType::f32 : DType::bf16; }
 };
 
-inline LlmcModelHeader read_llmc_model_header(const MappedFile& file) {
+inline LlmcModelHeader read_llmc_model_header(const FileParts& file) {
+    const MappedFile start = file.start();
     LlmcModelHeader header{.magic = 0};
-    if (file.bytes().size() >= sizeof header) std::memcpy(&header, file.bytes().data(), sizeof header);
+    if (start.bytes().size() >= sizeof header) std::memcpy(&header, start.bytes().data(), sizeof header);
     if (header.magic != kLlmcModelMagic) {
         refuse(
             "{} ({} bytes) is not a model in llm.c's format{}. Name a file such as gpt2_124M.bin, a run "
             "folder or a Hugging Face model.",
-            file.path(), file.bytes().size(), but_known_content(file.bytes()));
+            file.path(), file.size(), but_known_content(start.bytes()));
     }
     if (header.version != kLlmcModelFp32 && header.version != kLlmcModelBf16) {
         refuse("{} is a model of version {}. Only 3 (FP32) and 5 (BF16) can be read: export it again.",
@@ -96,7 +97,7 @@ inline LlmcModelHeader read_llmc_model_header(const MappedFile& file) {
 }
 
 inline ModelSource open_llmc_model(const fs::path& path) {
-    const MappedFile file(path);
+    const FileParts file(path);
     const LlmcModelHeader header = read_llmc_model_header(file);
     const ModelShape shape{.context = header.context,
                            .vocab = header.vocab,
@@ -107,9 +108,9 @@ inline ModelSource open_llmc_model(const fs::path& path) {
     check_shape(shape, in_quotes(path));
     const ModelSpec spec = spec_of(shape);
     const int64_t expected = int64_t{sizeof header} + LlmcLayout(spec).size() * size_of(header.dtype());
-    if (std::ssize(file.bytes()) > expected) {
+    if (file.size() > expected) {
         refuse("{} has {} bytes, but its header describes {}. The file is damaged: get it again.", path,
-               file.bytes().size(), expected);
+               file.size(), expected);
     }
     const bool is_bf16 = header.dtype() == DType::bf16;
     return {.spec = spec,

@@ -19,13 +19,13 @@ inline void write_model_file(const fs::path& path, const ModelSource& model, DTy
 
 // Weights, or an index of weights, that need the config.json beside them.
 inline bool is_hf_weights_file(const fs::path& path) {
-    if (path.extension() == ".safetensors") return !SafetensorsFile(path).metadata().contains(kShapeKey);
-    return is_hf_index(path) || is_torch_file(MappedFile(path).bytes());
+    if (path.extension() == ".safetensors") return !SafetensorsIndex(path).metadata().contains(kShapeKey);
+    return is_hf_index(path) || is_torch_file(FileParts(path).start().bytes());
 }
 
 inline ModelSource open_model_file(const fs::path& path) {
     if (!is_hf_weights_file(path))
-        return path.extension() == ".safetensors" ? open_safetensors_model(SafetensorsFile(path))
+        return path.extension() == ".safetensors" ? open_safetensors_model(SafetensorsIndex(path))
                                                   : open_llmc_model(path);
     const fs::path config = path.parent_path() / kHfConfigName;
     if (!fs::exists(config)) {

@@ -24,7 +24,7 @@ inline ModelSpec spec_from_json(const JsonView& json) {
     return json.has("config") ? read_hf_config(json["config"]) : spec_of(shape_from_json(json));
 }
 
-inline ModelSource open_safetensors_model(const SafetensorsFile& file) {
+inline ModelSource open_safetensors_model(const SafetensorsIndex& file) {
     const std::string origin = in_quotes(file.path());
     const Json shape = parse_json(file.metadata().at(kShapeKey), origin);
     ModelSpec spec = spec_from_json(JsonView(shape, origin));
@@ -38,10 +38,7 @@ inline ModelSource open_safetensors_model(const SafetensorsFile& file) {
     const ParameterTable table(spec);
     for (const ParameterRow& row : table.rows())
         check_stored_tensor(file.path(), file.tensors(), row.name, row.name, {row.rows, row.cols});
-    return {spec,
-            [file](const ParameterRow& row, std::span<float> values) {
-                file.tensors().at(row.name).read(values);
-            },
+    return {spec, [file](const ParameterRow& row, std::span<float> values) { file.read(row.name, values); },
             base};
 }
 

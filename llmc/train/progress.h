@@ -96,7 +96,7 @@ inline Progress progress_from_json(int64_t step, const JsonView& json, int vocab
 // That of an unverified checkpoint, read quickly. Nothing if it is damaged, or llm.c wrote it.
 inline std::optional<Progress> recorded_progress(const fs::path& folder, int64_t step, int vocab) {
     try {
-        const Json record = read_run_record(SafetensorsFile(folder / state_name(step, 0, ".safetensors")));
+        const Json record = read_run_record(SafetensorsIndex(folder / state_name(step, 0, ".safetensors")));
         return progress_from_json(step, JsonView(record, mark_name(step))["progress"], vocab);
     } catch (const Error&) {
         return std::nullopt;
