@@ -2,6 +2,7 @@
 #include "dev/test/fine_tuning_support.h"
 #include "llmc/model/families/families.h"
 #include "llmc/model/families/presets.h"
+#include "llmc/setup/needed_checkpoints.h"
 #include "llmc/setup/untrained_tokens.h"
 #include "llmc/train/step_batches.h"
 #include "llmc/train/step_operations.h"
@@ -109,12 +110,48 @@ TEST_F(LoraTraining, ANewAdapterKeepsWhatOneOnAQuantizedBaseLearned) {
     EXPECT_TRUE(succeed(next + " --base-precision nf4").warns("may erase most"));
 }
 
-TEST_F(LoraTraining, ABaseThatItsRunMayDeleteIsNamed) {
-    const std::string flags = "-i train.bin -j val.bin -t 16 -x 1 -s 0 ";
-    EXPECT_FALSE(succeed(flags + "-e base --lora 2 -o safe").warns("may delete"));
-    succeed(flags + "-e base -n 1 -nk 1 -o rotating");
-    EXPECT_TRUE(succeed(flags + "-e rotating --lora 2 -o run")
-                    .warns("model_00000001.safetensors\", which that run may delete"));
+TEST_F(LoraTraining, RotationSparesACheckpointThatAnotherRunNeeds) {
+    const std::string flags = "-i train.bin -j val.bin -t 16 -x 1 -s 0 -a 1 ";
+    EXPECT_FALSE(succeed(flags + "-e base --lora 2 -n 1 -nk 1 -o lower").says("from being deleted"));
+    EXPECT_TRUE(succeed(flags + "-e lower --lora 4 -o upper").says("KEEP_00000001\" keeps this run's base"));
+    const double loss = evaluate("-e upper -j val.bin -t 16").at("loss");
+    succeed("-y 1 -o lower -x 2");
+    succeed("-e lower -i pairs.jsonl -x 1 -s 0 -o dpo");
+    succeed("-y 1 -o lower -x 3");
+    fs::create_symlink(at("lower/model_00000003.safetensors"), at("lower/link.safetensors"));
+    succeed(flags + "-e lower/link.safetensors --lora 4 -o linked");
+    expect_refusal(flags + "-e lower/link.safetensors --lora 4 -o lower", {"base model", "another folder"});
+
+    succeed("-y 1 -o lower -x 5");
+    succeed("-y 1 -o base -x 3 -n 1 -nk 1");
+    EXPECT_EQ(marked_steps("lower"), (std::vector{1, 2, 3, 5}));
+    EXPECT_EQ(marked_steps("base"), (std::vector{0, 3}));
+    EXPECT_EQ(evaluate("-e upper -j val.bin -t 16").at("loss"), loss);
+    EXPECT_EQ(succeed("-y 1 -o dpo -x 2").losses().size(), 1);
+    EXPECT_TRUE(contents("lower/KEEP_00000002").ends_with(":\n" + fs::canonical(at("dpo")).string() + "\n"));
+    succeed("inspect lower lower/KEEP_00000001");
+
+    fs::remove(at("lower/KEEP_00000001"));
+    succeed("-y 1 -o lower -x 6");
+    EXPECT_EQ(marked_steps("lower"), (std::vector{2, 3, 6}));
+}
+
+TEST_F(LoraTraining, ANeededModelIsNeitherSavedOverNorMovedWithoutAWord) {
+    succeed(kText + "-x 2 -n 1 -s 0 -o full");
+    succeed(kText + "-e full --lora 2 -x 1 -s 0 -o run");
+    fs::remove(at("full/" + state_name(2, 0, ".safetensors")));
+    expect_refusal("-y 1 -o full -l 1", {"step 2", "KEEP_00000002", "--branch full"});
+    EXPECT_TRUE(succeed(kText + "-x 0 -s 0 -o full").warns("previous_1/KEEP_00000002"));
+    EXPECT_FALSE(
+        succeed("-y 1 -o run -x 2 --base full/previous_1/model_00000002.safetensors").warns("differs"));
+}
+
+TEST_F(LoraTraining, ABaseThatCannotBeKeptIsNamed) {
+    succeed(kText + "-x 1 -n 1 -nk 1 -s 0 -o full");
+    fs::create_symlink(keep_name(1), at("full/" + keep_name(1)));  // a loop, which stops root too
+    EXPECT_TRUE(succeed(kText + "-e full --lora 2 -x 1 -s 0 -o run").warns("which that run may delete"));
+    EXPECT_TRUE(is_refused([&] { keep_checkpoint(at("full/model_00000007.bin"), at("run"), "base model"); },
+                           {"deleted while the run started"}));
 }
 
 TEST_F(LoraTraining, AResumeNamesOnlyWhatHasChanged) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/checkpoint/keep_file.h"
 #include "llmc/checkpoint/run_folder.h"
 
 namespace llmc {
@@ -49,14 +50,14 @@ public:
     }
 
     // Call it once the checkpoint of `newest` is whole. Nothing that llm.c wrote is deleted, nor a step of
-    // `spared`. `previous` is the checkpoint to fall back on.
+    // `spared` or with a KEEP file. `previous` is the checkpoint to fall back on.
     void delete_older(int64_t newest, int64_t previous, const std::set<int64_t>& spared) {
         const auto is_major = [&](int64_t step) { return is_multiple(step, retention_.major_every); };
         if (retention_.keep_last == 0) {
             for (const int64_t step : std::set(only_as_best_)) {
                 if (step == newest || step == previous || spared.contains(step)) continue;
                 only_as_best_.erase(step);
-                if (!is_major(step)) remove(step);
+                if (!is_major(step)) remove_unless_kept(step);
             }
             return;
         }
@@ -69,12 +70,18 @@ public:
             if (!is_ours || is_major(step)) {
                 files_.erase(entry);  // It stays for good.
             } else if (!spared.contains(step)) {
-                remove(step);
+                remove_unless_kept(step);
             }
         }
     }
 
 private:
+    void remove_unless_kept(int64_t step) {
+        const Descriptor lock = lock_model_file(folder_.path() / model_name(step, ".bin"));
+        const Descriptor other = lock_model_file(folder_.path() / model_name(step, ".safetensors"));
+        if (!is_kept(folder_.path(), step)) remove(step);
+    }
+
     bool exists(const std::string& name) const { return fs::exists(folder_.path() / name); }
 
     // A model with no state of ours beside it is llm.c's, or one that the user chose to keep.

@@ -153,7 +153,9 @@ inline bool is_uncheckable(const fs::path& path) {
                                            ".meta", ".md",    ".model", ".txt"};
     std::error_code ignored;
     if (!fs::is_regular_file(path, ignored) || name == "merges.txt") return false;
-    if (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix)) return true;
+    if (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix) ||
+        kept_step(name))
+        return true;
     // Only test_gpt2 can check a debug state, against its model.
     return is_recognized([&] { return magic_of(MappedFile(path).bytes()) == kDebugStateMagic; });
 }

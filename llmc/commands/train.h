@@ -145,6 +145,7 @@ private:
                              resumes_own_folder() ? std::optional(progress) : std::nullopt);
         if (!checkpointer->has(options_.steps)) checkpointer->check_last_save(progress.step, options_.steps);
         if (resumed_) report_resume(*resumed_, options_, identity, codec_);
+        if (folder_) keep_needed_checkpoints(folder_->path(), identity);
         if (folder_) prepare_run_folder(*folder_, options_, identity, resumed_);
         if ((options_.loop.saving.save_every > 0 || options_.loop.keep_best) &&
             !checkpointer->reserve(spare_host_bytes_)) {

@@ -22,6 +22,7 @@ constexpr int64_t kMaxSteps = 99'999'999;
 
 inline std::string earlier_run_name(int number) { return kEarlierRunPrefix + std::to_string(number); }
 inline std::string mark_name(int64_t step) { return fmt::format("DONE_{:08}", step); }
+inline std::string keep_name(int64_t step) { return fmt::format("KEEP_{:08}", step); }
 inline std::string model_name(int64_t step, const char* ending) {
     return fmt::format("model_{:08}{}", step, ending);
 }
@@ -46,9 +47,14 @@ inline std::optional<int64_t> checkpoint_step(const std::string& name) {
     return name == mark_name(*step) ? std::optional<int64_t>(*step) : std::nullopt;
 }
 
+// The step that a file of this name keeps from being deleted. That file is no part of the checkpoint.
+inline std::optional<int64_t> kept_step(const std::string& name) {
+    return name.starts_with("KEEP_") ? checkpoint_step("DONE" + name.substr(name.find('_'))) : std::nullopt;
+}
+
 inline bool is_run_file(const std::string& name) {
-    return checkpoint_step(name) || name == kMainLogName || name == kMetricsName || name == kSettingsName ||
-           name == kTokenizerName || name.starts_with(kEventsPrefix);
+    return checkpoint_step(name) || kept_step(name) || name == kMainLogName || name == kMetricsName ||
+           name == kSettingsName || name == kTokenizerName || name.starts_with(kEventsPrefix);
 }
 
 inline bool is_run_folder(const fs::path& path) {

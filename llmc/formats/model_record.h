@@ -44,8 +44,17 @@ struct ModelRecord {
         std::erase(names, "");
         return names;
     }
+    // Those that are on this machine, with links followed.
+    std::vector<fs::path> all_paths() const {
+        std::vector<fs::path> paths;
+        std::error_code ignored;
+        for (const std::string& model : all_names()) {
+            if (model.starts_with('/')) paths.push_back(fs::weakly_canonical(model, ignored));
+        }
+        return paths;
+    }
     bool needs_run_in(const fs::path& folder) const {
-        return std::ranges::any_of(all_names(), [&](const fs::path& path) {
+        return std::ranges::any_of(all_paths(), [&](const fs::path& path) {
             std::error_code ignored;
             return is_run_file(path.filename()) && fs::equivalent(path.parent_path(), folder, ignored);
         });

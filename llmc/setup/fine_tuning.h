@@ -37,26 +37,10 @@ inline void refuse_moving_needed_models(const TrainOptions& options, const Train
     if (inputs.reference) check(inputs.reference->record, "reference model");
 }
 
-// A checkpoint of an adapter does not hold its base, and the base's run does not know of the adapter.
-inline void warn_of_rotating_base(const ModelRecord& base) {
-    for (const fs::path path : base.all_names()) {
-        if (!is_run_file(path.filename()) || !holds_our_settings(path.parent_path())) continue;
-        Json settings;
-        fault_of_reading([&] { settings = read_json_file(path.parent_path() / kSettingsName); });
-        const auto is_on = [&](const char* flag) { return settings.contains(flag) && settings[flag] != "0"; };
-        if (!is_on("--keep-last") && !is_on("--keep-best")) continue;
-        warn(
-            "the adapter is of no use without {}, which that run may delete if it goes on (-nk, "
-            "--keep-best). Keep a copy, which --base can name.",
-            path);
-    }
-}
-
 inline void begin_fine_tuning(TrainOptions& options, TrainInputs& inputs) {
     const bool has_pairs = inputs.data.train.has_pairs();
     resolve_preference_options(options, has_pairs);
     const bool adapter_is_new = choose_adapter(options, inputs);
-    if (inputs.model.base_record && !options.output.empty()) warn_of_rotating_base(*inputs.model.base_record);
     if (has_pairs && !adapter_is_new) inputs.reference = recorded(inputs.model);
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <system_error>
 
+#include "llmc/checkpoint/keep_file.h"
 #include "llmc/setup/demo.h"
 #include "llmc/setup/resume.h"
 
@@ -47,13 +48,21 @@ inline std::optional<RunFolder> lock_run_folder(TrainOptions& options) {
     }
 }
 
-// A save replaces the files of a damaged checkpoint, but cannot replace a folder.
+// A save replaces the files of a damaged checkpoint, but cannot replace a folder, and must not replace a
+// model that another run needs.
 inline void refuse_blocked_names(const fs::path& folder, int64_t after_step) {
     for (const auto& [step, names] : checkpoint_files(folder)) {
         for (const std::string& name : names) {
             if (step > after_step && fs::is_directory(folder / name))
                 refuse("{} is a folder, and has the name of a file that the run will save. Move it away.",
                        folder / name);
+            if (step > after_step && name.starts_with("model_") && is_kept(folder, step)) {
+                refuse(
+                    "the checkpoint of step {} is not whole, so the run may save it anew, but the runs in {} "
+                    "need its model as it is. Go on in another folder with --branch {} -o NEW_FOLDER, or "
+                    "delete that list.",
+                    step, folder / keep_name(step), folder_argument(folder));
+            }
         }
     }
 }
@@ -100,6 +109,17 @@ inline void note_edited_settings(const fs::path& folder, const Settings& saved, 
     }
 }
 
+inline void warn_of_moved_bases(const fs::path& aside) {
+    for (const std::string& name : names_in(aside)) {
+        if (const std::optional<int64_t> step = kept_step(name)) {
+            warn(
+                "the runs in {} need the model of step {}, which has moved to {} too. Name it to them with "
+                "--base, or move it back.",
+                aside / name, *step, aside);
+        }
+    }
+}
+
 // `resumed` is unset for a run that starts at step 0.
 inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, const RunIdentity& identity,
                                const std::optional<ResumedRun>& resumed) {
@@ -111,7 +131,9 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
                read_file(path / kSettingsName) == settings_text(identity)) {
         rewind_logs(path, {.step = -1});  // the same run starts again
     } else if (folder.holds_run()) {
-        say("The earlier run in {} is now in {}", options.output, folder.move_run_aside().string());
+        const fs::path aside = folder.move_run_aside();
+        say("The earlier run in {} is now in {}", options.output, aside.string());
+        warn_of_moved_bases(aside);
     }
     const bool is_new = !resumed || resumed->is_branch;
     if (const fs::path tokenizer = path / kTokenizerName;
