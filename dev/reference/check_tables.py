@@ -47,6 +47,8 @@ def write_long_rows(path: str) -> None:
     texts = pa.DictionaryArray.from_arrays([0, 1, 2, 3, 4, *[5] * 64, 4], [*"01234", "4" * (16 << 20)])
     columns = {"body": texts, "list": [[{"a": 1}] * 1_100_000, *[None] * 69]}
     columns["huge"] = ["a" * (257 << 20), *["b"] * 69]
+    columns["json"] = texts.dictionary_decode().cast(pa.json_())
+    columns["nested"] = [[{"content": text}] for text in columns["huge"]]
     pq.write_table(pa.table(columns), path, compression="zstd", store_schema=False)
 
 

@@ -130,16 +130,40 @@ TEST_F(TextTables, ParquetGivesAColumnOrNamesTheFault) {
 
 TEST_F(TextTables, LongRowsAfterShortOnesAreDecodedOneByOne) {
     LLMC_NEEDS_LINUX("/proc");
-    const std::unique_ptr<ParquetFile> file = load_table_library().library->open_parquet(kLongParquet);
-    file->select(0);
-    const int64_t before = resident_bytes();
-    for (int row = 0; row < 70; ++row) {
-        file->next_row();
-        const std::string_view text = file->text(0).value();
-        ASSERT_EQ(text.size(), row < 5 || row == 69 ? 1 : 16 * kMiB) << row;
-        ASSERT_EQ(text[0], "01234"[std::min(row, 4)]) << row;
-        ASSERT_LT(resident_bytes() - before, 700 * kMiB) << row;  // together they have 1 GiB
+    // Plain strings stay in their page, and those of JSON are decoded into arrays.
+    for (const size_t column : {0, 3}) {
+        const std::unique_ptr<ParquetFile> file = load_table_library().library->open_parquet(kLongParquet);
+        file->select(column);
+        const int64_t before = resident_bytes();
+        for (int row = 0; row < 70; ++row) {
+            file->next_row();
+            const std::string_view text = file->text(column).value();
+            ASSERT_EQ(text.size(), row < 5 || row == 69 ? 1 : 16 * kMiB) << row;
+            ASSERT_EQ(text[0], "01234"[std::min(row, 4)]) << row;
+            ASSERT_LT(resident_bytes() - before, 700 * kMiB) << row;  // together they have 1 GiB
+        }
     }
+}
+
+TEST_F(TextTables, ATextPastTheLimitIsNotCopiedOutOfItsDictionary) {
+    LLMC_NEEDS_LINUX("/proc");
+    const std::unique_ptr<ParquetFile> file = load_table_library().library->open_parquet(kLongParquet);
+    file->select(2);
+    const int64_t before = resident_bytes();
+    file->next_row();
+    EXPECT_EQ(file->text(2).value().size(), 257 * kMiB);
+    EXPECT_LT(resident_bytes() - before, 3 * 257 * kMiB);  // the page, and Arrow's dictionary
+}
+
+TEST_F(TextTables, ATextColumnAloneIsNotDecodedToTellTheKindOfData) {
+    std::string bytes = read_file(kChatsParquet);
+    bytes[bytes.find("Say ")] = 'x';
+    const auto first_chunk = [&, path = put("a", bytes)](const Strings& names) {
+        const WantedColumns wanted{.names = names, .as_records = true, .telling_alone = {"prompt", "id"}};
+        return TextReader({{path, true}}, {}, byte_tokenizer(), ignore_notice, wanted).next().value().text;
+    };
+    EXPECT_TRUE(first_chunk({"prompt", "id"}).starts_with(R"({"id":{},"prompt":{},)"));
+    EXPECT_TRUE(is_refused([&] { first_chunk({"prompt", "messages"}); }, {"checksum"}));
 }
 
 TEST_F(TextTables, ParquetPastTheLimitsIsRefusedWithItsRow) {
@@ -149,6 +173,12 @@ TEST_F(TextTables, ParquetPastTheLimitsIsRefusedWithItsRow) {
     EXPECT_TRUE(is_refused(
         [&] { records_in(kLongParquet, ChatOptions{.prompt_field = "list", .completion_field = "list"}); },
         {"row 1", "more than 2000000 JSON values"}));
+    EXPECT_TRUE(is_refused(
+        [&] {
+            records_in(kLongParquet, ChatOptions{.prompt_field = "nested", .completion_field = "nested"});
+        },
+        {"row 1", "longer than 256 MiB"}));
+    EXPECT_EQ(tokens_of({kLongParquet, "--field", "huge", "--skip-invalid"}), repeated("|b", 69));
 }
 
 TEST_F(TextTables, NewParquetBesideOldShardsIsRefused) {

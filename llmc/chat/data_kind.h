@@ -37,7 +37,9 @@ inline void sample_record_kinds(const std::vector<ListedFile>& files, TextOption
                                 RecordKinds& kinds) {
     constexpr int kRecords = 100;
     options.skip_invalid = true;  // faults are reported when the data is read
-    TextReader reader = open_records(files, options, ignore_notice, ChatOptions());
+    WantedColumns wanted = record_columns(options, ChatOptions());
+    wanted.telling_alone = {options.field, "id"};
+    TextReader reader(files, options, byte_tokenizer(), ignore_notice, wanted);
     for (int seen = 0; seen < kRecords && reader.bytes_read() < kMiB;) {
         std::optional<TextChunk> chunk = reader.next();
         if (!chunk) break;

@@ -13,6 +13,8 @@
 #include <arrow/scalar.h>
 #include <arrow/util/byte_size.h>
 #include <parquet/arrow/reader.h>
+#include <parquet/arrow/schema.h>
+#include <parquet/column_reader.h>
 
 #include <algorithm>
 #include <array>
@@ -23,14 +25,41 @@
 #include <stdexcept>
 #include <utility>
 
+#include "llmc/core/platform.h"
 #include "llmc/text/table_library.h"
 
 namespace llmc::arrow_tables {
 
 using arrow::Type;
 
+// Page faults are most of the time that a large page takes to decompress, and huge pages spare them.
 // Arrow's default allocator reserves a gigabyte of addresses, which `ulimit -v` counts.
-inline arrow::MemoryPool* pool() { return arrow::system_memory_pool(); }
+class HugePagePool : public arrow::ProxyMemoryPool {
+public:
+    HugePagePool() : ProxyMemoryPool(arrow::system_memory_pool()) {}
+
+    arrow::Status Allocate(int64_t size, int64_t alignment, uint8_t** out) override {
+        ARROW_RETURN_NOT_OK(ProxyMemoryPool::Allocate(size, alignment, out));
+        return advise(*out, size);
+    }
+    arrow::Status Reallocate(int64_t old_size, int64_t size, int64_t alignment, uint8_t** out) override {
+        ARROW_RETURN_NOT_OK(ProxyMemoryPool::Reallocate(old_size, size, alignment, out));
+        return advise(*out, size);
+    }
+
+private:
+    static arrow::Status advise(uint8_t* memory, int64_t size) {
+        constexpr int64_t kHugePage = 2 << 20, kLarge = 64 << 20;
+        const auto to_boundary = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePage);
+        if (size >= kLarge) platform::prefer_huge_pages(memory + to_boundary, size - to_boundary);
+        return arrow::Status::OK();
+    }
+};
+
+inline arrow::MemoryPool* pool() {
+    static HugePagePool pool;
+    return &pool;
+}
 
 inline void check(const arrow::Status& status) {
     if (status.IsOutOfMemory()) throw std::bad_alloc();
@@ -107,6 +136,8 @@ inline void append_real(double number, std::string& json) {
     if (text.find_first_not_of("-0123456789") == std::string_view::npos) json += ".0";
 }
 
+class TextTooLong : public std::exception {};
+
 inline void append_value(Value value, std::string& json);
 
 template <class List>
@@ -153,6 +184,7 @@ inline void append_value(Value value, std::string& json) {
     if (value.array->IsNull(value.index)) {
         json += "null";
     } else if (const std::optional<std::string_view> text = text_of(value)) {
+        if (text->size() > kLongestCell) throw TextTooLong();
         if (!is_json) return append_json_string(*text, json);
         for (const char letter : *text) json += letter == '\n' ? ' ' : letter;
     } else if (id == Type::STRUCT || id == Type::MAP) {
@@ -278,6 +310,48 @@ private:
     int64_t index_ = 0;
 };
 
+// For a column of plain strings, which it leaves in their page: a text past the limit is measured without
+// being copied into an array first.
+class TextCursor {
+public:
+    // `leaf` counts the file's primitive columns.
+    TextCursor(parquet::ParquetFileReader& file, int leaf) : file_(file), leaf_(leaf) {}
+
+    std::optional<std::string_view> text() const { return text_; }
+
+    void advance() {
+        try {
+            while (rows_left_ == 0) open_next_group();
+            int16_t definition = 0;
+            int64_t values = 0;
+            parquet::ByteArray value;
+            if (reader_->ReadBatch(1, &definition, nullptr, &value, &values) == 0)
+                throw std::runtime_error("a column has too few rows");
+            --rows_left_;
+            text_ = values == 0 ? std::nullopt : std::optional<std::string_view>(value);
+        } catch (const parquet::ParquetStatusException& error) {
+            check(error.status());
+            throw;
+        }
+    }
+
+private:
+    void open_next_group() {
+        reader_.reset();
+        const std::shared_ptr<parquet::RowGroupReader> group = file_.RowGroup(next_group_++);
+        rows_left_ = group->metadata()->num_rows();
+        if (rows_left_ != 0)
+            reader_ = std::static_pointer_cast<parquet::ByteArrayReader>(group->Column(leaf_));
+    }
+
+    parquet::ParquetFileReader& file_;
+    int leaf_;
+    int next_group_ = 0;
+    int64_t rows_left_ = 0;  // in the row group
+    std::shared_ptr<parquet::ByteArrayReader> reader_;
+    std::optional<std::string_view> text_;
+};
+
 class ArrowParquetFile : public ParquetFile {
 public:
     explicit ArrowParquetFile(const std::string& path) {
@@ -311,26 +385,51 @@ public:
     }
 
     void select(size_t column) override {
-        cursors_.try_emplace(column, *reader_, static_cast<int>(column), batches_);
+        const parquet::arrow::SchemaField& field = reader_->manifest().schema_fields.at(column);
+        if (has_plain_strings(field)) {
+            texts_.try_emplace(column, *reader_->parquet_reader(), field.column_index);
+        } else {
+            cursors_.try_emplace(column, *reader_, static_cast<int>(column), batches_);
+        }
     }
 
     void next_row() override {
         for (auto& [column, cursor] : cursors_) cursor.advance();
+        for (auto& [column, cursor] : texts_) cursor.advance();
     }
 
     std::optional<std::string_view> text(size_t column) const override {
-        return text_of(cursors_.at(column).value());
+        return texts_.contains(column) ? texts_.at(column).text() : text_of(cursors_.at(column).value());
     }
 
-    void append_json(size_t column, std::string& json) const override {
-        append_value(cursors_.at(column).value(), json);
+    bool append_json(size_t column, std::string& json) const override {
+        if (texts_.contains(column)) {
+            const std::optional<std::string_view> cell = text(column);
+            if (cell && cell->size() > kLongestCell) return false;
+            cell ? append_json_string(*cell, json) : void(json += "null");
+            return true;
+        }
+        try {
+            append_value(cursors_.at(column).value(), json);
+            return true;
+        } catch (const TextTooLong&) {
+            return false;
+        }
     }
 
 private:
+    bool has_plain_strings(const parquet::arrow::SchemaField& field) const {
+        const arrow::DataType& type = *field.field->type();
+        return field.is_leaf() && type.id() != Type::EXTENSION && is_text(stored_type(type).id()) &&
+               reader_->manifest().descr->Column(field.column_index)->physical_type() ==
+                   parquet::Type::BYTE_ARRAY;
+    }
+
     BatchPool batches_;
     std::unique_ptr<parquet::arrow::FileReader> reader_;
     std::shared_ptr<arrow::Schema> schema_;
     std::map<size_t, ColumnCursor> cursors_;
+    std::map<size_t, TextCursor> texts_;
 };
 
 // Whether `source` starts with the cell in quotes, as RFC 4180 writes it. If so, that is removed.

@@ -33,6 +33,7 @@ public:
             rows_ = file_->rows();
             columns_ = file_->columns();
             chosen_ = choose_columns(columns_, wanted, input_name(path_));
+            skip_telling_columns(wanted.telling_alone);
             for (const ChosenColumn& column : chosen_) {
                 if (column.is_read) file_->select(column.index);
             }
@@ -58,6 +59,15 @@ public:
     }
 
 private:
+    // A page may be huge, and would be decompressed a second time for its texts.
+    void skip_telling_columns(const std::vector<std::string>& names) {
+        const auto is_other = [&](const ChosenColumn& column) {
+            return column.is_read && std::ranges::count(names, column.name) == 0;
+        };
+        if (std::ranges::any_of(chosen_, is_other)) return;
+        for (ChosenColumn& column : chosen_) column.is_read = false;
+    }
+
     template <class Action>
     void guarded(const Action& action) const {
         try {
@@ -68,7 +78,7 @@ private:
             refuse(
                 "{} has a page or a row that does not fit in memory, at row {}. A text may have {}. Write "
                 "the file again with shorter texts or smaller pages (pyarrow's write_batch_size).",
-                path_, row_ + 1, format_mib(kLongestJsonLine));
+                path_, row_ + 1, format_mib(kLongestCell));
         } catch (const std::exception& error) {
             std::string_view lines = error.what();
             const std::string_view cause = trimmed(take_line(lines)).substr(0, 200);
@@ -78,36 +88,31 @@ private:
         }
     }
 
-    bool rejects_long_text(TextChunk& chunk, std::string_view text) const {
-        if (text.size() <= kLongestJsonLine) return false;
-        reject_line(chunk, row_, fmt::format("it is longer than {}", format_mib(kLongestJsonLine)), options_);
-        return true;
+    void reject_long_text(TextChunk& chunk) const {
+        reject_line(chunk, row_, fmt::format("it is longer than {}", format_mib(kLongestCell)), options_);
     }
 
     void add_text(TextChunk& chunk) const {
         const ChosenColumn& column = chosen_.at(0);
         const std::optional<std::string_view> text = file_->text(column.index);
         if (!text) return reject_line(chunk, row_, fmt::format("\"{}\" is null", column.name), options_);
-        if (rejects_long_text(chunk, *text)) return;
+        if (text->size() > kLongestCell) return reject_long_text(chunk);
         chunk.text += *text;
         chunk.cells.push_back({text->size(), row_});
     }
 
     void add_record(TextChunk& chunk) const {
         std::string& json = chunk.text;
-        for (const ChosenColumn& column : chosen_) {
-            if (!column.is_read || !rejects_long_text(chunk, file_->text(column.index).value_or("")))
-                continue;
-            json += '\n';  // so that the next rows keep their numbers
-            return;
-        }
+        const size_t start = json.size();
         json += '{';
         for (const ChosenColumn& column : chosen_) {
             append_json_key(column.name, json);
-            if (column.is_read) {
-                file_->append_json(column.index, json);
-            } else {
+            if (!column.is_read) {
                 json += kUnreadValue;
+            } else if (!file_->append_json(column.index, json)) {
+                json.resize(start);
+                json += '\n';  // so that the next rows keep their numbers
+                return reject_long_text(chunk);
             }
         }
         json += "}\n";

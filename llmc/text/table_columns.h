@@ -22,6 +22,8 @@ struct WantedColumns {
     std::vector<std::string> in_header;  // the header of a CSV file has one of these
     bool as_records = false;             // rows become JSON objects; otherwise the one column is text
     bool others_too = false;             // but for those that hold bytes
+    // To tell what kind of data it is: Parquet with no other wanted columns than these is not decoded.
+    std::vector<std::string> telling_alone;
 };
 
 inline WantedColumns text_column(const std::string& name) { return {{name}, {name}}; }

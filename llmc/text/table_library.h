@@ -12,6 +12,7 @@
 namespace llmc {
 
 constexpr int64_t kMostRecordValues = 2'000'000;
+constexpr size_t kLongestCell = size_t{256} << 20;
 
 struct TableColumn {
     std::string name;
@@ -32,7 +33,8 @@ public:
     virtual void next_row() = 0;
     // Nothing for a null. Valid until the next row.
     virtual std::optional<std::string_view> text(size_t column) const = 0;
-    virtual void append_json(size_t column, std::string& json) const = 0;
+    // False, with `json` unfinished, if the value has a text longer than kLongestCell.
+    virtual bool append_json(size_t column, std::string& json) const = 0;
 };
 
 struct CsvRow {
