@@ -186,6 +186,20 @@ TEST_F(CpuBf16, ItIsTheDefaultOnlyOnABf16BaseAndWithTheInstructionsAndIsSaved) {
     expect_refusal("-e half -i train.bin -t 16 --precision bf16", {"FP32 only", "--lora"});
 }
 
+TEST_F(CpuBf16, ADryRunPlansTheBaseOfAResumeAsTheRunHoldsIt) {
+    for (const std::string base : {"half", "full"}) {
+        succeed(
+            fmt::format("-e {0} -i train.bin -t 16 --lora 4 -x 1 -s 0 --precision fp32 -o {0}.run", base));
+        for (const char* dry : {"--dry-run", ""}) {
+            const Outcome outcome = succeed(fmt::format("-y 1 -o {}.run -x 2 {}", base, dry));
+            EXPECT_EQ(outcome.says("frozen in BF16"), base == "half") << outcome;
+        }
+    }
+    fs::rename(at("half"), at("moved"));
+    expect_refusal("-y 1 -o half.run -x 3 --dry-run", {"no longer there", "--base"});
+    EXPECT_TRUE(succeed("-y 1 -o half.run -x 3 --dry-run --base moved").says("frozen in BF16"));
+}
+
 // A product's relative error is at most two roundoffs. Errors have either sign, so a sum over many terms,
 // such as the loss or the gradient's norm, stays within that of one.
 TEST_F(CpuBf16, TrainingStaysWithinTwoRoundoffsOfFp32) {

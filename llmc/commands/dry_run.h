@@ -97,13 +97,23 @@ inline void print_dry_run(TrainOptions& options, const Program& program, const M
         say("note: {}", path);
 }
 
+// It downloads no weights of a base on the Hub. Any other is opened, and refused as the run would refuse it.
+inline Bf16Tensors resumed_base_in_bf16(const ResumedRun& run, const TrainOptions& options) {
+    const std::shared_ptr<ModelRecord>& base = run.checkpoint.model.base_record;
+    if (!base) return {};
+    const std::string chosen = base_in_place_of(*base, options);
+    if (const std::optional<std::string> repository = hub_repository(chosen.empty() ? base->name : chosen))
+        return declared_bf16(*repository, hub_options(options.offline));
+    return resumed_model(run, options).exact_in_bf16;
+}
+
 inline ModelSource model_for_text(TrainOptions& options, const Program& program, const SettingsCodec& codec,
                                   const std::optional<ResumedRun>& resumed) {
     if (resumed) {
         ModelSpec spec = resumed->checkpoint.model.spec;
         take_lora_defaults(options.lora, spec);
         resume_adapter(options, spec, resumed->folder);
-        return {spec};
+        return {.spec = spec, .exact_in_bf16 = resumed_base_in_bf16(*resumed, options)};
     }
     const bool may_be_small = options.is_demo() && (options.offline || !demo_wants_gpt2(options));
     if (may_be_small) return open_run_inputs(options, program, codec, resumed).model;
