@@ -148,7 +148,8 @@ TEST_F(AdapterFiles, ABaseThatMovedOrChangedIsRefusedOrNamed) {
     bytes[bytes.size() / 2] ^= 1;
     put("base/model.safetensors", bytes);
     expect_refusal("export --format gguf -o a.gguf -e " + ours, {"has changed", "--base"});
-    EXPECT_FALSE(exists("a.gguf"));
+    expect_refusal("export --format peft -o changed -e " + ours, {"has changed", "--base"});
+    EXPECT_FALSE(exists("a.gguf") || exists("changed"));
     EXPECT_TRUE(run("inspect " + ours).warns("its base: NOT WHOLE"));
     EXPECT_TRUE(succeed("generate -g 1 --base base -e " + ours).warns("differs"));
     change("base/config.json", R"({"rope_theta": 77, "rope_parameters": null})");

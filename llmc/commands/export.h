@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "llmc/formats/hf_export.h"
 #include "llmc/formats/merge_rounding.h"
 #include "llmc/formats/peft_export.h"
+#include "llmc/model/weight_loading.h"
 
 namespace llmc {
 
@@ -85,6 +87,10 @@ inline void export_peft(const ExportOptions& options, SavedModel& saved, const O
         json_text(peft_config(adapter.spec, base_for_peft(*adapter.base_record)), 2) + "\n";
     const BasePrecision precision = adapter.spec.lora->base_precision;
     export_folder(options, files, rule, [&] {
+        // Reading the base compares it with the record of training, which PEFT's files do not keep.
+        if (!adapter.base_record->checksums.empty())
+            stream_weights(adapter.spec.base(), adapter.base_weights, DType::f32, true,
+                           [](const ParameterRow&, std::span<float>) {});
         std::vector<PeftTensor> tensors = peft_tensors(adapter);
         if (adapter.base_record->means_its_base)
             add_peft_embeddings(tensors, adapter.spec, adapter.base_weights);
