@@ -154,6 +154,23 @@ TEST_F(LoraTraining, ABaseThatCannotBeKeptIsNamed) {
                            {"deleted while the run started"}));
 }
 
+TEST_F(LoraTraining, AdviceOnAnAdapterBeneathAnotherCanBeFollowed) {
+    succeed(kText + "--lora 2 -x 1 -s 0 -o first");
+    succeed("export -e first --format peft -o peft");
+    succeed(kText + "-e peft --lora 4 -x 1 -s 0 -o second");
+    fs::rename(at("base"), at("moved"));
+    const Outcome deep = run("eval -e second -j val.bin");
+    EXPECT_TRUE(deep.warns("base_model_name_or_path") && !deep.warns("Name it with --base")) << deep;
+
+    succeed(kText + "-e peft --base moved --lora 4 -x 1 -s 0 -o third");
+    const std::string advice = succeed("export -e third --format peft -o upper").err;
+    const size_t first = advice.find("export -e "), end = advice.find(", and hand it");
+    ASSERT_LT(first, end) << advice;
+    succeed(advice.substr(first, end - first) + " -o lower");
+    EXPECT_EQ(evaluate("-e upper --base lower -j val.bin -t 16").at("loss"),
+              evaluate("-e third -j val.bin -t 16").at("loss"));
+}
+
 TEST_F(LoraTraining, AResumeNamesOnlyWhatHasChanged) {
     succeed(kText + "--lora 4 -x 1 -s 0 -o run");
     const Outcome outcome = succeed("-y 1 -o run -x 2");

@@ -68,10 +68,13 @@ inline std::string base_for_peft(const ModelRecord& record) {
     std::error_code ignored;
     if (hub_repository(name) || fs::exists(fs::path(name) / kHfConfigName, ignored)) return name;
     if (fs::path(name).filename() == kHfWeightsName) return fs::path(name).parent_path();
+    // The config has no place for the model that training put beneath that adapter.
+    const bool has_own_base = !record.means_its_base && !record.base.empty();
     warn(
-        "PEFT cannot load the adapter's base by its name. Write that with export -e {} --format hf, and hand "
-        "it to PeftModel.from_pretrained.",
-        folder_argument(name));
+        "PEFT cannot load the adapter's base by its name. Write that with export -e {}{} --format hf, and "
+        "hand it to PeftModel.from_pretrained{}.",
+        folder_argument(name), has_own_base ? " --base " + folder_argument(record.base) : "",
+        has_own_base ? ", and to this program with --base" : "");
     return name;
 }
 

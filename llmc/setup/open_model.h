@@ -151,8 +151,9 @@ private:
             return with_peft_adapter(open_beside(), config, folder);
         }
         const OpenedModel base = opening("the adapter's base", depth_ == 0, [&] {
-            return merged(base_.empty() ? deeper().open_recorded(peft_base_name(config, folder.origin))
-                                        : deeper().open(base_));
+            return merged(base_.empty()
+                              ? deeper().open_recorded(peft_base_name(config, folder.origin, depth_ == 0))
+                              : deeper().open(base_));
         });
         hub_.notice(fmt::format("using the PEFT adapter in {} on {}.", folder.name, base.origin.describe()));
         OpenedModel model = with_peft_adapter(base, config, folder);

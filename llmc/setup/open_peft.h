@@ -48,11 +48,12 @@ inline bool has_full_weights(const FindModelFile& find) {
 }
 
 // As -e would name it. A relative path is from the working directory, as in PEFT, or else from around
-// `folder`.
-inline std::string peft_base_name(const PeftConfig& config, const fs::path& folder) {
+// `folder`. --base names only the base of the adapter that `is_nearest`, the one that the user named.
+inline std::string peft_base_name(const PeftConfig& config, const fs::path& folder, bool is_nearest = true) {
+    const char* const remedy =
+        is_nearest ? "Name it with --base." : "Give its place as base_model_name_or_path in that file.";
     const std::string name = config.base_name(), revision = config.revision();
-    if (name.empty())
-        refuse("{} names no base_model_name_or_path. Name the model with --base.", config.origin());
+    if (name.empty()) refuse("{} names no base_model_name_or_path. {}", config.origin(), remedy);
     std::error_code ignored;
     for (const fs::path& start : {fs::path("."), folder, folder.parent_path()}) {
         // Not any folder: "gpt2" may also be the name of the adapter's own.
@@ -62,8 +63,7 @@ inline std::string peft_base_name(const PeftConfig& config, const fs::path& fold
             return lasting_path(path);
     }
     if (!is_safe_hub_name(name) || std::ranges::count(name, '/') > 1) {
-        refuse("{} names the base {:.200}, which is not on this machine. Name it with --base.",
-               config.origin(), name);
+        refuse("{} names the base {:.200}, which is not on this machine. {}", config.origin(), name, remedy);
     }
     return "hf:" + hub_repository(name).value_or(name) + (revision.empty() ? "" : "@" + revision);
 }
