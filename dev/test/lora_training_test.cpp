@@ -108,6 +108,10 @@ TEST_F(LoraTraining, ANewAdapterKeepsWhatOneOnAQuantizedBaseLearned) {
     EXPECT_NEAR(outcome.val_losses().at(0), loss, 1e-5);
     EXPECT_TRUE(outcome.says("not held in NF4 again")) << outcome;
     EXPECT_TRUE(succeed(next + " --base-precision nf4").warns("may erase most"));
+    succeed(next + " -o second");
+    for (const std::string start : {"-e second -i train.bin -t 16", "-y 1 -o second"})
+        EXPECT_TRUE(succeed(start + " -x 1 -s 0 --base-precision nf4").warns("may erase most")) << start;
+    EXPECT_FALSE(succeed("-y 1 -o second -x 2").warns("may erase most"));
 }
 
 TEST_F(LoraTraining, RotationSparesACheckpointThatAnotherRunNeeds) {

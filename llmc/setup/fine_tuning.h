@@ -78,6 +78,8 @@ inline void resume_fine_tuning(TrainOptions& options, TrainInputs& inputs, const
     }
     resolve_preference_options(options, has_pairs);
     resume_adapter(options, spec, run.folder);
+    if (const std::optional<LoraSpec>& saved = run.checkpoint.model.spec.lora)
+        warn_of_newly_rounded_base(options, inputs.model, saved->base_precision);
     if (!run.checkpoint.run.contains(kReferenceKey)) return;
     const JsonView record(run.checkpoint.run, fmt::format("the checkpoint of step {}", run.checkpoint.step));
     const ModelRecord reference = record_from_json(record[kReferenceKey], run.folder);

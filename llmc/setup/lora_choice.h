@@ -122,6 +122,13 @@ inline void spare_merged_changes(const TrainOptions& options, LoraSpec& lora) {
         format);
 }
 
+// For an adapter that trains on, and whose base was held in `before` until now.
+inline void warn_of_newly_rounded_base(const TrainOptions& options, OpenedModel& model,
+                                       BasePrecision before) {
+    if (model.is_merged && model.spec.lora.value().base_precision != before)
+        spare_merged_changes(options, *model.spec.lora);
+}
+
 // For a run that starts at step 0. Returns whether its adapter is new, and so changes nothing yet.
 inline bool choose_adapter(const TrainOptions& options, TrainInputs& inputs) {
     OpenedModel& model = inputs.model;
@@ -131,7 +138,9 @@ inline bool choose_adapter(const TrainOptions& options, TrainInputs& inputs) {
         if (asked && is_same_adapter(asked, model.spec.lora) && asked->trained_tokens.empty()) {
             say("note: the adapter of {} trains on. --lora 0 would merge it, and train all weights.",
                 inputs.model_name);
+            const BasePrecision before = model.spec.lora->base_precision;
             continue_adapter(model.spec, asked);
+            warn_of_newly_rounded_base(options, model, before);
             return false;
         }
         say("note: the adapter of {} is merged into its base, and {}.", inputs.model_name,
