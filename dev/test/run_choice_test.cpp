@@ -102,6 +102,8 @@ TEST_F(RunChoice, ABranchGoesOnWithTheSameBitsAndLeavesItsOriginAlone) {
     // Later, the same line resumes it, and needs its origin no more.
     fs::remove_all(at("run"));
     EXPECT_TRUE(succeed("--branch run --step 4 -o branch -y 1 -x 13").says("Resuming branch from step 12"));
+    EXPECT_FALSE(succeed("--branch run -o branch -y 1 -x 14").says("has no effect"));
+    EXPECT_TRUE(succeed("--branch run --step 8 -o branch -y 1 -x 15").says("--step 8 has no effect"));
 }
 
 TEST_F(RunChoice, ABranchTakesNewFlagsAndRefusesWhatCannotWork) {

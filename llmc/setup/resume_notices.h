@@ -16,7 +16,9 @@ inline void report_changes(const ResumedRun& run, const TrainOptions& options, c
         if (found != before.end() && found->second == value) continue;
         // A resumed adapter fills in those that the first start left to their defaults.
         if (flag.starts_with("--lora") && !options.given.contains(flag)) continue;
-        if ((flag == "--branch" && run.is_branch) || (flag == "--step" && now.contains("--branch"))) continue;
+        if (run.is_branch && (flag == "--branch" || flag == "--step")) continue;
+        // A branch has saved the number of the step that was best.
+        if (flag == "--step" && value == "best" && now.contains("--branch")) continue;
         if (std::ranges::count(kOriginFlags, flag) > 0) {
             say("note: {} {} has no effect, because the weights come from the checkpoint.", flag, value);
         } else {
