@@ -3,7 +3,7 @@
 python -m dev.bench.compare 124m 124m-b4 --llmc PATH/train_gpt2cu --data tiny_shakespeare_train.bin
 python -m dev.bench.compare cpu --llmc-cpu PATH/train_gpt2 --data tiny_shakespeare_train.bin --rounds 3
 
-The cases of open models need a GPU, transformers and, for the peer, the liger-kernel package.
+The cases of open models need a GPU, transformers and, for the peers, the packages liger-kernel and unsloth.
 Speed is wall-clock time over whole steps, by the arrival of their lines, so it includes data loading.
 Memory is the peak in use on the whole GPU, or on the CPU the peak resident set.
 """
@@ -19,14 +19,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dev.bench.processes import HF_TRAINER, ROOT, TORCH_TRAINER, Trainer, TrainerError
+from dev.bench.processes import HF_TRAINER, ROOT, TORCH_TRAINER, UNSLOTH_TRAINER, Trainer, TrainerError
 from dev.bench.shapes import SHAPES
 
 if TYPE_CHECKING:
     from dev.bench.gpu import Gpu
 
 OURS = {"ours": "", "ours-fp8": "--precision fp8"}
-PEERS = ("llm.c", "pytorch")
+PEERS = ("llm.c", "pytorch", "unsloth")
 TRAINERS = (*OURS, *PEERS)
 ENDLESS = "1000000"  # steps; a run is ended once it has been measured
 WARM_UP_STEPS = 2
@@ -42,6 +42,7 @@ class Case:
     seq_len: int = 1024
     our_flags: str = ""
     lora: int = 0  # the rank
+    unsloth_flags: str = ""
     trainers: tuple[str, ...] = ("ours", *PEERS)
     on_gpu: bool = True
     start_only: bool = False
@@ -56,9 +57,20 @@ CASES = {
     "1b": Case("Llama-3.2-1B", 16, 32768, seq_len=2048, trainers=(*OURS, "pytorch")),
     "1b-32k": Case("Llama-3.2-1B", 1, 32768, seq_len=32768),
     "3b-8k": Case("Llama-3.2-3B", 1, 32768, seq_len=8192),
-    "8b": Case("Llama-3.1-8B", 1, 32768, seq_len=2048, our_flags="-r 3 -w 0"),
-    "1b-lora": Case("Llama-3.2-1B", 16, 32768, seq_len=2048, lora=16, trainers=(*OURS, "pytorch")),
-    "8b-lora": Case("Llama-3.1-8B", 4, 32768, seq_len=2048, lora=16, trainers=(*OURS, "pytorch")),
+    "3b-8k-lean": Case("Llama-3.2-3B", 1, 32768, seq_len=8192, our_flags="--lean", trainers=("ours",)),
+    **{
+        f"8b-lean-{gib}": Case(
+            "Llama-3.1-8B",
+            1,
+            32768,
+            seq_len=2048,
+            our_flags=f"--lean -b auto --device-gib {gib}",
+            trainers=("ours",),
+        )
+        for gib in (79, 23)
+    },
+    "1b-lora": Case("Llama-3.2-1B", 16, 32768, seq_len=2048, lora=16, trainers=TRAINERS),
+    "8b-lora": Case("Llama-3.1-8B", 4, 32768, seq_len=2048, lora=16, trainers=TRAINERS),
     "8b-nf4": Case(
         "Llama-3.1-8B",
         1,
@@ -66,7 +78,8 @@ CASES = {
         seq_len=2048,
         lora=16,
         our_flags="--base-precision nf4 -r 3 --device-gib 8",
-        trainers=("ours",),
+        unsloth_flags="--nf4 -b 2",
+        trainers=("ours", "unsloth"),
     ),
     **{name: Case(name, 2, 32768, seq_len=4096) for name in SHAPES if name != "Llama-3.1-8B"},
     "small-card": Case("d12", 4, 4096, our_flags="-r 3", trainers=("ours",)),
@@ -115,13 +128,15 @@ def command_for(trainer: str, case: Case, args: argparse.Namespace, folder: Path
     flags = f"-b {case.batch} -t {case.seq_len} -d {case.step_tokens}".split()
     if case.lora:
         flags += ["--lora", str(case.lora)]
+    if (trainer == "llm.c" and case.model in SHAPES) or (trainer == "unsloth" and not case.lora):
+        return None
     if case.model in SHAPES:
-        if trainer == "llm.c":
-            return None
         saved, data = lay_out_open_model(case, data, folder)
         if trainer == "pytorch":
             return [*HF_TRAINER, case.model, *flags, "-i", str(data)]
         model = str(saved)
+        if trainer == "unsloth":
+            return [*UNSLOTH_TRAINER, model, *flags, "-i", str(data), *case.unsloth_flags.split()]
     flags += ["-e", model, "-x", ENDLESS, "-i", str(data), "-j", str(data)]
     if trainer == "pytorch":
         return [*TORCH_TRAINER, *flags, "--device", "cuda" if case.on_gpu else "cpu"]

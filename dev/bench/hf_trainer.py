@@ -8,7 +8,7 @@ python -m dev.bench.hf_trainer Llama-3.2-1B --save FOLDER
 
 import argparse
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from dev.bench.shapes import SHAPES
 
 SHARD_HEADER_BYTES = 1024
+
+Loss = Callable[[torch.Tensor, torch.Tensor], Any]  # of inputs and targets
 
 
 def random_model(config: dict[str, Any]) -> Any:
@@ -34,32 +36,37 @@ def add_adapter(model: Any, rank: int) -> None:
     get_peft_model(model, config, autocast_adapter_dtype=False)
 
 
-def train(model: Any, shard: Path, batch: int, seq_len: int, step_tokens: int) -> Iterator[float]:
-    """Each step's loss."""
+def compiled_loss(model: Any) -> Loss:
     from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss  # noqa: PLC0415 - needs a GPU
 
-    ids = torch.from_numpy(np.fromfile(shard, np.uint16, offset=SHARD_HEADER_BYTES).astype(np.int64)).cuda()
-    rows = batch * seq_len
-    starts = itertools.cycle(range(0, len(ids) - rows, rows))
-    micro_batches = step_tokens // rows
-    model.train()
     for layer in model.model.layers:
         layer.compile()
     head, cross_entropy = model.lm_head, LigerFusedLinearCrossEntropyLoss()
+
+    def loss_of(inputs: torch.Tensor, targets: torch.Tensor) -> Any:
+        hidden = model.model(input_ids=inputs, use_cache=False).last_hidden_state
+        return cross_entropy(head.weight, hidden.flatten(0, 1), targets, head.bias)
+
+    return loss_of
+
+
+def train(model: Any, loss_of: Loss, args: argparse.Namespace) -> None:
+    """Without end. `args` has the values of our trainer's -i, -b, -t and -d."""
+    ids = torch.from_numpy(np.fromfile(args.i, np.uint16, offset=SHARD_HEADER_BYTES).astype(np.int64)).cuda()
+    rows = args.b * args.t
+    starts = itertools.cycle(range(0, len(ids) - rows, rows))
+    micro_batches = args.d // rows
+    model.train()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=3e-4, fused=True)
-    while True:
+    for step in itertools.count(1):
         for start in itertools.islice(starts, micro_batches):
-            inputs = ids[start : start + rows].view(batch, seq_len)
-            hidden = model.model(input_ids=inputs, use_cache=False).last_hidden_state
-            loss = cross_entropy(
-                head.weight, hidden.flatten(0, 1), ids[start + 1 : start + rows + 1], head.bias
-            )
+            loss = loss_of(ids[start : start + rows].view(args.b, args.t), ids[start + 1 : start + rows + 1])
             (loss / micro_batches).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        yield loss.item()
+        print(f"step {step} | loss {loss.item():.4f}", flush=True)
 
 
 def main() -> None:
@@ -78,8 +85,7 @@ def main() -> None:
         return
     if args.lora:
         add_adapter(model, args.lora)
-    for step, loss in enumerate(train(model, args.i, args.b, args.t, args.d), 1):
-        print(f"step {step} | loss {loss:.4f}", flush=True)
+    train(model, compiled_loss(model), args)
 
 
 if __name__ == "__main__":

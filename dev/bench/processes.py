@@ -15,6 +15,7 @@ from typing import Self
 ROOT = Path(__file__).resolve().parents[2]
 TORCH_TRAINER = [sys.executable, "-m", "dev.bench.torch_trainer"]
 HF_TRAINER = [sys.executable, "-m", "dev.bench.hf_trainer"]
+UNSLOTH_TRAINER = [sys.executable, "-m", "dev.bench.unsloth_trainer"]
 
 
 class TrainerError(Exception):

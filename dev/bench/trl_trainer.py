@@ -1,4 +1,4 @@
-"""One epoch of LoRA with TRL on the CPU, as dev.bench.laptop runs it. Prints each step's tokens and time."""
+"""One epoch of LoRA with TRL, for dev.bench.laptop and conversations. Prints each step's tokens and time."""
 
 import argparse
 import tempfile
@@ -39,8 +39,15 @@ def main() -> None:
     parser.add_argument("--checkpointing", action="store_true", help="recompute activations")
     parser.add_argument("--batch", type=int, default=1, help="conversations in a micro-batch, padded")
     parser.add_argument("--step", type=int, default=4, help="conversations in a step")
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument(
+        "--packing", type=int, help="on a GPU, pack rows this long, which --batch and --step count"
+    )
+    parser.add_argument("--attention", default="sdpa", help="transformers' attn_implementation")
+    parser.add_argument("--liger", action="store_true")
     args = parser.parse_args()
-    snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
+    if args.model == MODEL:
+        snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
     constants.HF_HUB_OFFLINE = True  # or else TRL reports its use
     with tempfile.TemporaryDirectory() as scratch:
         config = SFTConfig(
@@ -49,18 +56,23 @@ def main() -> None:
             per_device_train_batch_size=args.batch,
             gradient_accumulation_steps=args.step // args.batch,
             learning_rate=2e-4,
-            activation_checkpointing=args.checkpointing,
+            gradient_checkpointing=args.checkpointing,
             bf16=args.autocast,
-            use_cpu=True,
+            use_cpu=not args.packing,
+            packing=bool(args.packing),
+            max_length=args.packing or 1024,
+            use_liger_kernel=args.liger,
             logging_steps=1,
             disable_tqdm=True,
             save_strategy="no",
             report_to="none",
         )
         trainer: Any = SFTTrainer(
-            AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, args.weights)),
+            AutoModelForCausalLM.from_pretrained(
+                args.model, dtype=getattr(torch, args.weights), attn_implementation=args.attention
+            ),
             args=config,
-            train_dataset=Dataset.from_list(encode(read_records(args.records))),
+            train_dataset=Dataset.from_list(encode(read_records(args.records), args.model)),
             peft_config=LoraConfig(
                 task_type="CAUSAL_LM", r=RANK, lora_alpha=2 * RANK, target_modules="all-linear"
             ),

@@ -38,9 +38,9 @@ def load_base() -> Any:
     return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
 
 
-def encode(records: list[Record]) -> list[dict[str, list[int]]]:
+def encode(records: list[Record], model: str = MODEL) -> list[dict[str, list[int]]]:
     """The targets are the answer and its end token."""
-    tokenizer, examples = AutoTokenizer.from_pretrained(MODEL), []
+    tokenizer, examples = AutoTokenizer.from_pretrained(model), []
     for record in records:
         question = [{"role": "user", "content": record["question"]}]
         start = tokenizer.apply_chat_template(question, add_generation_prompt=True, tokenize=False)
