@@ -37,10 +37,4 @@ inline std::shared_ptr<void> device_memory(int64_t bytes) {
     return {memory, cudaFree};
 }
 
-inline std::shared_ptr<std::byte[]> page_locked_memory(int64_t bytes) {
-    void* memory = nullptr;
-    check_cuda(cudaMallocHost(&memory, bytes), "lock host memory");
-    return {static_cast<std::byte*>(memory), cudaFreeHost};
-}
-
 }  // namespace llmc::cuda

@@ -7,6 +7,7 @@
 
 #include "llmc/core/format.h"
 #include "llmc/cuda/handles.cuh"
+#include "llmc/cuda/host_memory.cuh"
 
 namespace llmc::cuda {
 

@@ -85,10 +85,10 @@ public:
 
     // Zeroed, and aligned to 256 bytes.
     virtual OwnedTensor allocate(DType dtype, int64_t rows, int64_t cols) = 0;
-    // Host memory into which `download` runs at full speed, and which ops can write. On a GPU it is
+    // Zeroed host memory into which `download` runs at full speed, and which ops can write. On a GPU it is
     // page-locked, and slow to get.
     virtual std::shared_ptr<std::byte[]> allocate_host(int64_t bytes) {
-        return std::shared_ptr<std::byte[]>(new std::byte[bytes]);
+        return std::shared_ptr<std::byte[]>(new std::byte[bytes]());
     }
     // Sets aside working memory for ops (see scratch.h), so that no op allocates. It only ever grows.
     virtual void reserve_scratch(int64_t bytes) = 0;

@@ -14,7 +14,6 @@ namespace llmc {
 inline OwnedTensor allocate_on(Backend& backend, bool on_host, DType dtype, int64_t size) {
     if (!on_host) return backend.allocate(dtype, 1, size);
     const std::shared_ptr<std::byte[]> memory = backend.allocate_host(size * size_of(dtype));
-    std::fill_n(memory.get(), size * size_of(dtype), std::byte{0});
     return {{memory.get(), dtype, 1, size}, memory};
 }
 
