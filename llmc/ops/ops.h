@@ -130,9 +130,10 @@ struct Linear {
     Tensor residual;  // (N, outputs)
     Rope rope;
     Activation activation = Activation::none;
-    Tensor pre_activation;  // (N, outputs)
-    Fp8Matrix out_fp8;      // optional with an activation and FP8 inputs, in place of `out`
-    LowRankTerm low_rank;   // optional: adds left right^T to y
+    Tensor pre_activation;            // (N, outputs)
+    Fp8Matrix out_fp8;                // optional with an activation and FP8 inputs, in place of `out`
+    LowRankTerm low_rank;             // optional: adds left right^T to y
+    bool weight_is_constant = false;  // no op of this pass writes it, so a kernel may read it early
     bool operator==(const Linear&) const = default;
 };
 

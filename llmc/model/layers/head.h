@@ -34,8 +34,8 @@ public:
 
     // The norm and the logits of all rows in one op, for generated tokens.
     Tensor decode() const {
-        const NormedLinear op{norm_.forward_op({pass_.act(Act::final_norm)}),
-                              logits_op(0, pass_.batch().rows())};
+        NormedLinear op{norm_.forward_op({pass_.act(Act::final_norm)}), logits_op(0, pass_.batch().rows())};
+        op.linear.weight_is_constant = true;
         pass_.backend.run(op);
         return op.linear.out;
     }

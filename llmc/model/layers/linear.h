@@ -41,20 +41,24 @@ public:
         if (pass_.lora) return frozen().forward(op);
         op.x = input().input();
         op.weight = weight();
+        op.weight_is_constant = pass_.cache != nullptr;
         norm.x ? pass_.backend.run(NormedLinear{norm, op}) : pass_.backend.run(op);
     }
 
     // `op` says where the input's gradient goes. The bias's gradient is left to the op that wrote `d_out`.
     void backward(const OperandBuffer& d_out, LinearInputGrad op, const GradientTarget& target) const {
         if (pass_.lora) return frozen().backward(d_out.values, op, target);
-        pass_.backend.run(LinearWeightGrad{.d_weight = target.gradients(weight_of(matrix_), layer_),
-                                           .d_out = d_out.input(),
-                                           .x = input().input(),
-                                           .accumulate = target.accumulate});
+        const LinearWeightGrad of_weight{.d_weight = target.gradients(weight_of(matrix_), layer_),
+                                         .d_out = d_out.input(),
+                                         .x = input().input(),
+                                         .accumulate = target.accumulate};
         op.d_out = d_out.input();
         op.weight = weight();
         op.accumulate = target.accumulate;
+        // With an activation, `op` overwrites x, or else is what makes it again.
+        if (!op.leaves_x) pass_.backend.run(of_weight);
         pass_.backend.run(op);
+        if (op.leaves_x) pass_.backend.run(of_weight);
     }
 
 private:

@@ -31,7 +31,7 @@ public:
     void recompute(Recompute level) const {
         if (is_chunked()) return;
         if (level == Recompute::blocks) return recompute_rows();
-        if (level >= Recompute::gelu && !pass_.lora) recompute_activation();
+        if (level >= Recompute::gelu && !pass_.lora && !backward_makes_hidden()) recompute_activation();
     }
 
     // From d_residual to d_normed.
@@ -46,6 +46,12 @@ public:
 
 private:
     bool is_chunked() const { return pass_.act.plan().is_chunked(Act::hidden); }
+    // The gradient through a gated activation reads all that the activation needs, so it saves a pass.
+    bool backward_makes_hidden() const {
+        const Recompute level = pass_.act.plan().recompute_of(layer_);
+        return (level == Recompute::gelu || level == Recompute::norms) && is_gated(activation_) &&
+               pass_.fp8 == nullptr;
+    }
     MlpLayer chunk(const Range& rows) const { return {pass_, layer_, down_.join().of_rows(rows)}; }
 
     void forward_rows(const Norm& norm = {}) const {
@@ -75,13 +81,13 @@ private:
 
     void backward_rows(const GradientTarget& target) const {
         const OperandBuffer d_pre_activation = up_.output_gradient(pass_.act(Act::d_pre_activation));
-        // The weight's gradient comes first, and after it the hidden activations are free to be overwritten.
         down_.backward({.d_x = down_.input().values,
                         .activation = activation_,
                         .pre_activation = pre_activation_,
                         .d_pre_activation = d_pre_activation.values,
                         .d_pre_activation_bias = up_.bias_gradient(target),
-                        .d_pre_activation_fp8 = d_pre_activation.fp8},
+                        .d_pre_activation_fp8 = d_pre_activation.fp8,
+                        .leaves_x = backward_makes_hidden()},
                        target);
         up_.backward(d_pre_activation, {.d_x = pass_.act(Act::d_normed)}, target);
     }
