@@ -15,9 +15,11 @@
 namespace llmc {
 
 // What a GPU spends on its context, its libraries' code and their workspaces.
-constexpr int64_t kGpuOverheadBytes = 700 * kMiB;
-// The part of it that an open device has already taken out of what it reports as free.
-constexpr int64_t kOpenGpuBytes = kGpuOverheadBytes * 2 / 3;
+constexpr int64_t kGpuOverheadBytes = 610 * kMiB;
+// That varies with the kernels that a run loads, so a plan has to leave this much free.
+constexpr int64_t kGpuMarginBytes = 90 * kMiB;
+// The part of the overhead that an open device has already taken out of what it reports as free.
+constexpr int64_t kOpenGpuBytes = 466 * kMiB;
 // A GPU may map host memory with 8 bytes for each page of 4 KiB.
 constexpr int64_t kHostBytesPerPageTableByte = 512;
 
@@ -101,7 +103,7 @@ struct MemoryPlan {
         return frozen + weights + reference + gradients + moments + master + muon + activations.bytes() +
                activations.scratch_bytes() + sample_cache + overhead + (needs.on_gpu ? 0 : offloaded);
     }
-    int64_t to_allocate() const { return total() - std::min(overhead, kOpenGpuBytes); }
+    int64_t to_allocate() const { return total() + (needs.on_gpu ? kGpuMarginBytes - kOpenGpuBytes : 0); }
 
     bool is_refined() const {
         const ActivationPolicy& policy = activations.policy();

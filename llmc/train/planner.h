@@ -74,18 +74,27 @@ inline double share_without_attention(const MemoryNeeds& needs) {
     return left / (left + attention.query_width() * (spec.channels + kAttentionSlowness * keys));
 }
 
-// The bytes that cross the host's link in a micro-batch, for each parameter.
-inline double link_bytes(const MemoryNeeds& needs, int batch) {
+// The bytes that cross the host's link in its busier direction, for each parameter and micro-batch.
+struct LinkBytes {
+    double in_passes;  // on the copy streams
+    double in_update;  // which nothing overlaps
+};
+
+inline LinkBytes link_bytes(const MemoryNeeds& needs, int batch) {
     const Storage& storage = needs.storage;
+    const Offload& offload = storage.offload;
     const double rows = static_cast<double>(batch) * needs.seq_len;
     const double updates = std::min(1.0, static_cast<double>(batch) / needs.replica_sequences);
     const auto width = static_cast<double>(size_of(needs.precision));
     const double state = 2.0 * size_of(storage.moments) + (needs.master_weights ? size_of(DType::f32) : 0);
+    const double gradient = offload.gradients ? size_of(storage.gradients) : 0,
+                 weight = offload.weights ? width : 0;
     const double block_parameters = 12.0 * needs.spec.channels * needs.spec.channels;
-    return (storage.offload.optimizer ? 2 * state * updates : 0) +
-           (storage.offload.gradients ? size_of(storage.gradients) * (2 + updates) : 0) +
-           (storage.offload.weights ? 2 * width * (1 + updates) : 0) +
-           (storage.offload.activations ? 2 * width * rows * needs.spec.channels / block_parameters : 0);
+    const double activations =
+        offload.activations ? width * rows * needs.spec.channels / block_parameters : 0;
+    // The gradient's norm reads it too.
+    return {2 * weight + gradient + activations,
+            updates * ((offload.optimizer ? state : 0) + 2 * gradient + weight)};
 }
 
 // A token's time. Whatever its size, a micro-batch passes over all weights and gradients, which takes as long
@@ -103,8 +112,12 @@ inline double relative_time(const MemoryNeeds& needs, int batch, const Activatio
     }
     const double rows = static_cast<double>(batch) * needs.seq_len;
     const double gemm_rows = policy.mlp_chunk > 0 ? std::min<double>(rows, policy.mlp_chunk) : rows;
-    return (1 + kTokensForTheWeights / gemm_rows) * time +
-           kTokensForAByteOnTheLink * link_bytes(needs, batch) / rows;
+    time *= 1 + kTokensForTheWeights / gemm_rows;
+    // Layers and copies do not overlap perfectly, and the tenth also keeps needless offload from tying.
+    const LinkBytes link = link_bytes(needs, batch);
+    const double copying = kTokensForAByteOnTheLink * link.in_passes / rows;
+    return std::max(time, copying) + std::min(time, copying) / 10 +
+           kTokensForAByteOnTheLink * link.in_update / rows;
 }
 
 class Planner {
