@@ -67,7 +67,8 @@ public:
                              .d_projected_fp8 = d_projected.fp8,
                              .d_bias = qkv_.bias_gradient(target)});
         }
-        qkv_.backward(d_projected, {.d_x = act(Act::d_normed), .adds_to_d_x = adds}, target);
+        const Tensor d_normed = pass_.trains_below(layer_) ? act(Act::d_normed) : Tensor{};
+        qkv_.backward(d_projected, {.d_x = d_normed, .adds_to_d_x = adds}, target);
     }
 
 private:

@@ -56,7 +56,8 @@ public:
         norm2_.backward(target, mlp_.projection().bias_gradient(target),
                         attention_.projection().d_residual_fp8());
         attention_.backward(target);
-        norm1_.backward(target, attention_.projection().bias_gradient(target), d_x_fp8);
+        if (pass_.trains_below(layer_))
+            norm1_.backward(target, attention_.projection().bias_gradient(target), d_x_fp8);
     }
 
     // Where the op that makes the gradient of the block's output should also quantize it. It may be empty.
@@ -78,6 +79,7 @@ private:
     void parallel_backward(const GradientTarget& target, const Fp8Matrix& d_x_fp8) const {
         mlp_.backward(target);
         attention_.backward(target, true);
+        if (!pass_.trains_below(layer_)) return;
         const Tensor d_bias = mlp_.projection().bias_gradient(target);
         norm1_.backward(target, d_bias, d_x_fp8);
         assert(spec_.attention.out_bias == spec_.mlp.bias);

@@ -39,7 +39,8 @@ public:
         run(op);
     }
 
-    // `op` says where the input's gradient goes. W has none, which saves a third of the layer's arithmetic.
+    // `op` says where the input's gradient goes, if anywhere. W has none, which saves a third of the layer's
+    // arithmetic.
     void backward(const Tensor& d_out, LinearInputGrad op, const GradientTarget& target) const {
         const Tensor d_h = pass_.act.shaped(Act::d_lora, h_.rows, h_.cols);
         const Fp8Matrix d_out_fp8 = fp8_for(d_out, Fp8Role::gradient);
@@ -53,14 +54,16 @@ public:
                              .scale = lora_.scale,
                              .accumulate = target.accumulate,
                              .d_out_fp8 = d_out_fp8});
-            add_to_input_gradient(op, d_h);
+            if (op.d_x) add_to_input_gradient(op, d_h);
         } else if (d_out_fp8) {
             run(Quantize{d_out_fp8, d_out});
         }
         op.d_out = OperandBuffer{d_out, d_out_fp8}.input();
-        op.weight = weight();
         op.leaves_x = a_ && op.activation != Activation::none;
-        run(op);
+        if (op.d_x) {
+            op.weight = weight();
+            run(op);
+        }
         if (!a_) return;
         run(LinearWeightGrad{.d_weight = target.gradients(lora_a_of(matrix_), layer_),
                              .d_out = d_h,

@@ -54,6 +54,10 @@ struct ModelPass {
     std::optional<LoraPass> lora;
 
     const DeviceBatch& batch() const { return act.batch(); }
+    // Whether backward needs the gradient of a block's input.
+    bool trains_below(int layer) const {
+        return layer > 0 || !lora || lora->adapter(Param::trained_embedding_rows);
+    }
 };
 
 // Where a backward pass leaves its result. A frozen tensor has no gradient, so ops get an empty one.
