@@ -8,42 +8,73 @@
 
 namespace llmc::cuda {
 
+// A lane's packs of a row. With kHeld, it keeps up to that many in registers, and their loads are in flight
+// together. Otherwise each pass reads them again, from the L1 cache.
+template <class T, int kWidth, int kHeld>
+class RowPacks {
+public:
+    __device__ RowPacks(const Tensor& x, int64_t row)
+        : x_(elements<T>(x, row)), cols_(static_cast<int>(x.cols)) {
+#pragma unroll
+        for (int i = 0; i < kHeld; ++i) {
+            if (col(i) < cols_) held_[i] = load_pack<kWidth>(x_ + col(i));
+        }
+    }
+
+    // Calls visit(col, values).
+    template <class Visit>
+    __device__ void for_each(const Visit& visit) const {
+        if constexpr (kHeld == 0) {
+            for (int i = 0; col(i) < cols_; ++i) visit(col(i), load<kWidth>(x_ + col(i)));
+        } else {
+#pragma unroll
+            for (int i = 0; i < kHeld; ++i) {
+                if (col(i) < cols_) visit(col(i), held_[i].reread().floats());
+            }
+        }
+    }
+
+private:
+    __device__ static int col(int i) { return (32 * i + lane_id()) * kWidth; }
+
+    const T* x_;
+    int cols_;
+    Pack<T, kWidth> held_[kHeld + 1];
+};
+
 // For all lanes of a warp. Records the row's statistics, and calls take(col, values) for each pack of the
-// result. It reads the row three times, and the L1 cache serves the last two.
-template <class T, int kWidth, bool kRms, class Take>
+// result.
+template <class T, int kWidth, bool kRms, int kHeld = 0, class Take>
 __device__ void normalize_row(const Norm& op, int64_t row, const Take& take) {
-    const int cols = static_cast<int>(op.x.cols), first = lane_id() * kWidth;
-    const T* x = elements<T>(op.x, row);
+    const int cols = static_cast<int>(op.x.cols);
+    const RowPacks<T, kWidth, kHeld> x(op.x, row);
     float mean = 0;
     if constexpr (!kRms) {
         float sum = 0;
-#pragma unroll 4
-        for (int col = first; col < cols; col += 32 * kWidth) sum += sum_of(load<kWidth>(x + col));
+        x.for_each([&](int, const Floats<kWidth>& values) { sum += sum_of(values); });
         mean = warp_sum(sum) / cols;
     }
 
     float squares = 0;
-    for (int col = first; col < cols; col += 32 * kWidth) {
-        const Floats<kWidth> values = load<kWidth>(x + col);
+    x.for_each([&](int, const Floats<kWidth>& values) {
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) squares += (values[i] - mean) * (values[i] - mean);
-    }
+    });
     const float rstd = rsqrtf(warp_sum(squares) / cols + op.epsilon);
     if (lane_id() == 0) store(elements<float>(op.stats, row), Floats<2>{mean, rstd});
 
-    for (int col = first; col < cols; col += 32 * kWidth) {
-        const Floats<kWidth> values = load<kWidth>(x + col),
-                             weight = load<kWidth>(elements<T>(op.weight) + col) + op.weight_offset;
+    x.for_each([&](int col, const Floats<kWidth>& values) {
+        const Floats<kWidth> weight = load<kWidth>(elements<T>(op.weight) + col) + op.weight_offset;
         Floats<kWidth> result = op.bias.data ? load<kWidth>(elements<T>(op.bias) + col) : Floats<kWidth>{};
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) result[i] += (values[i] - mean) * rstd * weight[i];
         if (op.residual.data) result += load<kWidth>(elements<T>(op.residual, row, col));
         take(col, result);
-    }
+    });
 }
 
 // A warp for each row.
-template <class T, int kWidth, bool kRms>
+template <class T, int kWidth, bool kRms, int kHeld = 0>
 __global__ void norm_kernel(Norm op) {
     // A lone row, as in generation, has no other warp's work to cover its waits for these.
     for (int col = threadIdx.x * kWidth; op.x.rows == 1 && col < op.x.cols; col += blockDim.x * kWidth) {
@@ -53,7 +84,7 @@ __global__ void norm_kernel(Norm op) {
     await_previous_kernel();
     const int64_t row = op.x.rows - 1 - flat_thread() / 32;
     if (row < 0) return;
-    normalize_row<T, kWidth, kRms>(op, row, [&](int col, const Floats<kWidth>& values) {
+    normalize_row<T, kWidth, kRms, kHeld>(op, row, [&](int col, const Floats<kWidth>& values) {
         store(elements<T>(op.out, row, col), values);
     });
 }
@@ -86,6 +117,17 @@ void norm(const Queue& queue, const Norm& op) {
     if (op.out_fp8) {
         return launch(queue, op.is_rms ? norm_fp8_kernel<true> : norm_fp8_kernel<false>,
                       {dim3(Extent{op.x.rows}.bands()), 32 * kBandNormWarps}, op.out_fp8, op);
+    }
+    const auto with_held = [&]<int kHeld>() {
+        launch(queue,
+               op.is_rms ? norm_kernel<bf16, kWide, true, kHeld> : norm_kernel<bf16, kWide, false, kHeld>,
+               warp_per_row(op.x.rows), op);
+    };
+    if (const int64_t packs = ceil_div(op.x.cols, 32 * kWide);
+        op.x.dtype == DType::bf16 && op.x.cols % kWide == 0) {
+        if (packs <= 4) return with_held.operator()<4>();
+        if (packs <= 8) return with_held.operator()<8>();
+        if (packs <= 16) return with_held.operator()<16>();
     }
     with_packs(op.x.dtype, op.x.cols, [&]<class T, int kWidth>() {
         launch(queue, op.is_rms ? norm_kernel<T, kWidth, true> : norm_kernel<T, kWidth, false>,

@@ -64,9 +64,9 @@ __global__ void __launch_bounds__(kNormThreads, 1)
     const int first_group = kQuantizes ? blockIdx.x : blockIdx.x * blockDim.y;
     const int behind_first = threadIdx.y * (kQuantizes ? gridDim.x : 1) * kRun;
     const int rows = static_cast<int>(op.x.rows), end = kQuantizes ? round_up(rows, kBandRows) : rows;
+    const auto step_from = [&](int lead) { return kQuantizes && lead % kRun >= kRows ? kRows : to_next_run; };
     // A block's groups all loop as often as its first: racecheck needs them to pass equally many barriers.
-    for (int lead = end - first_group * kRun - 1; lead >= 0;
-         lead -= kQuantizes && lead % kRun >= kRows ? kRows : to_next_run, buffer ^= 1) {
+    for (int lead = end - first_group * kRun - 1; lead >= 0; lead -= step_from(lead), buffer ^= 1) {
         const int last = lead - behind_first;
         const bool is_idle = col >= cols || last >= rows;
         Pack<T, kWide> x[kRows] = {}, d_out[kRows] = {}, d_skip[kRows] = {};
@@ -79,6 +79,16 @@ __global__ void __launch_bounds__(kNormThreads, 1)
             d_out[r] = load_pack<kWide>(elements<T>(op.d_out) + at);
             if (op.d_skip.data) d_skip[r] = load_pack<kWide>(elements<T>(op.d_skip) + at);
             stats[r] = load<2>(elements<float>(op.stats) + 2 * (last - r));
+        }
+        // Memory would otherwise idle until the next rows' turn. A lane prefetches one row's line for its
+        // neighbours.
+        constexpr int kLineLanes = 128 / sizeof(Pack<T, kWide>);
+        if (const int ahead = last - step_from(lead) - static_cast<int>(threadIdx.x % kLineLanes);
+            ahead >= 0 && ahead < rows && col < cols && threadIdx.x % kLineLanes < kRows) {
+            const int64_t at = int64_t{ahead} * cols + col;
+            prefetch_to_l2(elements<T>(op.x) + at);
+            prefetch_to_l2(elements<T>(op.d_out) + at);
+            if (op.d_skip.data) prefetch_to_l2(elements<T>(op.d_skip) + at);
         }
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {

@@ -87,14 +87,21 @@ struct Backward {
         typename Pipeline<kKvStages>::State next_key;
         Pipeline<2>::State next_query;
         while (true) {
-            const auto kv_state = next_key.advance();
-            Barrier& keys_landed = kv_pipeline.await_empty(kv_state);
             KeyTile tile{arguments.schedule.next(shape, gridDim.x)};
             const int first_key = tile.first_key = (arguments.schedule.tiles - 1 - tile.order) * kKeys;
             if constexpr (kMasked) {
                 tile.masked_end = arguments.stats.query_end(shape, tile.sequence, first_key + kKeys - 1);
                 tile.oldest_from = arguments.stats.oldest_from(shape, tile.sequence, first_key);
             }
+            // With one stage the consumers wait for these loads, so they should at least find L2 ready.
+            if (kKvStages == 1 && !tile.is_end()) {
+                keys[0].prefetch(qkv, {first_key, tile.kv_head, tile.sequence});
+                values[0].prefetch(qkv, {first_key, tile.kv_head + shape.kv_heads, tile.sequence});
+                queries[0].prefetch(qkv, {first_key, tile.head, tile.sequence});
+                d_out[0].prefetch(d_out_map, {first_key, tile.head, tile.sequence});
+            }
+            const auto kv_state = next_key.advance();
+            Barrier& keys_landed = kv_pipeline.await_empty(kv_state);
             work[kv_state.stage] = tile;
             if (tile.is_end()) return keys_landed.arrive();
             keys_landed.arrive_expecting(2 * sizeof keys[0]);

@@ -92,6 +92,11 @@ __device__ inline void load_box(uint32_t destination, const CUtensorMap& map, He
         : "memory");
 }
 
+__device__ inline void prefetch_box(const CUtensorMap& map, HeadCoord corner) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+                 "r"(corner.col), "r"(corner.head), "r"(corner.row), "r"(corner.sequence));
+}
+
 // Multicast: one read delivers the box to the same address in both blocks of a cluster, and counts at both
 // barriers.
 __device__ inline void load_box_for_pair(uint32_t destination, const CUtensorMap& map, TileCoord corner,

@@ -41,6 +41,14 @@ struct alignas(1024) Tile {
         }
     }
 
+    // Into the L2 cache.
+    __device__ static void prefetch(const CUtensorMap& map, HeadCoord corner) {
+#pragma unroll
+        for (int i = 0; i < kRows / kBox * kCols / kBox; ++i)
+            prefetch_box(map, {corner.row + i % (kRows / kBox) * kBox, corner.head, corner.sequence,
+                               i / (kRows / kBox) * kBox});
+    }
+
     // The rows from `first_row` on, at the `step`-th 16 columns.
     __device__ SmemDescriptor<false> k_major(int step, int first_row = 0) const {
         return {describe(address(first_row, 0), step / 4 * kPanelBytes + step % 4 * 32)};
