@@ -275,6 +275,39 @@ TEST_P(Fp8Ops, AttentionQuantizesAsASeparatePassWould) {
 // Tokens, inputs and outputs. Both sides quantize alike, so the usual tolerance holds. The last two sum over
 // the width of an 8B model's MLP, forward and backward, in Hopper's own GEMM, whose accumulator keeps fewer
 // bits than FP32.
+// The GPU's logits are BF16, which moves about a tenth of the quantized values to the next level, 6% to 25%
+// away. The second vocabulary is too long for the tensor cores' own sums.
+TEST_P(Fp8Ops, TheHeadsGradients) {
+    for (const auto& shape : {std::array{144, 80, 300}, {272, 32, 30001}}) {
+        const auto work = [&](Workbench& b) {
+            const auto [rows, channels, vocab] = shape;
+            const int padded = round_up(vocab, 128);
+            std::vector<int32_t> targets(rows);
+            for (int row = 0; row < rows; ++row) targets[row] = row % 5 == 3 ? kNoTarget : b.below(vocab);
+            Classifier op{.losses = b.output_floats(rows, 1),
+                          .d_x = b.output(rows, channels),
+                          .d_weight = b.gradient(padded, channels, false),
+                          .logits = b.output(rows, padded),
+                          .x = b.random(rows, channels),
+                          .weight = b.random(padded, channels, 0.3F),
+                          .targets = b.ids(targets),
+                          .vocab = vocab,
+                          .loss_scale = b.random_floats(1, rows, 1e-4F),
+                          .weight_fp8 = b.fp8_output(DType::e4m3, padded, channels, 1),
+                          .fp8_work = b.fp8_output(DType::e5m2, 2 * rows, padded, 1).values};
+            op.weight_fp8.values = {};
+            b.backend.run(Quantize{op.weight_fp8, op.weight, true});
+            b.backend.run(op);
+            op.accumulate = true;
+            b.backend.run(op);
+            b.compare("losses", op.losses);
+            b.compare("d_x", op.d_x);
+            b.compare("d_weight", op.d_weight);
+        };
+        check(testing::PrintToString(shape), work, 3);
+    }
+}
+
 TEST_P(Fp8Ops, TheThreeGemmsOfALinearLayer) {
     for (const auto& shape : {std::array{16, 16, 16},
                               {80, 48, 144},

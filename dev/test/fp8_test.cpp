@@ -177,6 +177,52 @@ TEST(Fp8Gradients, MatricesGetThoseOfFp32WithinTheirRounding) {
     }
 }
 
+// A row of weights gives each target a probability from near 0 to near 1. The errors are those of one
+// rounding to E5M2 and one to E4M3, 6% together, and no larger in a row that is sure of its target.
+TEST(Fp8Gradients, TheHeadsAreWithinTheirRoundingAtAnyLoss) {
+    constexpr int kRows = 32, kChannels = 64, kVocab = 256;
+    const std::unique_ptr<Backend> backend = open_cpu_backend({});
+    std::vector<OwnedTensor> owned;
+    const auto make = [&](DType dtype, int64_t rows, int64_t cols) -> Tensor {
+        return owned.emplace_back(backend->allocate(dtype, rows, cols));
+    };
+    Classifier op{.losses = make(DType::f32, kRows, 1),
+                  .d_x = make(DType::f32, kRows, kChannels),
+                  .d_weight = make(DType::f32, kVocab, kChannels),
+                  .logits = make(DType::f32, kRows, kVocab),
+                  .x = make(DType::f32, kRows, kChannels),
+                  .weight = make(DType::f32, kVocab, kChannels),
+                  .targets = make(DType::i32, 1, kRows),
+                  .vocab = kVocab - 3,
+                  .loss_scale = make(DType::f32, 1, 1)};
+    *op.loss_scale.as<float>() = 1e-6F;
+    for (int i = 0; i < op.weight.size(); ++i) op.weight.as<float>()[i] = random_unit(1, i) - 0.5F;
+    for (int i = 0; i < op.x.size(); ++i) {
+        op.targets.as<int32_t>()[i / kChannels] = i / kChannels;
+        op.x.as<float>()[i] = op.weight.as<float>()[i] * static_cast<float>(i / kChannels - 14) / 5;
+    }
+    backend->run(op);
+    const std::vector<float> d_x = download_floats(*backend, op.d_x),
+                             d_weight = download_floats(*backend, op.d_weight);
+    ASSERT_GT(op.losses.as<float>()[0], 15);
+    ASSERT_LT(op.losses.as<float>()[kRows - 1], 1e-2);
+    op.weight_fp8 = {{}, make(DType::e4m3, kChannels, kVocab), make(DType::f32, 1, kFp8ScaleFloats)};
+    op.fp8_work = make(DType::e5m2, 2 * kRows, kVocab);
+    backend->run(Quantize{op.weight_fp8, op.weight, true});
+    backend->run(op);
+    const auto expect_rounded = [](const float* exact, const Tensor& rounded) {
+        double errors = 0, squares = 0;
+        for (int64_t i = 0; i < rounded.size(); ++i) {
+            errors += std::pow(rounded.as<float>()[i] - exact[i], 2);
+            squares += std::pow(exact[i], 2);
+        }
+        EXPECT_LT(std::sqrt(errors / squares), 0.06);
+        EXPECT_GT(std::sqrt(errors / squares), 1e-3);
+    };
+    expect_rounded(d_weight.data(), op.d_weight);
+    for (int64_t row = 0; row < kRows; ++row) expect_rounded(&d_x[row * kChannels], op.d_x.row_range(row, 1));
+}
+
 TEST(Fp8Gradients, RecomputingChangesNoBit) {
     for (const ModelSpec& spec : specs()) {
         const auto kept = gradients_of(spec, DType::e4m3, Recompute::nothing);
@@ -199,6 +245,14 @@ TEST_P(Fp8OnDevice, BothFamiliesLearnAndResumeWithTheSameBits) {
         EXPECT_TRUE(succeed("-y 1 -o run -x 100 -r 3").says("FP8"));
         EXPECT_TRUE(same_file(fmt::format("run{}", file), fmt::format("whole{}", file)));
     }
+}
+
+// Only a model this wide has its head's gradients in FP8. Under -r 3 the head takes two chunks.
+TEST_P(Fp8OnDevice, AWideHeadFollowsFullPrecision) {
+    const std::string flags = kTinyRun + "--layers 1 --channels 768 --heads 12 -b 66 -r 3 -x 3 -m 1 -l 1e-4 ";
+    const Outcome exact = succeed(flags), rounded = succeed(flags + device_flags + "--profile");
+    EXPECT_TRUE(rounded.says("\nquantize ")) << rounded;
+    expect_near(rounded.losses(), exact.losses(), 0.01);
 }
 
 class Fp8Runs : public TrainerTest {};

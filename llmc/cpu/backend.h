@@ -81,7 +81,7 @@ protected:
     void execute(const LinearInputGrad& op) override { cpu::linear_input_grad(op, operands_); }
     void execute(const LinearWeightGrad& op) override { cpu::linear_weight_grad(op, operands_); }
     void execute(const Activate& op) override { cpu::activate(op); }
-    void execute(const Quantize& op) override { cpu::quantize(op.out, op.x); }
+    void execute(const Quantize& op) override { cpu::quantize(op); }
     void execute(const RopeBackward& op) override {
         cpu::rope_backward(op);
         cpu::quantize(op.d_projected_fp8, op.d_projected);

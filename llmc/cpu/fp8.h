@@ -38,6 +38,15 @@ inline void quantize(const Fp8Matrix& out, const Tensor& x, int64_t first_row = 
     scale.amax = std::max(scale.amax, std::ranges::max(row_amax));
 }
 
+inline void quantize(const Quantize& op) {
+    if (op.fits_scale) {
+        const std::span<const float> values(floats(op.x), op.x.size());
+        scale_of(op.out) =
+            Fp8Scale::fitting(std::abs(std::ranges::max(values, {}, [](float x) { return std::abs(x); })));
+    }
+    quantize(op.out, op.x);
+}
+
 // A GEMM's input as FP32 values: itself, or a dequantized copy of the layout that the GPU would read.
 class Dequantized {
 public:

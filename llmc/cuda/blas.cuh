@@ -11,6 +11,7 @@
 #include "llmc/core/tensor.h"
 #include "llmc/cuda/handles.cuh"
 #include "llmc/cuda/tuned_gemms.h"
+#include "llmc/ops/fp8_matrix.h"
 
 namespace llmc::cuda {
 
@@ -34,6 +35,17 @@ struct Gemm {
         return {out.rows, out.cols, depth(), transpose_a, transpose_b, bool(bias), bool(addend), a.dtype};
     }
 };
+
+// out = a b^T from FP8 matrices, whose `values` are K-major.
+inline Gemm fp8_gemm(const Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b) {
+    static_assert(offsetof(Fp8Scale, inverse) == 0);
+    return {.out = out,
+            .a = a.values,
+            .b = b.values,
+            .transpose_b = true,
+            .a_scale = a.scale.as<float>(),
+            .b_scale = b.scale.as<float>()};
+}
 
 // A name of its own, because nvcc 13 crashes on containers of cuBLASLt's unnamed struct.
 struct Algorithm : cublasLtMatmulAlgo_t {};
@@ -150,9 +162,11 @@ private:
         if (is_fp8(gemm.a.dtype)) {
             set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.b_scale);
             set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.a_scale);
-            // The tensor cores' own sums keep fewer bits than FP32. Only sums over tokens are too long for
-            // that.
-            set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{gemm.out.dtype == DType::bf16});
+            // The tensor cores' own sums keep fewer bits than FP32. Sums over tokens or over a vocabulary are
+            // too long for that.
+            constexpr int64_t kLongestFastSum = 28672;
+            set(CUBLASLT_MATMUL_DESC_FAST_ACCUM,
+                int8_t{gemm.out.dtype == DType::bf16 && gemm.depth() <= kLongestFastSum});
         }
         const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, const Tensor& tensor) {
             check_blas(

@@ -4,6 +4,7 @@
 
 #include "llmc/core/token_batch.h"
 #include "llmc/cuda/blas.cuh"
+#include "llmc/cuda/classifier_fp8.cuh"
 #include "llmc/cuda/math.cuh"
 #include "llmc/cuda/reduce.cuh"
 #include "llmc/cuda/sm90/exponential_epilogue.cuh"
@@ -92,7 +93,9 @@ inline void classify_around_targets(Queue queue, Blas& blas, const Classifier& o
     float* target_logits = queue.take<float>(rows);
     float* partials = queue.take<float>(tiles * rows);
     const RowScales scaled{queue.take<float>(rows),
-                           {queue.take<bf16>(op.x.size()), DType::bf16, rows, op.x.cols}};
+                           {queue.take<bf16>(op.x.size()), DType::bf16, rows, op.x.cols},
+                           queue.take<float>(rows),
+                           queue.take<Fp8Scale>(1)};
     if (is_fused) {
         launch(queue, target_logits_kernel, warp_per_row(rows), op, target_logits);
         sm90::gemm<false>(
@@ -105,8 +108,12 @@ inline void classify_around_targets(Queue queue, Blas& blas, const Classifier& o
     }
     launch(queue, finish_rows_kernel, warp_per_row(rows), op, target_logits, partials, tiles, scaled);
     if (!op.d_x) return;
-    head_gradient(queue, blas, op, scaled.x);
-    blas.multiply(queue.stream, {.out = op.d_x, .a = op.logits, .b = op.weight});
+    if (op.weight_fp8) {
+        fp8_head_gradients(queue, blas, op, scaled);
+    } else {
+        head_gradient(queue, blas, op, scaled.x);
+        blas.multiply(queue.stream, {.out = op.d_x, .a = op.logits, .b = op.weight});
+    }
     launch(queue, scale_rows_kernel, warp_per_row(rows), op.d_x, scaled.factors);
 }
 

@@ -82,8 +82,10 @@ static __global__ void target_logits_kernel(Classifier op, float* target_logits)
 }
 
 struct RowScales {
-    float* factors;  // loss_scale / s
-    Tensor x;        // x times them
+    float* factors;      // loss_scale / s
+    Tensor x;            // x times them
+    float* fp8_factors;  // these two in FP8: what quantizing multiplies each row of e by, and its scale
+    Fp8Scale* fp8_scale;
 };
 
 // partials (tiles, rows): the sums of e over tiles of columns
@@ -115,11 +117,16 @@ static __global__ void finish_rows_kernel(Classifier op, const float* target_log
     if (lane_id() == 0) elements<float>(op.losses)[row] = target == kNoTarget ? 0 : excess + logf(sum);
     if (op.d_x.data == nullptr) return;
 
-    const float factor = target == kNoTarget ? 0 : loss_scale_of(op, row) / sum;
+    const bool in_fp8 = op.fp8_work.data != nullptr;
+    const float others = sum - expf(-excess), divisor = in_fp8 ? fmaxf(others, Classifier::kLeastOdds) : 1;
+    const float factor = target == kNoTarget ? 0 : loss_scale_of(op, row) * divisor / sum;
     if (op.d_weight.data != nullptr) scale_row(scaled.x, op.x, row, factor);
     if (lane_id() != 0) return;
     scaled.factors[row] = factor;
-    if (target != kNoTarget) e[target] = expf(-excess) - sum;
+    if (target != kNoTarget) e[target] = -others;
+    if (!in_fp8) return;
+    scaled.fp8_factors[row] = target == kNoTarget ? 0 : Classifier::kFp8Factor / divisor;
+    if (row == 0) *scaled.fp8_scale = {1 / Classifier::kFp8Factor, Classifier::kFp8Factor};
 }
 
 static __global__ void scale_rows_kernel(Tensor matrix, const float* factors) {

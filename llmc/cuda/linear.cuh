@@ -7,17 +7,6 @@
 
 namespace llmc::cuda {
 
-// out = a b^T from FP8 matrices, whose `values` are K-major.
-inline Gemm fp8_gemm(const Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b) {
-    static_assert(offsetof(Fp8Scale, inverse) == 0);
-    return {.out = out,
-            .a = a.values,
-            .b = b.values,
-            .transpose_b = true,
-            .a_scale = a.scale.as<float>(),
-            .b_scale = b.scale.as<float>()};
-}
-
 // A thread for each pack.
 template <class T, int kWidth>
 __global__ void add_residual_kernel(Tensor out, Tensor residual) {

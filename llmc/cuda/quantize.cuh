@@ -29,7 +29,34 @@ void launch_quantize(const Queue& queue, const Quantize& op) {
     launch(queue, quantize_kernel<kType, kActivation>, warp_per_tile(extent), op, extent);
 }
 
+// Blocks take interleaved packs. A maximum does not depend on order, so the atomic costs no determinism.
+static __global__ void amax_kernel(Fp8Scale* scale, Tensor x) {
+    await_previous_kernel();
+    float amax = 0;
+#pragma unroll 4
+    for (int64_t at = flat_thread() * kWide; at < x.rows * x.cols;
+         at += int64_t{gridDim.x} * blockDim.x * kWide) {
+        const Floats<kWide> values = load<kWide>(elements<bf16>(x) + at);
+#pragma unroll
+        for (int i = 0; i < kWide; ++i) amax = fmaxf(amax, fabsf(values[i]));
+    }
+    amax = block_max(amax);
+    if (threadIdx.x == 0) atomicMax(reinterpret_cast<unsigned*>(&scale->amax), __float_as_uint(amax));
+}
+
+// One thread.
+static __global__ void fit_scale_kernel(Fp8Scale* scale) {
+    await_previous_kernel();
+    *scale = Fp8Scale::fitting(scale->amax);
+}
+
 void quantize(const Queue& queue, const Quantize& op) {
+    if (op.fits_scale) {
+        auto* scale = static_cast<Fp8Scale*>(op.out.scale.data);
+        clear(queue, scale, sizeof *scale);
+        launch(queue, amax_kernel, {dim3(4 * queue.multiprocessors), 512}, scale, op.x);
+        launch(queue, fit_scale_kernel, {1, 1}, scale);
+    }
     op.out.dtype() == DType::e4m3 ? launch_quantize<DType::e4m3>(queue, op)
                                   : launch_quantize<DType::e5m2>(queue, op);
 }

@@ -59,6 +59,9 @@ enum class Act {
     d_pre_activation,
     d_qkv,
     d_projected,  // d_qkv, summed over the heads that share a key and value
+    fp8_logits,   // these three for the head's gradients in FP8: both layouts of the logits' gradient,
+    fp8_head,     // the head's transpose, which has no row for each token,
+    fp8_head_scale,
     logits,
 };
 
@@ -140,7 +143,19 @@ public:
         place_overlapping({{Act::d_pre_activation, pre_activation}, {Act::d_qkv, 3 * queries}}, precision);
         if (keys < queries) place(Act::d_projected, precision, queries + 2 * keys);
         slots_[static_cast<size_t>(Act::logits)] = logits;
-        bytes_ = std::max(bytes_, logits.offset + aligned_bytes(precision, classifier_rows() * logits.cols));
+        int64_t head_end = logits.offset + aligned_bytes(precision, classifier_rows() * logits.cols);
+        const auto place_for_head = [&](Act act, DType dtype, int64_t elements) {
+            slots_[static_cast<size_t>(act)] = {dtype, 0, kShared, head_end, 0};
+            head_end += aligned_bytes(dtype, elements);
+        };
+        has_fp8_head_ = keeps_fp8 && c >= kLeastFp8HeadChannels && mesh.tp_size == 1 && !spec.head_bias &&
+                        logits.cols % kFp8Granule == 0;
+        if (has_fp8_head_) {
+            place_for_head(Act::fp8_logits, DType::e5m2, 2 * classifier_rows() * logits.cols);
+            place_for_head(Act::fp8_head, DType::e4m3, c * logits.cols);
+            place_for_head(Act::fp8_head_scale, DType::f32, kFp8ScaleFloats);
+        }
+        bytes_ = std::max(bytes_, head_end);
     }
 
     int64_t rows() const { return rows_; }
@@ -149,6 +164,7 @@ public:
     Recompute recompute() const { return policy_.recompute; }
     int in_flight() const { return in_flight_; }
     bool fp8() const { return fp8_; }
+    bool has_fp8_head() const { return has_fp8_head_; }
     int64_t bytes() const { return bytes_; }
     // Of the offloaded inputs of all blocks but the last, which backward takes first.
     int64_t host_bytes() const { return policy_.offloads ? (layers_.count - 1) * residual().stride : 0; }
@@ -216,6 +232,8 @@ public:
 
 private:
     static constexpr int kShared = 0;
+    // A narrower head's GEMMs save less than the pass costs that quantizes the logits' gradient.
+    static constexpr int kLeastFp8HeadChannels = 768;
     static constexpr int kResidualBuffers =
         3;  // with offload: a block's input, its output, and one on its way
 
@@ -286,6 +304,7 @@ private:
     Range layers_;
     int in_flight_;
     bool fp8_;
+    bool has_fp8_head_ = false;
     std::array<Slot, static_cast<size_t>(Act::logits) + 1> slots_{};
     int64_t bytes_ = 0;
 };

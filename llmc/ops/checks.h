@@ -197,6 +197,10 @@ inline void check(const Classifier& op) {
                                                  is_vector(op.loss_scale, DType::f32, op.x.rows))));
     const int64_t trained = op.trained_tokens ? op.trained_tokens.size() : op.weight.rows;
     assert(!op.d_weight || (op.d_x && is_matrix(op.d_weight, DType::f32, trained, op.x.cols)));
+    assert(!op.weight_fp8 ||
+           (op.d_weight && !op.bias && !op.trained_tokens && op.x.rows % kFp8Granule == 0 &&
+            is_fp8_matrix(op.weight_fp8, op.weight.rows, op.x.cols) && op.fp8_work.dtype == DType::e5m2 &&
+            op.fp8_work.size() == 2 * op.logits.size()));
 }
 
 inline void check(const ShardSummary& op) {

@@ -4,6 +4,9 @@
 // and over its rows in the other, so it is written twice: as it is, and transposed.
 #pragma once
 
+#include <cmath>
+
+#include "llmc/core/numbers.h"
 #include "llmc/core/tensor.h"
 
 namespace llmc {
@@ -17,6 +20,13 @@ struct alignas(16) Fp8Scale {
     float factor;   // a power of two. Values are multiplied by it before they are rounded
     float amax;     // quantizing raises it to the largest magnitude that it met, before the factor
     float padding;
+
+    // Current scaling: it brings `amax` to between 128 and 256, which both types hold.
+    LLMC_HOST_DEVICE static Fp8Scale fitting(float amax) {
+        int exponent = 0;
+        frexpf(fminf(fmaxf(amax, 0x1p-60F), 0x1p60F), &exponent);
+        return {ldexpf(1, exponent - 8), ldexpf(1, 8 - exponent), amax};
+    }
 };
 constexpr int64_t kFp8ScaleFloats = sizeof(Fp8Scale) / sizeof(float);
 

@@ -177,6 +177,7 @@ struct Activate {
 struct Quantize {
     Fp8Matrix out;
     Tensor x;
+    bool fits_scale = false;  // it first sets the scale, from x itself
     bool operator==(const Quantize&) const = default;
 };
 
@@ -255,6 +256,20 @@ struct Classifier {
     Tensor bias;            // optional: a value for each row of `weight`
     Tensor d_bias;          // optional with bias and d_weight
     Tensor trained_tokens;  // optional ids: d_weight has only their rows
+
+    // With these two, and all of d_weight, the gradients' GEMMs take FP8. Each row of the logits' gradient is
+    // divided by 1 - p(target), and that row of x and of d_x multiplied by it. So the row spans -1 to 1
+    // whatever its loss, and the target's value, which is the largest, has no rounding error.
+    Fp8Matrix weight_fp8;  // only its transpose
+    Tensor fp8_work;       // E5M2, twice as many values as the logits
+    static constexpr float kFp8Factor = 0x1p15F;
+    static constexpr float kLeastOdds =
+        0x1p-16F;  // against the target. A surer row is divided as if it had these
+    Fp8Matrix d_logits_fp8(const Tensor& scale) const {
+        return {fp8_work.view(0, logits.rows, logits.cols),
+                fp8_work.view(logits.size(), logits.cols, logits.rows), scale};
+    }
+
     bool operator==(const Classifier&) const = default;
 };
 

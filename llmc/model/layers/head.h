@@ -72,6 +72,8 @@ private:
     // on one chunk of rows after another.
     void classify(const Tensor& x, const Tensor& d_x, const GradientTarget* target) const {
         const int64_t chunk = pass_.act.plan().classifier_rows();
+        const Fp8Matrix weight_fp8 =
+            target != nullptr && x.rows % kFp8Granule == 0 ? quantize_weight() : Fp8Matrix{};
         for (int64_t first = 0; first < x.rows; first += chunk) {
             const int64_t rows = std::min(chunk, x.rows - first);
             Classifier op{.losses = pass_.act(Act::losses).row_range(first, rows),
@@ -89,9 +91,22 @@ private:
                 if (pass_.lora) op.trained_tokens = pass_.lora->base.trained_tokens();
                 op.loss_scale = scale.size() > 1 ? scale.elements(first, rows) : scale;
                 op.accumulate = target->accumulate || first > 0;
+                op.weight_fp8 = weight_fp8;
+                if (weight_fp8) op.fp8_work = pass_.act.shaped(Act::fp8_logits, 2 * rows, op.logits.cols);
             }
             pass_.tensor_parallel.size == 1 ? pass_.backend.run(op) : classify_shard(op);
         }
+    }
+
+    // Empty unless the gradients' GEMMs take FP8. Doing it for each micro-batch costs little beside them.
+    Fp8Matrix quantize_weight() const {
+        if (!pass_.act.plan().has_fp8_head()) return {};
+        const Tensor weight = pass_.weights(Param::head);
+        const Fp8Matrix out{{},
+                            pass_.act.shaped(Act::fp8_head, weight.cols, weight.rows),
+                            pass_.act.shaped(Act::fp8_head_scale, 1, kFp8ScaleFloats)};
+        pass_.backend.run(Quantize{.out = out, .x = weight, .fits_scale = true});
+        return out;
     }
 
     // The vocabulary-parallel form. Logits are never sent: two numbers for each row are enough for every rank
