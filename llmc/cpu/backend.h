@@ -23,6 +23,7 @@
 #include "llmc/cpu/muon.h"
 #include "llmc/cpu/norm.h"
 #include "llmc/cpu/open.h"
+#include "llmc/cpu/orthonormalize.h"
 #include "llmc/cpu/preference.h"
 #include "llmc/cpu/rope.h"
 #include "llmc/cpu/sharded_softmax.h"
@@ -112,6 +113,7 @@ protected:
         cpu::descend(op);
         cpu::quantize_weights(op.ranges);
     }
+    void execute(const Orthonormalize& op) override { cpu::orthonormalize(op); }
     void execute(const Copy& op) override { cpu::copy(op); }
     void execute(const Gather& op) override { cpu::gather(op); }
     void execute(const BlockDiagonal& op) override { cpu::block_diagonal(op); }

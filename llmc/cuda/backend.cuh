@@ -20,6 +20,7 @@
 #include "llmc/cuda/lora.cuh"
 #include "llmc/cuda/muon.cuh"
 #include "llmc/cuda/open.h"
+#include "llmc/cuda/orthonormalize.cuh"
 #include "llmc/cuda/preference.cuh"
 #include "llmc/cuda/sharded_softmax.cuh"
 #include "llmc/cuda/sum.cuh"
@@ -154,6 +155,7 @@ protected:
     void execute(const Nesterov& op) override { dispatch(nesterov, op); }
     void execute(const Orthogonalize& op) override { dispatch(orthogonalize, op, blas_); }
     void execute(const Descend& op) override { dispatch(descend, op); }
+    void execute(const Orthonormalize& op) override { dispatch(orthonormalize, op); }
     void execute(const Copy& op) override { dispatch(copy, op); }
     void execute(const Gather& op) override { dispatch(gather, op); }
     void execute(const BlockDiagonal& op) override { dispatch(block_diagonal, op); }

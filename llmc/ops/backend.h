@@ -21,6 +21,7 @@
 #include "llmc/ops/kernel_plan.h"
 #include "llmc/ops/op_trace.h"
 #include "llmc/ops/ops.h"
+#include "llmc/ops/orthonormalize.h"
 #include "llmc/ops/update_ops.h"
 
 namespace llmc {
@@ -189,6 +190,7 @@ protected:
     virtual void execute(const Nesterov& op) = 0;
     virtual void execute(const Orthogonalize& op) = 0;
     virtual void execute(const Descend& op) = 0;
+    virtual void execute(const Orthonormalize& op) = 0;
     virtual void execute(const Copy& op) = 0;
     virtual void execute(const Gather& op) = 0;
     virtual void execute(const BlockDiagonal& op) = 0;
