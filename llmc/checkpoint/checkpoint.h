@@ -50,15 +50,29 @@ inline StatePieces pieces_of(const std::vector<SafetensorsIndex>& files, const s
     return StatePieces(std::move(parts));
 }
 
+// The highest rank among GaLore's bases, which is the run's unless that is above every matrix's shorter side.
+// 0 for another optimizer.
+inline int64_t saved_galore_rank(const std::vector<SafetensorsIndex>& files, const ParameterTable& table) {
+    int64_t rank = 0;
+    for (const ParameterRow& row : table.rows()) {
+        const std::string name = state_tensor_name("basis", row);
+        rank = std::max(rank, ceil_div(pieces_of(files, name).covered(name), std::min(row.rows, row.cols)));
+    }
+    return rank;
+}
+
 inline OptimizerSources optimizer_from_pieces(const std::vector<SafetensorsIndex>& files,
                                               const ModelSpec& spec) {
     const ParameterTable table(spec);
+    const int64_t galore_rank = saved_galore_rank(files, table);
     const auto source = [&](const std::string& kind) -> WeightSource {
         for (const ParameterRow& row : table.rows()) {
             const std::string name = state_tensor_name(kind, row);
             const StatePieces pieces = pieces_of(files, name);
-            if (kind == "v" && row.role == Role::matrix && !pieces.has(name)) continue;  // Muon has none
-            if (!pieces.cover(name, row.size())) refuse("its state files lack part of {}.", name);
+            const bool may_be_muons = row.role == Role::matrix && galore_rank == 0;
+            if (kind == "v" && may_be_muons && !pieces.has(name)) continue;  // Muon has none
+            if (pieces.covered(name) < saved_state_size(kind, row, galore_rank))
+                refuse("its state files lack part of {}.", name);
         }
         return [files, kind](const ParameterRow& row, std::span<float> values) {
             const std::string name = state_tensor_name(kind, row);
@@ -69,7 +83,10 @@ inline OptimizerSources optimizer_from_pieces(const std::vector<SafetensorsIndex
     };
     const std::string first_master = state_tensor_name("master", table.rows().front());
     const bool has_master = pieces_of(files, first_master).has(first_master);
-    return {.m = source("m"), .v = source("v"), .master = has_master ? source("master") : nullptr};
+    return {.m = source("m"),
+            .v = source("v"),
+            .master = has_master ? source("master") : nullptr,
+            .basis = galore_rank > 0 ? source("basis") : nullptr};
 }
 
 // `state` is rank 0's.

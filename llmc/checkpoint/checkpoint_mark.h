@@ -13,11 +13,12 @@
 
 namespace llmc {
 
-constexpr int kCheckpointVersion = 2;         // the newest that we read
+constexpr int kCheckpointVersion = 3;         // the newest that we read
 constexpr int64_t kMaxMarkBytes = 16 * kMiB;  // three times what the most ranks write
 
 // The oldest that can hold the run, so that earlier releases read all that they can and refuse the rest.
-inline int checkpoint_version(const ModelSpec& spec, bool has_whole_fp32_moments) {
+inline int checkpoint_version(const ModelSpec& spec, bool has_whole_fp32_moments, bool has_galore) {
+    if (has_galore) return 3;
     return spec.lora || !has_whole_fp32_moments ? 2 : 1;
 }
 

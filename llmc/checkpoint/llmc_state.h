@@ -16,6 +16,7 @@ struct OptimizerSources {
     WeightSource m;
     WeightSource v;
     WeightSource master;
+    WeightSource basis;  // GaLore's. For its matrices this, `m` and `v` give fewer values than the tensor has
 };
 
 struct LlmcStateHeader {

@@ -16,6 +16,7 @@
 
 #include "llmc/formats/safetensors.h"
 #include "llmc/ops/moment_codes.h"
+#include "llmc/optim/galore_plan.h"
 
 namespace llmc {
 
@@ -40,7 +41,7 @@ struct StatePiece {
 constexpr std::array<std::pair<DType, std::string_view>, 4> kStateTypes = {
     {{DType::f32, "F32"}, {DType::bf16, "BF16"}, {DType::i8, "I8"}, {DType::u8, "U8"}}};
 
-// `kind` is "m", "v" or "master".
+// `kind` is "m", "v", "master" or "basis".
 inline std::string state_tensor_name(const std::string& kind, const ParameterRow& row) {
     return fmt::format("{}/{}", kind, row.name);
 }
@@ -101,14 +102,14 @@ public:
 
     bool has(const std::string& tensor) const { return pieces_.contains(tensor); }
 
-    // Whether the pieces leave no gap in the first `size` elements. They may overlap.
-    bool cover(const std::string& tensor, int64_t size) const {
-        if (!has(tensor)) return false;
-        int64_t covered = 0;
+    // How many elements the pieces hold before their first gap. They may overlap.
+    int64_t covered(const std::string& tensor) const {
+        if (!has(tensor)) return 0;
+        int64_t end = 0;
         for (const Stored& piece : runs_of(tensor)) {
-            if (piece.first <= covered) covered = std::max(covered, piece.end());
+            if (piece.first <= end) end = std::max(end, piece.end());
         }
-        return covered >= size;
+        return end;
     }
 
     // Any range of a tensor that is covered.
@@ -200,5 +201,12 @@ private:
     std::vector<SafetensorsFile> files_;
     std::map<std::string, std::vector<Stored>> pieces_;
 };
+
+// How many values of `kind` a checkpoint must have for a tensor.
+inline int64_t saved_state_size(const std::string& kind, const ParameterRow& row, int64_t galore_rank) {
+    const bool is_projected = galore_rank > 0 && row.role == Role::matrix;
+    if (kind == "basis") return is_projected ? Projection(row, galore_rank).basis_size() : 0;
+    return is_projected && kind != "master" ? Projection(row, galore_rank).low_rank_size() : row.size();
+}
 
 }  // namespace llmc

@@ -123,6 +123,9 @@ inline std::string optimizer_text(const TrainOptions& options) {
         options.optimizer.is_muon()
             ? fmt::format("Muon and AdamW, with learning rates up to {:g} and {:g}",
                           options.optimizer.applied_to({}, rate).muon->rate_factor * rate, rate)
+        : options.optimizer.is_galore()
+            ? fmt::format("GaLore of rank {} and AdamW, with a learning rate up to {:g}",
+                          options.optimizer.galore().rank, rate)
             : fmt::format("AdamW, with a learning rate up to {:g}", rate);
     return options.dpo_beta ? fmt::format("{}, on the DPO loss with beta {:g}", text, *options.dpo_beta)
                             : text;

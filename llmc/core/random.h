@@ -27,7 +27,8 @@ enum class RandomSite : uint64_t {
     sampling,
     dropout,
     adapter_weights,
-    gradient_rounding
+    gradient_rounding,
+    subspace
 };
 
 constexpr uint64_t random_key(uint64_t seed, RandomSite site, uint64_t step) {

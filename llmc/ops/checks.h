@@ -232,7 +232,8 @@ inline void check(const ClipOrSkip& op) {
            is_vector(op.tokens, DType::f32, 1) && op.report);
 }
 
-inline void check(std::span<const UpdateRange> ranges, const Tensor& step, bool is_muon) {
+inline void check(std::span<const UpdateRange> ranges, const Tensor& step, bool is_muon,
+                  bool reads_gradients = true) {
     assert(is_vector(step, DType::f32, kUpdateStepFloats));
     for (const UpdateRange& range : ranges) {
         const int64_t size = range.weights.size();
@@ -243,8 +244,9 @@ inline void check(std::span<const UpdateRange> ranges, const Tensor& step, bool 
         const auto is_float = [&](const Tensor& t) {
             return is_stored_as(t, DType::f32) || is_stored_as(t, DType::bf16);
         };
-        assert(is_float(range.gradients));
-        assert((is_float(range.m) || is_stored_as(range.m, DType::i8)) && range.m_scales.size() == blocks);
+        assert(!reads_gradients || is_float(range.gradients));
+        assert(!reads_gradients || is_float(range.m) || is_stored_as(range.m, DType::i8));
+        assert(range.m_scales.size() == blocks);
         assert(is_muon ? is_like(range.direction, range.weights)
                        : is_stored_as(range.v, is_int8(range.m.dtype) ? DType::u8 : range.m.dtype) &&
                              range.v_scales.size() == blocks);
@@ -261,7 +263,7 @@ inline void check(std::span<const UpdateRange> ranges, const Tensor& step, bool 
 
 inline void check(const AdamW& op) { check(op.ranges, op.step, false); }
 inline void check(const Nesterov& op) { check(op.ranges, op.step, true); }
-inline void check(const Descend& op) { check(op.ranges, op.step, true); }
+inline void check(const Descend& op) { check(op.ranges, op.step, true, false); }
 
 inline void check(const Orthogonalize& op) {
     const int64_t side = std::min(op.matrices.rows / op.count, op.matrices.cols);

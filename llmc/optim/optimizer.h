@@ -1,4 +1,5 @@
-// Which ranges of the parameters are updated in which way: all by AdamW, or the blocks' matrices by Muon.
+// Which ranges of the parameters are updated in which way: all by AdamW, or the blocks' matrices by Muon or
+// GaLore.
 #pragma once
 
 #include <cmath>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "llmc/core/random.h"
+#include "llmc/optim/galore.h"
 #include "llmc/optim/muon.h"
 #include "llmc/optim/optimizer_state.h"
 #include "llmc/parallel/replica.h"
@@ -22,8 +24,11 @@ struct OptimizerSettings {
     bool decay_vectors = false;  // also decay biases and norms, as PyTorch does by default
     bool master_weights = true;  // keep an FP32 copy of BF16 weights
     uint64_t seed = 42;
-    float embedding_rate_factor = 1;  // the learning rate of token and position embeddings, over the run's
-    std::optional<MuonSettings> muon;
+    float embedding_rate_factor = 1;   // the learning rate of token and position embeddings, over the run's
+    std::optional<MuonSettings> muon;  // at most one of these two
+    std::optional<GaloreSettings> galore;
+
+    int galore_rank() const { return galore ? galore->rank : 0; }
 };
 
 // What the loop asks of one update.
@@ -46,17 +51,23 @@ public:
                                                                                                  : fp8),
           step_(backend.allocate(DType::f32, 1, kUpdateStepFloats)),
           state_(backend, plan, settings.muon.has_value(),
-                 settings.master_weights && backend.device().precision != DType::f32) {
+                 settings.master_weights && backend.device().precision != DType::f32,
+                 settings.galore_rank()) {
         if (settings.muon) muon_.emplace(backend, plan, ranks, *settings.muon);
+        if (settings.galore) galore_.emplace(backend, plan, *settings.galore);
         std::vector<Segment> by_adam;
         for (Segment segment : plan.updated()) {
-            if (segment.row->role != Role::matrix || !(muon_ || quantizes_weights())) {
+            if (segment.row->role != Role::matrix || !(muon_ || galore_ || quantizes_weights())) {
                 by_adam.push_back(segment);
             } else if (segment.real_count() > 0) {
                 segment.range.count = segment.real_count();
                 UpdateRange range = range_of(segment);
                 if (quantizes_weights()) range.quantized = fp8_->of(*segment.row);
-                muon_ ? muon_->add(segment, range) : adam_ranges_[1].push_back(range);
+                if (galore_) {
+                    galore_->add(*segment.row, range, state_.of(StateKind::basis, *segment.row, 0).values);
+                } else {
+                    muon_ ? muon_->add(segment, range) : adam_ranges_[1].push_back(range);
+                }
             }
         }
         const auto are_alike = [&](const ParameterRow& a, const ParameterRow& b) {
@@ -87,22 +98,35 @@ public:
     }
     const Tensor& step() const { return step_; }
 
+    // If so, `refresh` comes between ClipOrSkip and `update`. It waits for the device, and cannot be
+    // recorded.
+    bool is_refresh_due(int64_t step) { return galore_ && galore_->is_refresh_due(step); }
+    void refresh(int64_t step) {
+        UpdateStep decided{};
+        backend_.download(&decided, step_);
+        if (!decided.is_skipped)
+            galore_.value().refresh(random_key(settings_.seed, RandomSite::subspace, step));
+    }
+
     void update() {
-        for (const auto& [factor, ranges] : adam_ranges_) {
-            backend_.run(AdamW{.ranges = ranges,
-                               .step = step_,
-                               .rate_factor = factor,
-                               .beta1 = settings_.beta1,
-                               .beta2 = settings_.beta2,
-                               .epsilon = settings_.epsilon});
-        }
+        for (const auto& [factor, ranges] : adam_ranges_) backend_.run(adam(ranges, factor));
         if (muon_) muon_->update(step_);
+        if (galore_) galore_->update(adam({}, 1));
     }
 
     const OptimizerSettings& settings() const { return settings_; }
     const OptimizerState& state() const { return state_; }
 
 private:
+    AdamW adam(const std::vector<UpdateRange>& ranges, float factor) const {
+        return {.ranges = ranges,
+                .step = step_,
+                .rate_factor = factor,
+                .beta1 = settings_.beta1,
+                .beta2 = settings_.beta2,
+                .epsilon = settings_.epsilon};
+    }
+
     float decay_of(const ParameterRow& row) const {
         return row.decays() || settings_.decay_vectors ? settings_.weight_decay : 0;
     }
@@ -136,6 +160,7 @@ private:
     OptimizerState state_;
     std::map<float, std::vector<UpdateRange>> adam_ranges_;  // by their factor on the learning rate
     std::optional<Muon> muon_;
+    std::optional<Galore> galore_;
 };
 
 }  // namespace llmc

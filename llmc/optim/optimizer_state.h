@@ -18,8 +18,8 @@ struct StateView {
 
 class OptimizerState {
 public:
-    OptimizerState(Backend& backend, const ShardPlan& plan, bool has_muon, bool has_master)
-        : backend_(backend), arrays_(state_arrays(plan, has_muon, has_master)) {
+    OptimizerState(Backend& backend, const ShardPlan& plan, bool has_muon, bool has_master, int galore_rank)
+        : backend_(backend), arrays_(state_arrays(plan, has_muon, has_master, galore_rank)) {
         const bool on_host = plan.storage().offload.optimizer;
         for (const StateArray& array : arrays_) {
             values_.push_back(allocate_on(backend, on_host, array.dtype, array.size));
@@ -30,14 +30,17 @@ public:
     }
 
     const std::vector<StateArray>& arrays() const { return arrays_; }
-    Tensor all(StateKind kind) const {
-        return has(kind) ? Tensor(values_[static_cast<size_t>(kind)]) : Tensor{};
+    Tensor all(StateKind kind) const { return has(kind) ? Tensor(values_[index_of(kind)]) : Tensor{}; }
+
+    bool is_low_rank(StateKind kind, const ParameterRow& row) const {
+        return has(kind) && arrays_[index_of(kind)].low_rank_sizes.contains(&row);
     }
 
-    // `count` values, from the start of this rank's segment of `row` on.
+    // `count` values, from the start of this rank's segment of `row` on. Low-rank state comes whole.
     StateView of(StateKind kind, const ParameterRow& row, int64_t count) const {
-        const auto index = static_cast<size_t>(kind);
+        const size_t index = index_of(kind);
         if (!has(kind) || !arrays_[index].offsets.contains(&row)) return {};
+        if (is_low_rank(kind, row)) count = arrays_[index].low_rank_sizes.at(&row);
         const int64_t offset = arrays_[index].offsets.at(&row);
         return {values_[index].elements(offset, count),
                 scales_[index].elements(offset / kMomentBlock, ceil_div(count, kMomentBlock))};
@@ -63,10 +66,13 @@ public:
     }
 
 private:
-    bool has(StateKind kind) const { return static_cast<size_t>(kind) < arrays_.size(); }
+    size_t index_of(StateKind kind) const {
+        return std::ranges::find(arrays_, kind, &StateArray::kind) - arrays_.begin();
+    }
+    bool has(StateKind kind) const { return index_of(kind) < arrays_.size(); }
 
     Backend& backend_;
-    std::vector<StateArray> arrays_;  // these three in the order of StateKind
+    std::vector<StateArray> arrays_;  // these three in the same order
     std::vector<OwnedTensor> values_;
     std::vector<OwnedTensor> scales_;
 };

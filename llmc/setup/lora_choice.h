@@ -51,6 +51,10 @@ inline std::optional<LoraSpec> chosen_lora(const TrainOptions& options, const Mo
             "LoRA does not go with --tp or --pp. For a model that does not fit, use --base-precision nf4.");
     if (options.optimizer.is_muon())
         refuse("--optimizer muon is for whole matrices, not for LoRA's factors. Leave it out.");
+    if (options.optimizer.is_galore())
+        refuse(
+            "--optimizer galore is for whole matrices, and LoRA's factors are low-rank already. Leave it "
+            "out.");
     const int rank = flags.rank.value();
     LoraSpec lora =
         lora_for(spec.base(), rank, flags.alpha.value_or(2 * rank), flags.dropout.value_or(0), flags.targets);

@@ -101,6 +101,7 @@ inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelSpec& sp
         refuse(
             "-z 3 does not shard an adapter's frozen weights. Use -z 2, and --base-precision nf4 to make "
             "them smaller.");
+    options.optimizer.check_sharding(options.parallel.sharding(), mesh);
     const int sample_rows =
         options.loop.sample_every > 0 ? inputs.prompt_rows + options.loop.sample_tokens : 0;
     return {.spec = spec,
@@ -114,6 +115,7 @@ inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelSpec& sp
             .replica_sequences = ceil_div(options.step_tokens / *options.seq_len, mesh.replicas),
             .cached_tokens = cached_sample_tokens(spec, mesh, sample_rows),
             .muon = options.optimizer.is_muon(),
+            .galore_rank = options.optimizer_settings().galore_rank(),
             .fp8 = device.fp8,
             .has_conversations = inputs.has_conversations,
             .copies_reference = inputs.copies_reference,
@@ -148,6 +150,7 @@ inline MemoryPlan resolve_memory(TrainOptions& options, const MemoryNeeds& needs
 
 // What the planner chose beyond -b and -r.
 inline void note_plan(const TrainOptions& options, const MemoryPlan& plan) {
+    options.optimizer.note_full_rank(plan.needs.spec);
     if ((plan.is_refined() && !options.memory.policy()) ||
         (plan.needs.storage.offload.any() && !options.memory.offload))
         say("note: to fit in memory, the run takes {}.", plan.flags());

@@ -118,9 +118,10 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
     // Flags beside a recipe tell the shape only together with what the recipe chose.
     if (names_recipe) require_same_shape(run.folder, options, spec, has_own_template);
     require_same_optimizer(run.folder, options, run.settings, codec);
+    const TrainOptions before = options_of(run, codec);
+    options.optimizer.require_rank_of(before.optimizer, run.folder.string(), model_argument(run.folder));
 
     // A step is saved before its sample is drawn.
-    const TrainOptions before = options_of(run, codec);
     const int64_t step = checkpoint.step, period = before.loop.sample_every;
     const bool was_due = period > 0 && (step == before.steps || (step > 0 && is_multiple(step, period)));
     run.lacks_sample = !job.all("the reading of the log",

@@ -34,6 +34,7 @@ inline void restore(Learner& learner, const Checkpoint& checkpoint) {
     learner.load_state(StateKind::m, saved.m);
     learner.load_state(StateKind::v, saved.v);
     if (saved.master) learner.load_state(StateKind::master, saved.master);
+    if (saved.basis) learner.load_state(StateKind::basis, saved.basis);
 }
 
 // After `reserve`, the training thread only copies the state to the host, and another thread checks, converts
@@ -231,8 +232,10 @@ private:
         try {
             const bool has_whole_fp32_moments =
                 learner_.shards().storage().moments == DType::f32 && !learner_.optimizer().settings().muon;
-            CheckpointMark mark{.version = checkpoint_version(spec(), has_whole_fp32_moments),
-                                .step = writing_.step};
+            CheckpointMark mark{
+                .version = checkpoint_version(spec(), has_whole_fp32_moments,
+                                              learner_.optimizer().settings().galore.has_value()),
+                .step = writing_.step};
             for (const std::string& text : reports) {
                 const Json report = Json::parse(text);
                 if (report.is_string()) fail("{}", report.get<std::string>());

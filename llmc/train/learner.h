@@ -87,10 +87,13 @@ public:
             const StateView state = optimizer_.state().of(kind, *own.row, own.real_count());
             if (state.values.size() == 0) continue;
             const ParameterRow& tensor = *whole.find(own.row->param, own.row->layer);
-            values.resize(tensor.size());
+            const bool is_low_rank = optimizer_.state().is_low_rank(kind, *own.row);
+            values.resize(is_low_rank ? state.values.size() : tensor.size());
             source(tensor, values);
             optimizer_.state().load(
-                state, keep_slice(*own.row, values).subspan(own.first_in_row(), own.real_count()));
+                state, is_low_rank
+                           ? std::span(values)
+                           : keep_slice(*own.row, values).subspan(own.first_in_row(), own.real_count()));
         }
     }
 
@@ -100,14 +103,14 @@ public:
     StepResult step(const MicroBatches& micro_batches, const UpdateRule& rule, int64_t loss_terms) {
         replica_.gradients.begin_step(
             random_key(optimizer_.settings().seed, RandomSite::gradient_rounding, rule.step));
-        if (ranks_ == nullptr && model_.fp8_scales() == nullptr) {
+        if (ranks_ == nullptr && model_.fp8_scales() == nullptr && !optimizer_.is_refresh_due(rule.step)) {
             optimizer_.prepare(rule);
             const StepResult result = run_passes(micro_batches, loss_terms, Ending::update);
             replica_.weights.share();
             return result;
         }
-        // The host has to see whether FP8's scales fitted, and which collective a stalled rank is missing
-        // from.
+        // The host has to see whether FP8's scales fitted, which collective a stalled rank is missing
+        // from, and whether a step that would refresh GaLore's bases is skipped.
         const StepResult result = compute_gradients(micro_batches, loss_terms);
         UpdateRule checked = rule;
         if (std::isinf(result.gradient_norm)) checked.thresholds.gradient_norm = -1;
@@ -133,6 +136,10 @@ public:
 
     void update(const UpdateRule& rule) {
         optimizer_.prepare(rule);
+        if (optimizer_.is_refresh_due(rule.step)) {
+            clip_or_skip();
+            optimizer_.refresh(rule.step);
+        }
         const auto work = [&] {
             clip_or_skip();
             optimizer_.update();

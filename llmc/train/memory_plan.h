@@ -35,6 +35,7 @@ struct MemoryNeeds {
     int64_t replica_sequences = INT32_MAX;  // in a step
     int cached_tokens = 0;                  // while sampling
     bool muon = false;
+    int galore_rank = 0;  // 0 without GaLore
     bool fp8 = false;
     bool has_conversations = false;
     bool copies_reference = false;  // DPO keeps the first values of the weights that train
@@ -58,6 +59,7 @@ struct MemoryPlan {
     int64_t moments = 0;
     int64_t master = 0;
     int64_t muon = 0;
+    int64_t galore = 0;
     int64_t sample_cache = 0;
     int64_t overhead = 0;
     int64_t offloaded = 0;  // in host memory
@@ -84,10 +86,12 @@ struct MemoryPlan {
                 shards.gradient_store_size() * size_of(needs.storage.gradients);
         }
         const bool has_master = needs.master_weights && needs.precision != DType::f32;
-        for (const StateArray& array : state_arrays(shards, needs.muon, has_master))
+        for (const StateArray& array : state_arrays(shards, needs.muon, has_master, needs.galore_rank))
             (offload.optimizer                 ? offloaded
              : array.kind == StateKind::master ? master
+             : array.kind == StateKind::basis  ? galore
                                                : moments) += array.bytes();
+        if (needs.galore_rank > 0) galore += GaloreWork(shards, needs.galore_rank, needs.precision).bytes();
         if (needs.muon) {
             const MatrixPlan matrices(table);
             muon = (matrices.buffer_size() + matrices.work_size()) * size_of(needs.precision);
@@ -100,8 +104,9 @@ struct MemoryPlan {
 
     // The CPU has only the host's memory.
     int64_t total() const {
-        return frozen + weights + reference + gradients + moments + master + muon + activations.bytes() +
-               activations.scratch_bytes() + sample_cache + overhead + (needs.on_gpu ? 0 : offloaded);
+        return frozen + weights + reference + gradients + moments + master + muon + galore +
+               activations.bytes() + activations.scratch_bytes() + sample_cache + overhead +
+               (needs.on_gpu ? 0 : offloaded);
     }
     int64_t to_allocate() const { return total() + (needs.on_gpu ? kGpuMarginBytes - kOpenGpuBytes : 0); }
 
@@ -131,6 +136,7 @@ struct MemoryPlan {
         line("Adam moments", moments);
         line("master weights", master);
         line("Muon", muon);
+        line("GaLore", galore);
         line("activations", activations.bytes());
         line("scratch", activations.scratch_bytes());
         line("sampling", sample_cache);

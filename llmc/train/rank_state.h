@@ -44,8 +44,14 @@ public:
         for (const StateArray& array : state.arrays()) {
             for (const Segment& segment : shards.owned()) {
                 const Range updated = shards.updated(*segment.row).range;
-                add(array.name, array.dtype, segment, state.of(array.kind, *segment.row, updated.count),
-                    segment.range.first - updated.first);
+                const StateView view = state.of(array.kind, *segment.row, updated.count);
+                if (!state.is_low_rank(array.kind, *segment.row)) {
+                    add(array.name, array.dtype, segment, view, segment.range.first - updated.first);
+                } else if (segment.first_in_row() == 0) {
+                    // Every replica has all of it, and the owner of the matrix's start saves it.
+                    add(array.name, array.dtype, {segment.row, {segment.row->offset, view.values.size()}},
+                        view, 0);
+                }
             }
         }
         const WeightStore& weights = learner.weight_store();
