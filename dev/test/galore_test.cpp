@@ -66,11 +66,11 @@ protected:
 };
 LLMC_ON_EVERY_DEVICE(GaloreOnDevice);
 
-// With a scale of 0 only the embeddings, norms and biases learn. At first `--init zero` gives the matrices no
+// With a scale of 0 only the head, norms and biases learn. At first `--init zero` gives the matrices no
 // gradient at all.
 TEST_P(GaloreOnDevice, TheMatricesLearn) {
-    for (const char* model : {"", "--lean", "-e llama:d2 --kv-heads 1 --untied --init zero"}) {
-        const std::string run = flags() + model + " -x 40 --embedding-lr 0 -v 0 ";
+    for (const char* model : {"", "--lean", "-e llama:d2 --kv-heads 1 --init zero"}) {
+        const std::string run = flags() + model + " -x 80 --untied --embedding-lr 0 -v 0 ";
         EXPECT_LT(succeed(run + "--galore-scale 1").val_losses().back(),
                   succeed(run + "--galore-scale 0").val_losses().back() - 0.05)
             << model;
