@@ -55,7 +55,8 @@ $(BIN)/train_%cu: $(COMMANDS) $(BUILD)/train_%cu.o $(CUDA_BACKEND) $(EMBEDDED_TE
 	$(call link,$(CUDA_LIBS))
 $(BIN)/test_%cu: $(COMMANDS) $(BUILD)/test_%cu.o $(CUDA_BACKEND)
 	$(call link,$(CUDA_LIBS))
-$(BIN)/profile_gpt2cu $(BUILD)/time_ops: $(BUILD)/dev/cuda/time_ops.o $(CUDA_BACKEND) $(CPU_BACKEND)
+$(BIN)/profile_gpt2cu $(BUILD)/time_ops: $(BUILD)/dev/cuda/time_ops.o $(BUILD)/dev/cuda/stand_in.o \
+    $(CUDA_BACKEND) $(CPU_BACKEND)
 	$(call link,$(CUDA_LIBS))
 $(BUILD)/tune_products: $(BUILD)/dev/cuda/tune_products.o
 	$(call link,$(CUDA_LIBS))

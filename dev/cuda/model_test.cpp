@@ -50,6 +50,20 @@ constexpr ModelShape kLlama{
     .biases = Biases::none,
     .llama = LlamaShape{.kv_heads = 2, .head_size = 64, .hidden = 136, .qk_norm = true}};
 
+// Enough rows that a cluster's tiles outnumber the slots of its schedule.
+TEST_P(Model, TheScheduleOfSeveralRanksChangesNoBit) {
+    BackendOptions options = GetParam().options;
+    options.beside_collectives = true;
+    const std::unique_ptr<Backend> beside = open_cuda_backend(options);
+    for (ModelShape shape : {kCommon, kLlama}) {
+        shape.vocab = shape.padded_vocab = 16384;
+        Workbench fixed(*gpu_), claimed(*beside);
+        for (Workbench* b : {&fixed, &claimed}) train(*b, spec_of(shape), Recompute::gelu, 1e-3F, 128);
+        for (size_t i = 0; i < fixed.results.size(); ++i)
+            EXPECT_TRUE(fixed.results[i].values == claimed.results[i].values) << fixed.results[i].name;
+    }
+}
+
 TEST_P(Model, GradientsMatchTheCpu) {
     const ModelShape odd{.context = 21,
                          .vocab = 65,

@@ -4,6 +4,8 @@
 //   time_ops step|attention 1b|3b|8b [BATCH SEQ_LEN LAYERS MICRO_BATCHES WINDOW]   the same for a Llama of
 //   that size
 // The word "fp8" asks for that precision, and "portable" leaves out the kernels for one GPU generation.
+// "ranks" takes the kernels of a run on several ranks, and "held" times the steps again while a stand-in for
+// NCCL holds 16 multiprocessors.
 #include <array>
 #include <chrono>
 #include <cstdio>
@@ -11,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "dev/cuda/stand_in.h"
 #include "llmc/core/console.h"
 #include "llmc/cuda/open.h"
 #include "llmc/model/families/families.h"
@@ -25,6 +28,7 @@ struct Job {
     ModelSpec spec;  // its context is the sequence length
     int sequences;
     int micro_batches = 1;
+    bool is_held = false;
 };
 
 // A burst runs at a clock that the card cannot keep, so the first second does not count.
@@ -80,6 +84,13 @@ void time_step(Backend& backend, const Job& job) {
     print_to(stdout, profile_table(backend.profile(step), device));
     say("{:.3f} ms for a step, {:.0f} tokens/s", 1e3 * seconds,
         static_cast<double>(job.micro_batches * batch.rows()) / seconds);
+    if (!job.is_held) return;
+    constexpr int kHeld = 16;
+    hold_multiprocessors(kHeld, 3 + 12 * seconds);
+    const double held = sustained_seconds(backend, step);
+    print_to(stdout, profile_table(backend.profile(step), device));
+    say("{:.3f} ms without {} of the {} multiprocessors: {:.1f}% fewer tokens/s", 1e3 * held, kHeld,
+        device.gpu.multiprocessors, 100 * (1 - seconds / held));
 }
 
 void time_attention(Backend& backend, const Job& job) {
@@ -160,11 +171,15 @@ void time_ops(std::vector<std::string> words) {
     if (words.empty() || (words[0] != "step" && words[0] != "attention")) {
         refuse(
             "usage: time_ops step|attention [CHANNELS HEADS BATCH LAYERS | 1b|3b|8b BATCH SEQ_LEN LAYERS "
-            "MICRO_BATCHES WINDOW] [fp8] [portable]");
+            "MICRO_BATCHES WINDOW] [fp8] [portable] [ranks] [held]");
     }
-    BackendOptions options{.portable_kernels = std::erase(words, "portable") > 0};
+    BackendOptions options{.portable_kernels = std::erase(words, "portable") > 0,
+                           .beside_collectives = std::erase(words, "ranks") > 0};
     if (std::erase(words, "fp8") > 0) options.precision = DType::e4m3;
-    (words[0] == "step" ? time_step : time_attention)(*open_cuda_backend(options), job_of(words));
+    const bool is_held = std::erase(words, "held") > 0;
+    Job job = job_of(words);
+    job.is_held = is_held;
+    (words[0] == "step" ? time_step : time_attention)(*open_cuda_backend(options), job);
 }
 
 }  // namespace

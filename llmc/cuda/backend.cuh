@@ -36,7 +36,9 @@ namespace llmc::cuda {
 class CudaBackend final : public Backend {
 public:
     explicit CudaBackend(const BackendOptions& options)
-        : card_(open_card(options)), blas_(options.tf32, card_.gpu.hopper) {
+        : card_(open_card(options)),
+          beside_collectives_(options.beside_collectives),
+          blas_(options.tf32, card_.gpu.hopper) {
         work_counter_ = allocate(DType::i32, 1, kWorkCounters);
         reserve_scratch(kMiB);
     }
@@ -179,7 +181,8 @@ private:
                 card_.gpu.hopper,
                 work_counter_.as<unsigned>(),
                 static_cast<std::byte*>(scratch_.data),
-                scratch_.bytes()};
+                scratch_.bytes(),
+                beside_collectives_};
     }
 
     // The range gives the op's kernels its name in NVIDIA's profilers.
@@ -191,6 +194,7 @@ private:
     }
 
     DeviceInfo card_;
+    bool beside_collectives_;
     Handle<cudaStream_t> stream_ = make_stream();
     Handle<cudaEvent_t> event_ = make_event();
     Uploader uploader_;

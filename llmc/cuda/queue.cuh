@@ -25,6 +25,7 @@ struct Queue {
                              // of them
     std::byte* scratch;
     int64_t scratch_bytes;
+    bool beside_collectives = false;  // NCCL's kernels may hold some multiprocessors
 
     GpuTraits gpu() const { return {multiprocessors, hopper}; }
 

@@ -27,11 +27,12 @@
 namespace llmc {
 
 struct BackendOptions {
-    std::optional<DType> precision;  // unset: the fastest that the device has
-    bool tf32 = true;                // let FP32 GEMMs round their inputs to TF32
-    bool portable_kernels = false;   // leave out the kernels written for one GPU generation
-    int local_rank = 0;              // which of this machine's processes this is; it picks the GPU
-    int local_ranks = 1;             // how many there are; they share the processor
+    std::optional<DType> precision;   // unset: the fastest that the device has
+    bool tf32 = true;                 // let FP32 GEMMs round their inputs to TF32
+    bool portable_kernels = false;    // leave out the kernels written for one GPU generation
+    int local_rank = 0;               // which of this machine's processes this is; it picks the GPU
+    int local_ranks = 1;              // how many there are; they share the processor
+    bool beside_collectives = false;  // their kernels take a part of the GPU now and then
 
     // FP8 is for GEMMs only. Tensors then have the fastest precision that the device has.
     bool wants_fp8() const { return precision && is_fp8(*precision); }

@@ -92,6 +92,7 @@ public:
                                           std::optional<int> gpus_per_node) {
         const std::string& host = hosts_[job_.rank()];
         options.local_ranks = static_cast<int>(std::ranges::count(hosts_, host));
+        options.beside_collectives = hosts_.size() > 1;
         options.local_rank =
             gpus_per_node ? job_.rank() % *gpus_per_node
                           : static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + job_.rank(), host));

@@ -97,6 +97,16 @@ public:
             : "memory");
     }
 
+    // It also sees what another block of the cluster wrote before it arrived.
+    __device__ void wait_for_cluster(uint32_t parity) {
+        asm volatile(
+            "{ .reg .pred done;\n"
+            "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+            "@!done bra again; }" ::"r"(address()),
+            "r"(parity)
+            : "memory");
+    }
+
 private:
     uint64_t state_;
 };

@@ -15,6 +15,7 @@
 #include <algorithm>
 
 #include "llmc/core/format.h"
+#include "llmc/cuda/sm90/gemm_schedule.cuh"
 #include "llmc/cuda/sm90/wgmma.cuh"
 #include "llmc/ops/ops.h"
 
@@ -77,32 +78,6 @@ struct EpilogueTraits {
     static constexpr bool kOffsetsRows = false;
 };
 
-struct GemmShape {
-    int rows;
-    int cols;
-    int depth;     // in pairs of bytes
-    int low_rank;  // the depth of the LowRankTerm
-
-    __host__ __device__ int pair_rows() const { return ceil_div(rows, 2 * kGemmRows); }
-    __host__ __device__ int col_tiles() const { return ceil_div(cols, kGemmCols); }
-    __host__ __device__ int pairs() const { return pair_rows() * col_tiles(); }
-
-    // The corner of this block's tile in the `index`-th pair. Pairs go down a band of rows, then across. A
-    // small b stays in the L2 cache, so its bands are one pair high; a large one is read once for each band.
-    __device__ TileCoord corner(int index) const {
-        const int band_height = int64_t{cols} * depth * sizeof(bf16) <= 12 * kMiB ? 1 : 8;
-        const int band = index / (band_height * col_tiles()), within = index % (band_height * col_tiles());
-        const int height = min(band_height, pair_rows() - band * band_height);
-        const int pair_row = band * band_height + within % height;
-        return {(2 * pair_row + static_cast<int>(blockIdx.x % 2)) * kGemmRows, within / height * kGemmCols};
-    }
-
-    template <class Body>
-    __device__ void for_each_tile(const Body& body) const {
-        for (int index = blockIdx.x / 2; index < pairs(); index += gridDim.x / 2) body(corner(index));
-    }
-};
-
 template <bool kMnMajor>
 using GemmTileB = std::conditional_t<kMnMajor, Tile<kBox, kGemmCols>, Tile<kGemmCols, kBox>>;
 
@@ -114,6 +89,7 @@ struct GemmShared {
     Floats<kWide> column_sums[2][kEpilogueWarps][32];
     Pipeline<kGemmStages> stages;
     Pipeline<1> y_pipeline;  // of y
+    TileSchedule schedule;
 };
 
 struct GemmMaps {
@@ -145,7 +121,7 @@ __device__ void load_stages(GemmShared<kMnMajorB>& shared, const GemmMaps& maps,
             }
         }
     };
-    shape.for_each_tile([&](TileCoord corner) {
+    shared.schedule.claim_each_tile(shape, [&](TileCoord corner) {
         load(corner, maps.left, maps.right, shape.low_rank, kMnMajorTerm<E, kMnMajorB>);
         load(corner, maps.a, maps.b, shape.depth, kMnMajorB);
     });
@@ -178,7 +154,7 @@ __device__ void multiply_tiles(GemmShared<kMnMajorB>& shared, GemmShape shape, c
     const auto release = [&](uint32_t stage) {
         if (lane_id() < 2) shared.stages.empty[stage].arrive_in_block(lane_id());
     };
-    shape.for_each_tile([&](TileCoord corner) {
+    shared.schedule.for_each_tile(shape, [&](TileCoord corner) {
         Floats<2> offsets{};
         if constexpr (E::kOffsetsRows) {
 #pragma unroll
@@ -248,6 +224,7 @@ __global__ void LLMC_PAIRED_BLOCKS __launch_bounds__(kGemmThreads, 1)
         if (threadIdx.x == 0) {
             shared.stages.init(1, 2 * kGemmConsumerWarps);  // released by the consumer warps of both blocks
             shared.y_pipeline.init(32 * kGemmConsumerWarps, 32 * kEpilogueWarps);
+            if (shape.counter != nullptr) shared.schedule.init();
         }
         publish_barriers();
         sync_cluster();
@@ -269,7 +246,8 @@ void gemm(const Queue& queue, Tensor a, Tensor b, const E& epilogue, const LowRa
     // TMA only moves bytes, so two FP8 values count as one BF16.
     for (Tensor* x : {&a, &b}) *x = {x->data, DType::bf16, x->rows, x->cols * size_of(x->dtype) / 2};
     const GemmShape shape{static_cast<int>(a.rows), static_cast<int>(kMnMajorB ? b.cols : b.rows),
-                          static_cast<int>(a.cols), static_cast<int>(term.left.cols)};
+                          static_cast<int>(a.cols), static_cast<int>(term.left.cols),
+                          queue.beside_collectives ? queue.work_counter : nullptr};
     GemmMaps maps{matrix_map(a), matrix_map(b)};
     if (term) {
         maps.left = matrix_map(term.left);

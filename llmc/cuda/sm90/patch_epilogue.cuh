@@ -62,23 +62,26 @@ public:
         Bf16x8 y[kHalves][kPatchRows];
     };
 
-    __device__ PatchIterator(GemmShape shape, int warp) : shape_(shape), warp_(warp) {}
+    __device__ PatchIterator(TileSchedule& schedule, GemmShape shape, int warp)
+        : shape_(shape), warp_(warp), first_index_(schedule.index(shape, 0)) {}
 
     __device__ Extent extent() const { return {shape_.rows, shape_.cols / kHalves}; }
-    __device__ Coord first() const { return kept_inside(locate(shape_.corner(blockIdx.x / 2), warp_)); }
+    __device__ Coord first() const { return kept_inside(locate(first_tile(), warp_)); }
 
     // `factors` multiplies y if the operands are FP8.
     template <class Shared, class Work>
     __device__ void for_each(Shared& shared, uint32_t factors, const Work& work) const {
-        Pipeline<1>::State next;
-        TileCoord following = shape_.corner(blockIdx.x / 2);
-        for (int index = blockIdx.x / 2, warp_tile = warp_; index < shape_.pairs(); warp_tile -= kWarpTiles) {
+        TileCoord following = first_tile();
+        bool has_more = first_index_ < shape_.pairs();
+        for (int turn = 1, warp_tile = warp_; has_more; ++turn, warp_tile -= kWarpTiles) {
             const TileCoord tile = following;
-            if ((index += gridDim.x / 2) < shape_.pairs()) following = shape_.corner(index);
+            const int index = shared.schedule.index(shape_, turn);
+            has_more = index < shape_.pairs();
+            if (has_more) following = shape_.corner(index);
             const auto ahead = [&](int later) {
                 return kept_inside(locate(later < kWarpTiles ? tile : following, later % kWarpTiles));
             };
-            const auto state = next.advance();
+            const Pipeline<1>::State state{0, static_cast<uint32_t>(turn - 1) % 2};
             shared.y_pipeline.await_full(state);
 #pragma unroll 1
             for (; warp_tile < kWarpTiles; warp_tile += kEpilogueWarps) {
@@ -105,6 +108,8 @@ private:
     static constexpr int kAcross = kGemmCols / kHalves / kTileCols;
     static constexpr int kWarpTiles = kGemmRows / kBandRows * kAcross;
 
+    // A cluster that starts late may get none.
+    __device__ TileCoord first_tile() const { return shape_.corner(min(first_index_, shape_.pairs() - 1)); }
     __device__ static Coord locate(TileCoord tile, unsigned warp_tile) {
         const Coord within = patch_in_tile(warp_tile / kAcross, warp_tile % kAcross);
         return {tile.row + static_cast<int>(within.row), tile.col / kHalves + static_cast<int>(within.col)};
@@ -116,6 +121,7 @@ private:
 
     GemmShape shape_;
     int warp_;
+    int first_index_;
 };
 
 // x = y + bias, and out = activation(x). That is taken of the rounded x, which is all that backward will
@@ -129,7 +135,7 @@ struct ActivationEpilogue : PatchEpilogue<kType, kOut> {
 template <class Shared, DType kType, Activation kActivation, DType kOut>
 __device__ void finish_tiles(Shared& shared, GemmShape shape,
                              const ActivationEpilogue<kType, kActivation, kOut>& e, int warp) {
-    const PatchIterator<ActivationEpilogue<kType, kActivation, kOut>> patches(shape, warp);
+    const PatchIterator<ActivationEpilogue<kType, kActivation, kOut>> patches(shared.schedule, shape, warp);
     WriterOf<kOut> writer{e.out};
     const Bf16Writer x_writer{e.x};
     const auto bias_at = [&](const Coord& patch) {
@@ -171,7 +177,8 @@ template <class Shared, DType kType, Activation kActivation, bool kLeavesResult>
 __device__ void finish_tiles(Shared& shared, GemmShape shape,
                              const GradientEpilogue<kType, kActivation, kLeavesResult>& e, int warp) {
     using Writer = WriterOf<kLeavesResult ? DType::bf16 : kType>;
-    const PatchIterator<GradientEpilogue<kType, kActivation, kLeavesResult>> patches(shape, warp);
+    const PatchIterator<GradientEpilogue<kType, kActivation, kLeavesResult>> patches(shared.schedule, shape,
+                                                                                     warp);
     Writer writer{e.out};
     const Bf16Writer result_writer{e.result};
     ActivationInput<kActivation> x[kPatchRows];

@@ -100,7 +100,7 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape, const RopeEpilogue
             }
         }
     };
-    shape.for_each_tile([&](TileCoord corner) {
+    shared.schedule.for_each_tile(shape, [&](TileCoord corner) {
         if (corner.col >= layout.col(kValue)) return finish_tile.template operator()<false, false>(corner);
         if constexpr (!kBias) {
             if (is_normed) return finish_tile.template operator()<true, true>(corner);

@@ -38,7 +38,7 @@ __device__ void finish_tiles(GemmShared<kMnMajorB>& shared, GemmShape shape, con
     constexpr int kBatch = E::kReadsSide ? 4 : 8, kStride = kBatch * kEpilogueWarps;
     Pipeline<1>::State next;
     const int lane = lane_id();
-    shape.for_each_tile([&](TileCoord corner) {
+    shared.schedule.for_each_tile(shape, [&](TileCoord corner) {
         const int tile_rows = min(kGemmRows, shape.rows - corner.row), col = corner.col + lane * kWide;
         const int lane_rows = col < shape.cols ? tile_rows : 0;
         const int64_t first = int64_t{corner.row} * shape.cols + col;
