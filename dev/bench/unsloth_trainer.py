@@ -53,9 +53,9 @@ def main() -> None:
 
         from dev.bench.hf_trainer import train  # noqa: PLC0415
 
-        @torch.autocast("cuda", torch.bfloat16)
         def loss_of(inputs: torch.Tensor, _targets: torch.Tensor) -> Any:
-            return model(input_ids=inputs, labels=inputs, use_cache=False).loss
+            with torch.autocast("cuda", torch.bfloat16):
+                return model(input_ids=inputs, labels=inputs, use_cache=False).loss
 
         train(model, loss_of, args)
 
