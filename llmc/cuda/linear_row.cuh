@@ -4,7 +4,8 @@
 // Outputs go in pairs, since RoPE and a gated activation each join two. A warp multiplies a pair's two rows
 // of `weight` (outputs, inputs) by x, over one slice of the inputs; long rows have several slices, in warps
 // side by side. After a barrier, one thread for each pair adds up its slices and applies the epilogue.
-// With a norm, each block first puts the normed x in shared memory.
+// A block takes several turns, and starts each one's loads before it finishes the last. With a norm, it first
+// puts the normed x in shared memory.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +19,8 @@
 namespace llmc::cuda {
 
 constexpr int kRowWarps = 8;
-constexpr int kSliceInputs = 2048;  // a warp's share of a long row
+constexpr int kRowBlocks = 4;       // on a multiprocessor
+constexpr int kSliceInputs = 1024;  // a warp's share of a long row
 
 struct OutputPair {
     int first;
@@ -125,70 +127,100 @@ __device__ Pack<T, kWidth> load_once(const T* address) {
     }
 }
 
-// This lane's share of the dot products of x with a and with b.
+// A warp's slice of a pair's two rows. Each lane holds kLoads packs of both at a time.
 template <class T, int kWidth>
-__device__ Floats<2> two_dots(const T* x, const T* a, const T* b, int count) {
-    constexpr int kLoads = 4 / sizeof(T), kStep = 32 * kWidth;
-    Floats<2> sums{};
+class RowPair {
+public:
+    __device__ explicit RowPair(int count) : count_(count) {}
+
+    // Loads the first packs.
+    __device__ void start(const T* a, const T* b) {
+        a_ = a;
+        b_ = b;
+        load(0);
+    }
+
+    // This lane's share of the dot products with x.
+    __device__ Floats<2> dots(const T* x) {
+        Floats<2> sums{};
 #pragma unroll 1
-    for (int first = lane_id() * kWidth; first < count; first += kLoads * kStep) {
-        Pack<T, kWidth> of_x[kLoads], of_a[kLoads], of_b[kLoads];
-        // Past the end it reads the last pack again, so that no branch keeps the loads apart.
+        for (int first = 0;; load(first)) {
 #pragma unroll
-        for (int i = 0; i < kLoads; ++i) {
-            const int col = min(first + i * kStep, count - kWidth);
-            of_a[i] = load_once<kWidth>(a + col);
-            of_b[i] = load_once<kWidth>(b + col);
-            of_x[i] = load_pack<kWidth>(x + col);
-        }
-#pragma unroll
-        for (int i = 0; i < kLoads; ++i) {
-            const Floats<kWidth> values = of_x[i].floats();
-            const Floats<2> dots{dot(values, of_a[i].floats()), dot(values, of_b[i].floats())};
-            sums += dots * (first + i * kStep < count ? 1.0F : 0.0F);
+            for (int i = 0; i < kLoads; ++i) {
+                const Floats<kWidth> values = cuda::load<kWidth>(x + clamped_col(first, i));
+                const Floats<2> terms{dot(values, of_a_[i].floats()), dot(values, of_b_[i].floats())};
+                sums += terms * (col(first, i) < count_ ? 1.0F : 0.0F);
+            }
+            if ((first += kLoads * 32 * kWidth) >= count_) return sums;
         }
     }
-    return sums;
-}
 
-// Many warps with few loads each keep memory busiest. Prefetching the weights only slows it.
+private:
+    static constexpr int kLoads = 4 / sizeof(T);
+
+    __device__ void load(int first) {
+#pragma unroll
+        for (int i = 0; i < kLoads; ++i) {
+            of_a_[i] = load_once<kWidth>(a_ + clamped_col(first, i));
+            of_b_[i] = load_once<kWidth>(b_ + clamped_col(first, i));
+        }
+    }
+    __device__ static int col(int first, int i) { return first + (32 * i + lane_id()) * kWidth; }
+    // Past the end a lane reads the last pack again, so that no branch keeps the loads apart.
+    __device__ int clamped_col(int first, int i) const { return min(col(first, i), count_ - kWidth); }
+
+    const T *a_, *b_;
+    int count_;
+    Pack<T, kWidth> of_a_[kLoads], of_b_[kLoads];
+};
+
+// Many warps with few loads each keep memory busiest.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(32 * kRowWarps, 4)
+__global__ void __launch_bounds__(32 * kRowWarps, kRowBlocks)
     linear_row_kernel(const __grid_constant__ Linear op, const __grid_constant__ Norm norm, int slices) {
-    __shared__ Floats<2> sums[kRowWarps];
-    const int warp = threadIdx.x / 32, inputs = static_cast<int>(op.x.cols);
-    const int wanted = (blockIdx.x * kRowWarps + warp) / slices,
-              pair = min(wanted, OutputPair::count(op) - 1);
-    const int slice = round_up(ceil_div(inputs, slices), 32 * kWidth);
-    const int first = warp % slices * slice, count = min(slice, inputs - first);
-    const OutputPair outputs = OutputPair::at(op, pair);
-    const T *a = elements<T>(op.weight, outputs.first, first),
-            *b = elements<T>(op.weight, outputs.second, first);
+    __shared__ Floats<2> sums[2][kRowWarps];
+    const int warp = threadIdx.x / 32, inputs = static_cast<int>(op.x.cols), pairs = OutputPair::count(op);
+    const int slice = round_up(ceil_div(inputs, slices), 32 * kWidth), first = warp % slices * slice;
+    const int block_pairs = kRowWarps / slices, stride = gridDim.x * block_pairs;
+    int pair = blockIdx.x * block_pairs + warp / slices;
+    RowPair<T, kWidth> rows(min(slice, inputs - first));
+    const auto start_rows = [&](int wanted) {
+        const OutputPair outputs = OutputPair::at(op, min(wanted, pairs - 1));
+        rows.start(elements<T>(op.weight, outputs.first, first),
+                   elements<T>(op.weight, outputs.second, first));
+    };
     let_next_kernel_start();
+    if (op.weight_is_constant) start_rows(pair);
     if (blockIdx.x == 0 && warp == 0) {
         for (const Tensor* vector : {&norm.weight, &norm.bias, &op.bias})
             prefetch_range_to_l2(vector->data, vector->rows * vector->cols * sizeof(T));
     }
     await_previous_kernel();
+    if (!op.weight_is_constant) start_rows(pair);
 
-    const bool finishes = lane_id() == 0 && first == 0 && pair == wanted;
-    PairEpilogue<T> epilogue;
-    if (finishes) epilogue.fetch(op, pair);
     const T* x = elements<T>(op.x);
     if (norm.x.data) {
         T* normed = &shared_memory<T>();
         norm_into<T, kWidth>(normed, norm);
         x = normed;
     }
-    const Floats<2> dots = two_dots<T, kWidth>(x + first, a, b, count);
-    const Floats<2> of_warp{warp_sum(dots[0]), warp_sum(dots[1])};
-    if (lane_id() == 0) sums[warp] = of_warp;
-    __syncthreads();
-    if (!finishes) return;
-    Floats<2> y{};
 #pragma unroll 1
-    for (int i = 0; i < slices; ++i) y += sums[warp + i];
-    epilogue.apply(op, pair, y);
+    for (int buffer = 0, left = pairs - blockIdx.x * block_pairs; left > 0;
+         left -= stride, pair += stride, buffer ^= 1) {
+        const bool finishes = lane_id() == 0 && first == 0 && pair < pairs;
+        PairEpilogue<T> epilogue;
+        if (finishes) epilogue.fetch(op, pair);
+        const Floats<2> dots = rows.dots(x + first);
+        if (left > stride) start_rows(pair + stride);
+        const Floats<2> of_warp{warp_sum(dots[0]), warp_sum(dots[1])};
+        if (lane_id() == 0) sums[buffer][warp] = of_warp;
+        if (slices > 1) __syncthreads();
+        if (!finishes) continue;
+        Floats<2> y{};
+#pragma unroll 1
+        for (int i = 0; i < slices; ++i) y += sums[buffer][warp + i];
+        epilogue.apply(op, pair, y);
+    }
 }
 
 void linear_row(const Queue& queue, const Linear& op, const Norm& norm) {
@@ -198,8 +230,10 @@ void linear_row(const Queue& queue, const Linear& op, const Norm& norm) {
         return rope(queue, op.rope, op.out);
     }
     const int slices = std::min<int>(std::bit_ceil<uint64_t>(ceil_div(op.x.cols, kSliceInputs)), kRowWarps);
-    const Grid grid{dim3(ceil_div(OutputPair::count(op) * slices, kRowWarps)), 32 * kRowWarps,
-                    static_cast<size_t>(norm.x.bytes())};
+    // One wave of blocks, which all take equally many turns.
+    const int wanted = ceil_div(OutputPair::count(op) * slices, kRowWarps);
+    const int turns = ceil_div(wanted, kRowBlocks * queue.multiprocessors);
+    const Grid grid{dim3(ceil_div(wanted, turns)), 32 * kRowWarps, static_cast<size_t>(norm.x.bytes())};
     with_packs(op.x.dtype, op.x.cols, [&]<class T, int kWidth>() {
         launch_ahead(queue, linear_row_kernel<T, kWidth>, grid, op, norm, slices);
     });

@@ -3,7 +3,7 @@
 // A token's pass reads each weight once, in kernels of a few microseconds, and a gap between two kernels is
 // about as long. So on Hopper these kernels let their successors start at once, and not only after their own
 // wait. Blocks of later kernels then take every place that comes free, prefetch what is small (norms, biases,
-// the KV cache) into L2, and wait. They start to read their weights as soon as their input is complete.
+// the KV cache) into L2, load their first weights into registers, and wait.
 #pragma once
 
 #include "llmc/cuda/queue.cuh"
