@@ -103,6 +103,8 @@ constexpr bool kMnMajorTerm = kMnMajorB || E::kTypeOfA == DType::e5m2;
 template <class E, bool kMnMajorB>
 __device__ void load_stages(GemmShared<kMnMajorB>& shared, const GemmMaps& maps, GemmShape shape) {
     Pipeline<kGemmStages>::State next;
+    const uint64_t of_a = shape.keeps_band ? evict_last() : evict_normally(),
+                   of_b = shape.keeps_band ? evict_first() : evict_normally();
     const auto load = [&](TileCoord corner, const CUtensorMap& a, const CUtensorMap& b, int end,
                           bool mn_major) {
 #pragma unroll 1
@@ -110,14 +112,17 @@ __device__ void load_stages(GemmShared<kMnMajorB>& shared, const GemmMaps& maps,
             const auto state = next.advance();
             Barrier& landed = shared.stages.await_empty(state);
             landed.arrive_expecting(sizeof shared.a[0] + sizeof shared.b[0]);
-            shared.a[state.stage].load(a, TileCoord{corner.row, depth}, landed);
+#pragma unroll
+            for (int row = 0; row < kGemmRows; row += kBox)
+                load_box(shared.a[state.stage].address(row, 0), a, TileCoord{corner.row + row, depth}, landed,
+                         of_a);
 #pragma unroll
             for (int box = 0; box < 2; ++box) {
                 const int col = (blockIdx.x % 2 * 2 + box) * kBox;
                 const int from = E::kPairsHalves ? (corner.col + blockIdx.x % 2 * shape.cols) / 2 + box * kBox
                                                  : corner.col + col;
                 load_box_for_pair(shared.b[state.stage].address(0, 0) + col * 128, b,
-                                  mn_major ? TileCoord{depth, from} : TileCoord{from, depth}, landed);
+                                  mn_major ? TileCoord{depth, from} : TileCoord{from, depth}, landed, of_b);
             }
         }
     };
@@ -245,9 +250,10 @@ template <bool kMnMajorB, class E>
 void gemm(const Queue& queue, Tensor a, Tensor b, const E& epilogue, const LowRankTerm& term = {}) {
     // TMA only moves bytes, so two FP8 values count as one BF16.
     for (Tensor* x : {&a, &b}) *x = {x->data, DType::bf16, x->rows, x->cols * size_of(x->dtype) / 2};
-    const GemmShape shape{static_cast<int>(a.rows), static_cast<int>(kMnMajorB ? b.cols : b.rows),
-                          static_cast<int>(a.cols), static_cast<int>(term.left.cols),
-                          queue.beside_collectives ? queue.work_counter : nullptr};
+    GemmShape shape{static_cast<int>(a.rows), static_cast<int>(kMnMajorB ? b.cols : b.rows),
+                    static_cast<int>(a.cols), static_cast<int>(term.left.cols),
+                    queue.beside_collectives ? queue.work_counter : nullptr};
+    shape.choose_bands();
     GemmMaps maps{matrix_map(a), matrix_map(b)};
     if (term) {
         maps.left = matrix_map(term.left);

@@ -17,15 +17,26 @@ struct GemmShape {
     int depth;          // in pairs of bytes
     int low_rank;       // the depth of the LowRankTerm
     unsigned* counter;  // null for the static schedule
+    int band_height;    // in pairs of tiles
+    bool keeps_band;    // its rows of a stay in the L2 cache while b streams past
+
+    // A small b stays in the L2 cache, so its bands are one pair high. A large one is read once for each
+    // band, so bands are as high as the cache allows. Where that is little, square waves of tiles read the
+    // least.
+    void choose_bands() {
+        const int64_t row_bytes = depth * int64_t{sizeof(bf16)};
+        const int fitting = static_cast<int>(std::min<int64_t>(16 * kMiB / (2 * kGemmRows * row_bytes), 16));
+        const bool is_small = cols * row_bytes <= 12 * kMiB;
+        keeps_band = !is_small && fitting >= 6;
+        band_height = is_small ? 1 : keeps_band ? ceil_div(pair_rows(), ceil_div(pair_rows(), fitting)) : 8;
+    }
 
     __host__ __device__ int pair_rows() const { return ceil_div(rows, 2 * kGemmRows); }
     __host__ __device__ int col_tiles() const { return ceil_div(cols, kGemmCols); }
     __host__ __device__ int pairs() const { return pair_rows() * col_tiles(); }
 
-    // The corner of this block's tile in the `index`-th pair. Pairs go down a band of rows, then across. A
-    // small b stays in the L2 cache, so its bands are one pair high; a large one is read once for each band.
+    // The corner of this block's tile in the `index`-th pair. Pairs go down a band of rows, then across.
     __device__ TileCoord corner(int index) const {
-        const int band_height = int64_t{cols} * depth * sizeof(bf16) <= 12 * kMiB ? 1 : 8;
         const int band = index / (band_height * col_tiles()), within = index % (band_height * col_tiles());
         const int height = min(band_height, pair_rows() - band * band_height);
         const int pair_row = band * band_height + within % height;
