@@ -275,8 +275,9 @@ TEST_P(Fp8Ops, AttentionQuantizesAsASeparatePassWould) {
 // Tokens, inputs and outputs. Both sides quantize alike, so the usual tolerance holds. The last two sum over
 // the width of an 8B model's MLP, forward and backward, in Hopper's own GEMM, whose accumulator keeps fewer
 // bits than FP32.
-// The GPU's logits are BF16, which moves about a tenth of the quantized values to the next level, 6% to 25%
-// away. The second vocabulary is too long for the tensor cores' own sums.
+// The GPU quantizes from BF16, so some values round to the next level. Most rows of d_weight are one row of
+// x, whose levels are up to an eighth apart. The second vocabulary is too long for the tensor cores' own
+// sums.
 TEST_P(Fp8Ops, TheHeadsGradients) {
     for (const auto& shape : {std::array{144, 80, 300}, {272, 32, 30001}}) {
         const auto work = [&](Workbench& b) {
@@ -304,7 +305,7 @@ TEST_P(Fp8Ops, TheHeadsGradients) {
             b.compare("d_x", op.d_x);
             b.compare("d_weight", op.d_weight);
         };
-        check(testing::PrintToString(shape), work, 3);
+        check(testing::PrintToString(shape), work, 5);
     }
 }
 
