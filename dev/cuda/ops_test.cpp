@@ -88,10 +88,10 @@ TEST_P(Ops, Add) {
 
 TEST_P(Ops, Norm) {
     for (const auto& shape :
-         {std::array{1, 8}, {37, 13}, {67, 768}, {5003, 24}, {19, 1600}, {7, 4096}, {9, 4104}}) {
-        for (const std::string form : {"final", "in a block", "rms"}) {
+         {std::array{1, 8}, {37, 13}, {67, 768}, {5003, 24}, {19, 1600}, {5, 2568}, {7, 4096}, {9, 4104}}) {
+        for (const std::string form : {"final", "in a block", "rms", "frozen", "frozen rms"}) {
             const int rows = shape[0], channels = shape[1];
-            const bool in_block = form != "final", is_rms = form == "rms";
+            const bool in_block = form != "final", is_rms = form.ends_with("rms");
             check(fmt::format("{}{}", testing::PrintToString(shape), form), [&](Workbench& b) {
                 const Norm forward{b.output(rows, channels),
                                    b.output_floats(rows, 2),
@@ -117,6 +117,8 @@ TEST_P(Ops, Norm) {
                     backward.d_bias = b.random_floats(1, channels);
                     backward.d_branch_bias = b.random_floats(1, channels);
                 }
+                if (form.starts_with("frozen"))
+                    backward.d_weight = backward.d_bias = backward.d_branch_bias = {};
                 b.backend.run(forward);
                 b.backend.run(backward);
                 b.compare("out", forward.out);

@@ -8,9 +8,9 @@
 
 namespace llmc::cuda {
 
-// A lane's packs of a row. With kHeld, it keeps up to that many in registers, and their loads are in flight
-// together. Otherwise each pass reads them again, from the L1 cache.
-template <class T, int kWidth, int kHeld>
+// A thread's packs of a row that kThreads share. With kHeld, it keeps up to that many in registers, and their
+// loads are in flight together. Otherwise each pass reads them again, from the L1 cache.
+template <class T, int kWidth, int kHeld, int kThreads>
 class RowPacks {
 public:
     __device__ RowPacks(const Tensor& x, int64_t row)
@@ -35,24 +35,29 @@ public:
     }
 
 private:
-    __device__ static int col(int i) { return (32 * i + lane_id()) * kWidth; }
+    __device__ static int col(int i) { return (kThreads * i + threadIdx.x % kThreads) * kWidth; }
 
     const T* x_;
     int cols_;
     Pack<T, kWidth> held_[kHeld + 1];
 };
 
-// For all lanes of a warp. Records the row's statistics, and calls take(col, values) for each pack of the
-// result.
-template <class T, int kWidth, bool kRms, int kHeld = 0, class Take>
+template <int kThreads>
+__device__ float row_sum(float value) {
+    return kThreads == 32 ? warp_sum(value) : block_sum(value);
+}
+
+// For a warp, or with more kThreads for a block. Records the row's statistics, and calls take(col, values)
+// for each pack of the result.
+template <class T, int kWidth, bool kRms, int kHeld = 0, int kThreads = 32, class Take>
 __device__ void normalize_row(const Norm& op, int64_t row, const Take& take) {
     const int cols = static_cast<int>(op.x.cols);
-    const RowPacks<T, kWidth, kHeld> x(op.x, row);
+    const RowPacks<T, kWidth, kHeld, kThreads> x(op.x, row);
     float mean = 0;
     if constexpr (!kRms) {
         float sum = 0;
         x.for_each([&](int, const Floats<kWidth>& values) { sum += sum_of(values); });
-        mean = warp_sum(sum) / cols;
+        mean = row_sum<kThreads>(sum) / cols;
     }
 
     float squares = 0;
@@ -60,8 +65,8 @@ __device__ void normalize_row(const Norm& op, int64_t row, const Take& take) {
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) squares += (values[i] - mean) * (values[i] - mean);
     });
-    const float rstd = rsqrtf(warp_sum(squares) / cols + op.epsilon);
-    if (lane_id() == 0) store(elements<float>(op.stats, row), Floats<2>{mean, rstd});
+    const float rstd = rsqrtf(row_sum<kThreads>(squares) / cols + op.epsilon);
+    if (threadIdx.x % kThreads == 0) store(elements<float>(op.stats, row), Floats<2>{mean, rstd});
 
     x.for_each([&](int col, const Floats<kWidth>& values) {
         const Floats<kWidth> weight = load<kWidth>(elements<T>(op.weight) + col) + op.weight_offset;
@@ -73,8 +78,8 @@ __device__ void normalize_row(const Norm& op, int64_t row, const Take& take) {
     });
 }
 
-// A warp for each row.
-template <class T, int kWidth, bool kRms, int kHeld = 0>
+// A warp or a block for each row.
+template <class T, int kWidth, bool kRms, int kHeld = 0, int kThreads = 32>
 __global__ void norm_kernel(Norm op) {
     // A lone row, as in generation, has no other warp's work to cover its waits for these.
     for (int col = threadIdx.x * kWidth; op.x.rows == 1 && col < op.x.cols; col += blockDim.x * kWidth) {
@@ -82,9 +87,9 @@ __global__ void norm_kernel(Norm op) {
         if (op.bias.data) prefetch_to_l2(elements<T>(op.bias) + col);
     }
     await_previous_kernel();
-    const int64_t row = op.x.rows - 1 - flat_thread() / 32;
+    const int64_t row = op.x.rows - 1 - flat_thread() / kThreads;
     if (row < 0) return;
-    normalize_row<T, kWidth, kRms, kHeld>(op, row, [&](int col, const Floats<kWidth>& values) {
+    normalize_row<T, kWidth, kRms, kHeld, kThreads>(op, row, [&](int col, const Floats<kWidth>& values) {
         store(elements<T>(op.out, row, col), values);
     });
 }
@@ -118,16 +123,16 @@ void norm(const Queue& queue, const Norm& op) {
         return launch(queue, op.is_rms ? norm_fp8_kernel<true> : norm_fp8_kernel<false>,
                       {dim3(Extent{op.x.rows}.bands()), 32 * kBandNormWarps}, op.out_fp8, op);
     }
-    const auto with_held = [&]<int kHeld>() {
+    const auto with_held = [&]<int kHeld, int kThreads>() {
         launch(queue,
-               op.is_rms ? norm_kernel<bf16, kWide, true, kHeld> : norm_kernel<bf16, kWide, false, kHeld>,
-               warp_per_row(op.x.rows), op);
+               op.is_rms ? norm_kernel<bf16, kWide, true, kHeld, kThreads>
+                         : norm_kernel<bf16, kWide, false, kHeld, kThreads>,
+               kThreads == 32 ? warp_per_row(op.x.rows) : Grid{dim3(op.x.rows), kThreads}, op);
     };
-    if (const int64_t packs = ceil_div(op.x.cols, 32 * kWide);
-        op.x.dtype == DType::bf16 && op.x.cols % kWide == 0) {
-        if (packs <= 4) return with_held.operator()<4>();
-        if (packs <= 8) return with_held.operator()<8>();
-        if (packs <= 16) return with_held.operator()<16>();
+    if (op.x.dtype == DType::bf16 && op.x.cols % kWide == 0) {
+        if (op.x.cols <= 1024) return with_held.operator()<4, 32>();
+        if (op.x.cols <= 2048) return with_held.operator()<8, 32>();
+        if (op.x.cols <= 4096) return with_held.operator()<4, 128>();
     }
     with_packs(op.x.dtype, op.x.cols, [&]<class T, int kWidth>() {
         launch(queue, op.is_rms ? norm_kernel<T, kWidth, true> : norm_kernel<T, kWidth, false>,

@@ -137,6 +137,33 @@ __global__ void __launch_bounds__(kNormThreads, 1)
     }
 }
 
+// A frozen norm has no column sums, so a block takes just one row, and many fit on a multiprocessor. A thread
+// has two packs.
+template <class T>
+__global__ void __launch_bounds__(kNormThreads / 2) frozen_norm_backward_kernel(NormBackward op) {
+    await_previous_kernel();
+    const int row = gridDim.x - 1 - blockIdx.x, cols = static_cast<int>(op.x.cols);
+    const auto col_of = [](int i) { return static_cast<int>(i * blockDim.x + threadIdx.x) * kWide; };
+    const auto load_own = [&](const Tensor& matrix, int at_row, int i) {
+        return matrix.data && col_of(i) < cols ? load_pack<kWide>(elements<T>(matrix, at_row, col_of(i)))
+                                               : Pack<T, kWide>{};
+    };
+    const auto terms_of = [&](int i) {
+        return NormTerms<kWide>(load_own(op.x, row, i).floats(), load_own(op.d_out, row, i).floats(),
+                                load_own(op.weight, 0, i).floats() + op.weight_offset,
+                                load<2>(elements<float>(op.stats, row)));
+    };
+    const Pack<T, kWide> d_skip[2] = {load_own(op.d_skip, row, 0), load_own(op.d_skip, row, 1)};
+    const NormTerms<kWide> terms[2] = {terms_of(0), terms_of(1)};
+    const float mean_g = op.is_rms ? 0 : block_sum(sum_of(terms[0].g) + sum_of(terms[1].g)) / cols;
+    const float mean_gn = block_sum(dot(terms[0].g, terms[0].n) + dot(terms[1].g, terms[1].n)) / cols;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+        if (col_of(i) < cols)
+            store(elements<T>(op.d_x, row, col_of(i)), terms[i].d_x(d_skip[i].floats(), mean_g, mean_gn));
+    }
+}
+
 // Rows of odd or very great width take separate passes: the column sums, then d_x with a warp for each row.
 
 template <class T>
@@ -184,6 +211,9 @@ void norm_backward(Queue queue, const NormBackward& op) {
             if (op.d_x_fp8) quantize(queue, {op.d_x_fp8, op.d_x});
             return;
         }
+        if (!op.d_weight && !op.d_x_fp8)
+            return launch(queue, frozen_norm_backward_kernel<T>,
+                          {dim3(rows), dim3(round_up(ceil_div(cols, 2 * kWide), 32))}, op);
         const int group_threads = static_cast<int>(round_up(cols / kWide, 32));
         const int groups = std::min(kMostRowGroups, kNormThreads / group_threads);
         const int blocks = queue.multiprocessors;

@@ -150,6 +150,29 @@ __global__ void rope_backward_kernel(RopeBackward op, const __grid_constant__ Fp
     }
 }
 
+// Without QK-norm or FP8 nothing is shared, and a thread takes one pack of a head's first half and its
+// partner.
+template <class T, int kWidth>
+__global__ void plain_rope_backward_kernel(RopeBackward op, int heads) {
+    using P = RopePairs<kWidth>;
+    await_previous_kernel();
+    const QkvLayout layout = QkvLayout::of(op.forward);
+    const int pairs = layout.size / 2, row = gridDim.x - 1 - blockIdx.x;
+    const int at = (blockIdx.y * blockDim.x + threadIdx.x) * kWidth, col = at % pairs;
+    if (at >= heads * pairs) return;
+    const int first_col = at / pairs * layout.size;
+    const Part part = first_col < layout.col(kKey) ? kQuery : first_col < layout.col(kValue) ? kKey : kValue;
+    const int served = layout.queries_served(part);
+    const T* terms = elements<T>(op.d_qkv, row,
+                                 layout.unshared().col(part) + (first_col - layout.col(part)) * served + col);
+    P d = P::at(terms, pairs);
+#pragma unroll 3
+    for (int term = 1; term < served; ++term) d += P::at(terms + term * layout.size, pairs);
+    if (part != kValue)
+        d = d.rotated(P::at(elements<float>(op.forward.table, position_of(op.forward, row), col), pairs), -1);
+    d.store_at(elements<T>(op.d_projected, row, first_col + col), pairs);
+}
+
 // Whole warps of groups, as many as have room for their sums in 32 KiB.
 inline unsigned rope_threads(const Rope& op) {
     return std::clamp<int64_t>(8192 / op.table.cols / (32 / kRopeLanes), 1, 8) * 32;
@@ -171,6 +194,11 @@ void rope_backward(Queue queue, const RopeBackward& op) {
     const Queue after_kernel = queue;  // all scratch memory is free again by then
     float* partials = queue.take<float>(2 * blocks * size);
     with_packs(op.d_qkv.dtype, size / 2, [&]<class T, int kWidth>() {
+        if (!quantizes && !op.forward.query_weight) {
+            const int heads = op.forward.heads + (leaves_values ? 1 : 2) * op.forward.kv_heads;
+            const dim3 plain_blocks(op.d_qkv.rows, ceil_div(heads * size / 2 / kWidth, 128));
+            return launch(queue, plain_rope_backward_kernel<T, kWidth>, {plain_blocks, 128}, op, heads);
+        }
         launch(queue,
                quantizes ? rope_backward_kernel<bf16, kWide, true> : rope_backward_kernel<T, kWidth, false>,
                grid, op, op.d_projected_fp8, partials);
