@@ -71,6 +71,7 @@ TEST_F(LoraTraining, NoCommandReplacesOrMovesAModelBeneathAnAdapter) {
     expect_refusal("export -e first --format hf -o peft --replace", {"no earlier export"});
     for (const std::string lower : {"first", "peft"}) {
         succeed(fmt::format("{0}-e {1} --lora 4 -o {1}2", flags, lower));
+        fs::remove_all(at("cache/runs"));  // so that only the rule on inputs protects it
         expect_refusal(fmt::format("export -e {}2 --format hf -o hf --replace", lower), {"both an input"});
     }
     succeed(flags + "-e base --lora 2 -o on_run");
@@ -148,6 +149,42 @@ TEST_F(LoraTraining, ANeededModelIsNeitherSavedOverNorMovedWithoutAWord) {
     EXPECT_TRUE(succeed(kText + "-x 0 -s 0 -o full").warns("previous_1/KEEP_00000002"));
     EXPECT_FALSE(
         succeed("-y 1 -o run -x 2 --base full/previous_1/model_00000002.safetensors").warns("differs"));
+}
+
+TEST_F(LoraTraining, AnExportSparesAModelThatARunNeeds) {
+    const std::string flags = "-i train.bin -j val.bin -t 16 -x 1 -s 0 ";
+    const std::string replace = "export -e base --replace --format hf -o hf";
+    succeed(replace);
+    const std::vector<std::string> files = names_in("hf");
+    succeed(flags + "-e hf --lora 2 -o run");
+    EXPECT_EQ(names_in("hf"), files);
+    fs::create_directory_symlink(at("hf"), at("link"));
+    expect_refusal("export -e base --replace --format hf -o link/", {"base model", "/run\"", "new path"});
+    succeed(flags + "-e base -o run");
+    expect_refusal(replace, {"run/previous_1"});
+    fs::remove_all(at("run/previous_1"));
+    succeed(replace);
+
+    succeed("-e hf/model.safetensors -i pairs.jsonl -x 1 -s 0 -o dpo");
+    expect_refusal("export -e dpo --replace --format hf -o hf", {"reference model", "/dpo\""});
+    fs::copy(at("hf"), at("copy"));
+    EXPECT_FALSE(succeed("-y 1 -o dpo -x 2 --base copy").warns("differs"));
+    succeed(replace);
+}
+
+TEST_F(LoraTraining, AnExportSparesANeededFileAndAllOfAStack) {
+    const std::string flags = "-i train.bin -j val.bin -t 16 -x 1 -s 0 ";
+    succeed(kTinyRun + "-x 1 -o full");
+    succeed("export -e full --format llmc -o base.bin");
+    succeed(flags + "-e base.bin --lora 2 -o lower");
+    succeed("export -e lower --format peft -o peft");
+    succeed(flags + "-e peft --lora 4 -o upper");
+    expect_refusal("export -e lower --replace --format peft -o peft", {"/upper\""});
+    fs::remove_all(at("lower"));
+    expect_refusal("export -e full --replace --format llmc -o base.bin", {"/upper\""});
+
+    set_variable("LLMC_CACHE", at("train.bin/cache"));
+    EXPECT_TRUE(succeed(flags + "-e base.bin --lora 2 -o other").says("the cache cannot be written"));
 }
 
 TEST_F(LoraTraining, ABaseThatCannotBeKeptIsNamed) {

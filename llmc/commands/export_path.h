@@ -7,6 +7,7 @@
 
 #include "llmc/core/new_folders.h"
 #include "llmc/core/overwrite.h"
+#include "llmc/setup/model_users.h"
 #include "llmc/setup/saved_model.h"
 
 namespace llmc {
@@ -77,7 +78,32 @@ inline bool is_replaceable_by(ExportFormat format, const fs::path& path) {
                                         : magic_of(file.bytes()) == kLlmcModelMagic;
 }
 
-// Beyond the rule of all commands, even --replace spares a run's files and a model of another format.
+// Whether an export to `output` changes `model`, which is a file, a folder or a name on the Hub.
+inline bool overwrites_model(const fs::path& output, const std::string& model) {
+    std::vector<fs::path> places{model};
+    add_cached_folders(model, places);
+    std::error_code ignored;
+    // A file of weights is read with the config beside it.
+    const fs::path folder = fs::path(model).parent_path();
+    if (fs::is_regular_file(model, ignored) && fs::exists(folder / kHfConfigName, ignored))
+        places.push_back(folder);
+    return std::ranges::any_of(places,
+                               [&](const fs::path& place) { return fs::equivalent(place, output, ignored); });
+}
+
+// A run's checkpoints hold neither its base nor its reference, and are of no use without them.
+inline void refuse_needed_model(const fs::path& output) {
+    for (const ModelUse& use : current_model_uses()) {
+        if (!overwrites_model(output, use.model)) continue;
+        refuse(
+            "-o {} is the {} of the run in {}, which has no copy of it. Name a new path, or first delete "
+            "that run or move the model away.",
+            output, use.role, use.run);
+    }
+}
+
+// Beyond the rule of all commands, even --replace spares a run's files, a model that a run needs, and a model
+// of another format.
 inline void check_export_path(const ExportOptions& options, const OverwriteRule& rule) {
     const fs::path path = options.output;
     const bool is_folder = options.writes_folder();
@@ -96,6 +122,7 @@ inline void check_export_path(const ExportOptions& options, const OverwriteRule&
     if (!is_folder) require_regular_or_absent(path);
     if (!is_replaceable_by(*options.format, path))
         refuse("-o {} holds something that is no earlier export of this format. Name a new path.", path);
+    if (!fs::is_empty(path, ignored)) refuse_needed_model(path);
     if (!is_folder) return rule.check(path);
     for (const char* name : {options.weights_name(), kTokenizerName}) rule.check(path / name);
     for (const char* name : kHfSettingsNames) rule.check(path / name);

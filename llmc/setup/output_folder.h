@@ -6,6 +6,7 @@
 
 #include "llmc/checkpoint/keep_file.h"
 #include "llmc/setup/demo.h"
+#include "llmc/setup/model_users.h"
 #include "llmc/setup/resume.h"
 
 namespace llmc {
@@ -124,6 +125,7 @@ inline void warn_of_moved_bases(const fs::path& aside) {
 inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, const RunIdentity& identity,
                                const std::optional<ResumedRun>& resumed) {
     const fs::path& path = folder.path();
+    fs::path aside;
     if (resumed && !resumed->is_branch) {
         refuse_blocked_names(path, resumed->progress.step);
         note_edited_settings(path, resumed->settings, identity.settings);
@@ -131,10 +133,11 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
                read_file(path / kSettingsName) == settings_text(identity)) {
         rewind_logs(path, {.step = -1});  // the same run starts again
     } else if (folder.holds_run()) {
-        const fs::path aside = folder.move_run_aside();
+        aside = folder.move_run_aside();
         say("The earlier run in {} is now in {}", options.output, aside.string());
         warn_of_moved_bases(aside);
     }
+    record_model_uses(path, identity, aside);
     const bool is_new = !resumed || resumed->is_branch;
     if (const fs::path tokenizer = path / kTokenizerName;
         fs::is_regular_file(tokenizer) && MappedFile(tokenizer).bytes() != identity.tokenizer) {
