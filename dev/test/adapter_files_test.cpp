@@ -284,6 +284,18 @@ TEST_F(AdapterFiles, WhatWeLackOfPeftIsRefusedByName) {
     expect_refusal("export -e base --format peft -o none", {"has none", "--lora"});
 }
 
+TEST_F(AdapterFiles, OneBesideFullWeightsOnTheHubIsFoundAfterAPartOfTheModelWasDownloaded) {
+    const Floats expected = values_of(merged(save_peft()));
+    LoopbackServer server([&](const std::string& request, size_t) {
+        const std::string name = split(split(request, ' ').at(1), '/').back();
+        const std::string file = (name.starts_with("adapter") ? "peft/" : "base/") + name;
+        return exists(file) ? http_answer(200, contents(file)) : http_answer(404);
+    });
+    use_hub_at(server.url());
+    hub_file("me/both", kHfConfigName);  // as --tokenizer does
+    EXPECT_EQ(values_of(merged(open_model("hf:me/both"))), expected);
+}
+
 TEST_F(AdapterFiles, OneOnTheHubFindsItsBaseThereAndKeepsToItsCommit) {
     const Floats expected = values_of(merged(save_peft()));
     change("peft/adapter_config.json", R"({"base_model_name_or_path": "me/base", "revision": "v1"})");

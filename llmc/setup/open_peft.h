@@ -24,12 +24,18 @@ inline bool is_peft_file(const fs::path& path) {
     return files_in(fs::absolute(path).parent_path())(kHfAdapterName).has_value();
 }
 
-// If the repository cannot be had at all, this says why. The Hub is asked about an adapter only along with
-// the first download, so that a model in the cache needs no network.
+// Some adapters are saved with their base's config.json alone.
+inline bool has_full_weights(const FindModelFile& find) {
+    return find(kHfConfigName) &&
+           std::ranges::any_of(kHfWeightsNames, [&](const char* name) { return find(name).has_value(); });
+}
+
+// If the repository cannot be had at all, this says why. The Hub is asked about an adapter only until the
+// weights are in the cache, so that a cached model needs no network.
 inline bool hub_has_adapter(const std::string& repository, const HubOptions& hub) {
     const FindModelFile cached = files_on_hub(repository, {.offline = true});
     if (cached(kHfAdapterName)) return true;
-    if (cached(kHfConfigName)) return false;
+    if (has_full_weights(cached)) return false;
     try {
         hub_file(repository, kHfConfigName, hub);
     } catch (const Unavailable& error) {
@@ -39,12 +45,6 @@ inline bool hub_has_adapter(const std::string& repository, const HubOptions& hub
         throw;
     }
     return hub_file_if_any(repository, kHfAdapterName, hub).has_value();
-}
-
-// Some adapters are saved with their base's config.json alone.
-inline bool has_full_weights(const FindModelFile& find) {
-    return find(kHfConfigName) &&
-           std::ranges::any_of(kHfWeightsNames, [&](const char* name) { return find(name).has_value(); });
 }
 
 // As -e would name it. A relative path is from the working directory, as in PEFT, or else from around
