@@ -101,6 +101,15 @@ TEST_F(Hub, ALaterRunResumes) {
     EXPECT_EQ(get(), "0123456789");
 }
 
+TEST_F(Hub, ABodyWithoutALengthIsCheckedByHead) {
+    const std::string head = "HTTP/1.1 200 X\r\n\r\n";
+    serve({head + "0123", head + "0123456789"})
+        .set_head_answer("HTTP/1.1 200 X\r\nContent-Length: 10\r\n\r\n");
+    EXPECT_EQ(get(), "0123456789");
+    serve({head + "all"});  // It refuses HEAD.
+    EXPECT_EQ(read_file(hub_file("me/model", "other")), "all");
+}
+
 TEST_F(Hub, NeverJoinsTwoVersions) {
     serve({cut_short("0123456789", 4, etag("v1")), rest_of("abcdefghij", 4, etag("v2")),
            cut_short("abcdefghij", 2, etag("v2")),

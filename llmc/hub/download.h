@@ -144,6 +144,7 @@ private:
             // The Hub names the hash as it redirects; the storage behind it has ETags of another kind.
             if (sha256.empty()) sha256 = hash_in(response.header("x-linked-etag"));
             if (has_file(response)) {
+                if (transfer.progress && transfer.total == 0) transfer.total = length_by_head(url, response);
                 if (std::optional<TransientFailure> failure = check_length(transfer, response))
                     return failure;
                 return verify(sha256.empty() ? hash_in(response.header("etag")) : sha256);
@@ -163,11 +164,13 @@ private:
             give_up(Reason::unreachable, "only http and https are supported. Check the address");
     }
 
+    std::vector<std::string> authorization_for(const std::string& url) const {
+        if (remote_.token.empty() || origin_of(url) != origin_of(remote_.url)) return {};
+        return {authorization_header(remote_.token)};
+    }
+
     std::vector<std::string> headers_for(const std::string& url) const {
-        std::vector<std::string> headers;
-        if (!remote_.token.empty() && origin_of(url) == origin_of(remote_.url)) {
-            headers.push_back(authorization_header(remote_.token));
-        }
+        std::vector<std::string> headers = authorization_for(url);
         if (part_size() > 0 && fs::exists(version_file_))
             headers.push_back(fmt::format("Range: bytes={}-", part_size()));
         return headers;
@@ -252,6 +255,13 @@ private:
         if (!transfer.file.write(bytes.data(), std::ssize(bytes)).flush()) report_write_failure();
         transfer.progress->show(transfer.size += std::ssize(bytes));
         return true;
+    }
+
+    // A body with neither a length nor chunks ends when the connection does, whole or not. 0 if unknown.
+    int64_t length_by_head(const std::string& url, const HttpResponse& response) const {
+        if (response.headers.contains("transfer-encoding")) return 0;
+        const HttpResponse head = HttpRequest(url, authorization_for(url)).head();
+        return head.status == 200 ? number_in(head.header("content-length")) : 0;
     }
 
     std::optional<TransientFailure> check_length(Transfer& transfer, const HttpResponse& response) const {
