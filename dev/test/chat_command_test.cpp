@@ -22,6 +22,21 @@ TEST(FinalAnswer, NumbersMatchInAnySpelling) {
     EXPECT_TRUE(has_same_answer("1,2,0", "0"));
 }
 
+TEST(FinalAnswer, ExponentsAndLatexAreNumbersToo) {
+    for (const char* text :
+         {"1.2e3", "12E+02", "$1200$", "\\$1200", "+1200", "\\boxed{1{,}200}", "1,\\!200"}) {
+        EXPECT_TRUE(has_same_answer(text, "1200")) << text;
+        EXPECT_TRUE(has_same_answer("So 1200.", text)) << text;
+        EXPECT_FALSE(has_same_answer("So 1", text)) << text;
+    }
+    EXPECT_TRUE(has_same_answer("0.00001", Json(0.00001).dump()));
+    EXPECT_TRUE(has_same_answer("3eggs", "3"));
+    for (const char* text : {"\u22123", "-\\$3"}) {
+        EXPECT_TRUE(has_same_answer(text, "-3") && has_same_answer("-3", text)) << text;
+        EXPECT_FALSE(has_same_answer(text, "3")) << text;
+    }
+}
+
 TEST(FinalAnswer, OtherAnswersMatchAsText) {
     EXPECT_TRUE(has_same_answer(" Paris.\n", "Paris"));
     EXPECT_TRUE(has_same_answer("I think\n#### Paris\nmore", "Paris"));
@@ -212,6 +227,53 @@ TEST_F(ChatModel, WhatDoesNotReachTheModelIsNamed) {
     put("b.jsonl", R"({"question": "a", "answer": "1", "context": "b"})");
     EXPECT_TRUE(succeed("eval -e base --answers b.jsonl -g 1").warns("not used: \"context\""));
     EXPECT_TRUE(chat("a <|turn|>\n", "-e base -g 1").warns("--parse-special"));
+}
+
+TEST_F(ChatModel, AChatNamesADroppedMessageAndTakesNoUtf16) {
+    put("deaf.jinja", "{% for m in messages %}{{ m.role }}{% endfor %}");
+    EXPECT_TRUE(chat("why\n", "-e base -g 1 --chat-template deaf.jinja").warns("the chat template drops"));
+    EXPECT_FALSE(chat("why\nhow\n", "-e base -g 1").warns("drops"));
+    const Outcome wide = chat(std::string("h\0i\0\n\0", 6), "-e base -g 1");
+    EXPECT_TRUE(wide.status == 2 && wide.out.empty() && wide.warns("UTF-16")) << wide;
+}
+
+TEST_F(ChatModel, AnIdIsNeverRoundedAndAnIdleFlagIsNamed) {
+    const std::string command = "generate -e base --prompts a.jsonl -g 1";
+    put("a.jsonl", R"({"text": "a", "id": 18446744073709551615})");
+    const Outcome outcome = succeed(command + " --completion-field answer");
+    EXPECT_TRUE(outcome.says("\"id\":18446744073709551615,")) << outcome;
+    EXPECT_TRUE(outcome.warns("--completion-field has no effect")) << outcome;
+    put("a.jsonl", R"({"text": "a", "id": 18446744073709551617})");
+    expect_refusal(command, {"line 1", "\"id\"", "string"});
+}
+
+TEST_F(ChatModel, PlainTextIsNotCalledABadRecord) {
+    put("lines.txt", "one\ntwo\n");
+    put("table.csv", "question,answer\na,1\n");
+    for (const std::string command : {"generate --prompts", "eval --answers", "eval --choices"})
+        expect_refusal(command + " lines.txt -e base", {"lines.txt", "plain text", "JSON Lines"});
+    expect_refusal("eval -e base --answers table.csv --tables 0", {"table.csv", "--tables 1"});
+    put("records.txt", R"({"prompt": "a"})");
+    succeed("generate -e base -g 1 --prompts records.txt");
+}
+
+TEST_F(ChatModel, QuestionsThatAreNotScoredAsTheyLookAreNamed) {
+    const std::string command = "eval -e base -g 1 --answers q.jsonl";
+    put("q.jsonl", R"({"instruction": "a", "input": "b", "answer": 1e-5}
+{"question": "a", "output": "Add them.\nIt is 9."}
+{"prompt": "a", "chosen": "1", "rejected": "2"})");
+    const Outcome outcome = succeed(command);
+    EXPECT_TRUE(outcome.warns("1 of the 3 right answers are not numbers") && outcome.warns("Add them."))
+        << outcome;
+    EXPECT_TRUE(outcome.warns("not used: \"rejected\"\n")) << outcome;
+    put("q.jsonl", R"({"problem": "a", "answer": "1"})");
+    expect_refusal(command, {"\"problem\"", "--prompt-field"});
+    put("q.jsonl", R"({"question": "a", "answer": "So ####"})");
+    expect_refusal(command, {"line 1", "does not end with an answer"});
+
+    put("q.jsonl",
+        R"({"id": 1, "subject": "s", "passage": "p", "question": "a", "choices": ["x"], "answer": 0})");
+    EXPECT_TRUE(succeed("eval -e base --choices q.jsonl").warns("not used: \"passage\"\n"));
 }
 
 TEST_F(ChatModel, TheTemplateOfATokenizerThatIsNotTakenIsNamed) {

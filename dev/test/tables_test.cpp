@@ -248,7 +248,7 @@ TEST_F(TextTables, BenchmarksAreReadInAnyLetterCase) {
     const std::string mmlu = "\nWho?,\"[\"\"I\"\"]\",0,law\n";
     EXPECT_EQ(load("Question,Choices,Answer,Subject" + mmlu), load("question,choices,answer,subject" + mmlu));
     EXPECT_TRUE(is_refused([&] { load("Goal,Sol1,Sol2,Label\ng,,b,1\n"); }, {"line 2", "no field \"sol1\""}));
-    EXPECT_TRUE(is_refused([&] { load("goal,sol1,sol2,label\ng,a,b,1\n", false); }, {"not a JSON object"}));
+    EXPECT_TRUE(is_refused([&] { load("goal,sol1,sol2,label\ng,a,b,1\n", false); }, {"--tables 1"}));
 }
 
 }  // namespace llmc::tables_test

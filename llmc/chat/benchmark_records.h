@@ -34,12 +34,18 @@ struct TextQuestion {
 
 struct BenchmarkForm {
     std::string_view name;
-    std::array<const char*, 2> fields;  // by which its records are recognised
+    std::array<const char*, 2> fields;           // by which its records are recognised
+    std::vector<std::string_view> other_fields;  // that the published data has, whether or not they are read
     TextQuestion (*read)(const OrderedJson& record);
     Scoring scoring = Scoring::likelihood;
     // How the harness picks few-shot examples: the first ones, or at random, for some tasks with one to
     // spare.
     enum class Shots : uint8_t { first, random, random_with_spare } shots = Shots::random_with_spare;
+
+    bool knows(std::string_view field) const {
+        return field == fields[0] || field == fields[1] || field == "id" || field == "idx" ||
+               std::ranges::count(other_fields, field) > 0;
+    }
 };
 
 // These two follow Python's rstrip and strip.
@@ -235,14 +241,20 @@ inline BenchmarkForm benchmark_form_of(const OrderedJson& record, HellaSwagScori
     const std::vector<BenchmarkForm> forms{
         {"HellaSwag",
          {"ctx", "endings"},
+         {"label", "activity_label", "ctx_a", "ctx_b", "ind", "source_id", "split", "split_type"},
          as_llmc ? read_plain_hellaswag : read_hellaswag_with_activity,
          as_llmc ? Scoring::mean_loss : Scoring::likelihood},
-        {"ARC", {"choices", "answerKey"}, read_arc, Scoring::likelihood, Shots::random},
-        {"MMLU", {"question", "choices"}, read_mmlu, Scoring::likelihood, Shots::first},
-        {"PIQA", {"goal", "sol1"}, read_piqa},
-        {"WinoGrande", {"sentence", "option1"}, read_winogrande},
-        {"BoolQ", {"passage", "question"}, read_boolq},
-        {"LAMBADA", {"text", "text"}, read_lambada, Scoring::greedy, Shots::random}};
+        {"ARC", {"choices", "answerKey"}, {"question"}, read_arc, Scoring::likelihood, Shots::random},
+        {"MMLU",
+         {"question", "choices"},
+         {"answer", "subject"},
+         read_mmlu,
+         Scoring::likelihood,
+         Shots::first},
+        {"PIQA", {"goal", "sol1"}, {"sol2", "label"}, read_piqa},
+        {"WinoGrande", {"sentence", "option1"}, {"option2", "answer", "qID"}, read_winogrande},
+        {"BoolQ", {"passage", "question"}, {"answer", "label", "title"}, read_boolq},
+        {"LAMBADA", {"text", "text"}, {}, read_lambada, Scoring::greedy, Shots::random}};
     for (const BenchmarkForm& form : forms) {
         if (record.contains(form.fields[0]) && record.contains(form.fields[1])) return form;
     }

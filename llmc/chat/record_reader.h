@@ -103,12 +103,30 @@ inline TextReader open_records(const std::vector<ListedFile>& files, const TextO
     return {files, options, byte_tokenizer(), notice, record_columns(options, chat)};
 }
 
+// Its first line would be refused as a bad record, as if the others were good.
+inline void refuse_plain_text(const fs::path& path, const TextOptions& options) {
+    std::error_code ignored;
+    if (options.skip_invalid || !fs::is_regular_file(path, ignored) || holds_records(path, options)) return;
+    int64_t bytes_read = 0;
+    const TextStream text = open_text_stream(path, bytes_read, options.encoding);
+    const std::string_view start = trimmed(text.start());
+    if (!text.binary.name.empty() || start.empty() || start.starts_with('{') || start.starts_with('['))
+        return;
+    if (has_csv_extension(path))
+        refuse("{} is read as plain text, and records are needed. Give {}.", path, flags_for_tables(options));
+    refuse(
+        "{} is plain text, and records with named fields are needed. Convert it to JSON Lines, or to a .csv "
+        "file with a header.",
+        path);
+}
+
 // Calls `take(record)` for each, in order. It may throw BadRecord.
 template <class Take>
 void for_each_record(const std::string& pattern, const TextOptions& options, const Notice& notice,
                      const Take& take, const std::optional<ChatOptions>& chat = std::nullopt) {
-    TextReader reader =
-        open_records(list_record_files(pattern, options, notice, chat), options, notice, chat);
+    const std::vector<ListedFile> files = list_record_files(pattern, options, notice, chat);
+    for (const ListedFile& file : files) refuse_plain_text(file.path, options);
+    TextReader reader = open_records(files, options, notice, chat);
     int64_t skipped = 0;
     while (std::optional<TextChunk> chunk = reader.next()) {
         for_each_record(*chunk, options,

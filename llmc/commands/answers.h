@@ -1,7 +1,9 @@
 // The questions of eval --answers, and how many of them a model gets right.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +26,7 @@ public:
             [&](const OrderedJson& record) { add(record, chat, text.parse_special); }, chat);
         if (prompts_.empty()) refuse("--answers {} holds no questions. Name another file.", path);
         encoder_.print_notes(path);
+        note_texts();
         if (!encoder_.has_template())
             print_aside(R"(note: the model has no chat template, so it continues "Question: ...\nAnswer:".)");
     }
@@ -61,16 +64,43 @@ public:
 private:
     static constexpr std::string_view kQuestion = "Question:";
 
+    // A worked solution without a mark, or a number with its unit, would lower the accuracy without a word.
+    void note_texts() const {
+        const auto is_text = [](const std::string& solution) {
+            return !final_answer::as_number(final_answer::of_solution(solution));
+        };
+        const auto first = std::ranges::find_if(solutions_, is_text);
+        if (first == solutions_.end()) return;
+        print_aside(
+            fmt::format("note: {} of the {} right answers are not numbers, and match only the very same text "
+                        "(first: {:.60}).",
+                        std::ranges::count_if(solutions_, is_text), size(),
+                        json_text(std::string(final_answer::of_solution(*first)))));
+    }
+
+    static const char* first_field(const OrderedJson& record, std::initializer_list<const char*> names,
+                                   const char* usual, const char* flag) {
+        for (const char* name : names) {
+            if (has_field(record, name)) return name;
+        }
+        throw BadRecord("no field \"{}\" (it has {}); {} names another", usual, field_names(record), flag);
+    }
+
     void add(const OrderedJson& record, ChatOptions chat, bool parse_special) {
         if (!RecordParser(record, chat).has_form()) {
-            if (chat.prompt_field.empty() && !has_field(record, "prompt")) chat.prompt_field = "question";
-            if (chat.completion_field.empty()) chat.completion_field = "answer";
+            if (chat.prompt_field.empty())
+                chat.prompt_field =
+                    first_field(record, {"prompt", "question", "instruction"}, "question", "--prompt-field");
+            if (chat.completion_field.empty())
+                chat.completion_field =
+                    first_field(record, {"answer", "completion", "output"}, "answer", "--completion-field");
         }
         ChatRecord read = read_chat_record(record, chat);
         for (const std::string& name : read.unread_fields) encoder_.note_unread_field(name);
+        if (read.rejected) encoder_.note_unread_field("rejected");
         Conversation& turns = read.conversation;
         const std::string solution = take_last_answer(turns).value_or("");
-        if (final_answer::bare(solution).empty()) throw BadRecord("it does not end with an answer");
+        if (final_answer::of_solution(solution).empty()) throw BadRecord("it does not end with an answer");
         const bool is_plain = !encoder_.has_template() && PromptEncoder::is_one_question(turns);
         prompts_.push_back(
             is_plain

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <ctime>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ public:
         : options_(options.sampling),
           saved_(options_.model),
           format_(saved_chat_format(saved_, options.chat_template, options.parse_special)),
+          checks_(format_),
           context_(saved_.model().spec.context) {
         format_.set_time(std::time(nullptr));
         if (options.system) set_system(*options.system);
@@ -74,6 +76,13 @@ private:
             print_aside("note: a special token's text stays text, unless --parse-special is given.");
     }
 
+    void note_dropped_turns(const Conversation& turns) {
+        checks_.check_prompt(turns, turns.size(), format_.render(turns, turns.size(), true).text);
+        for (const std::string& note : checks_.take_notes()) {
+            if (noted_.insert(note).second) print_aside(fmt::format("note: the conversation has {}.", note));
+        }
+    }
+
     // Returns the prompt for its answer. A message that cannot have one is left out, with a warning.
     std::optional<std::vector<int32_t>> add_message(const std::string& text) {
         try {
@@ -86,6 +95,7 @@ private:
                 print_aside(fmt::format(
                     "note: the context of {} tokens is full, so the model forgets the oldest {} turns.",
                     context_, lost));
+            note_dropped_turns(turns);
             turns_ = turns;
             return prompt;
         } catch (const Error& error) {
@@ -146,6 +156,8 @@ private:
     const SamplingOptions& options_;
     SavedModel saved_;
     ChatFormat format_;
+    RenderingChecks checks_;
+    std::set<std::string> noted_;
     int context_;
     LineEditor lines_;
     Conversation turns_;

@@ -2,6 +2,7 @@
 // order.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -66,6 +67,9 @@ private:
 
     void add(const OrderedJson& record) {
         Source source{record.value("id", OrderedJson())};
+        // The parser has rounded it already.
+        if (source.id.is_number_float() && std::abs(source.id.get<double>()) >= 0x1p63)
+            throw BadRecord("\"id\" is a number of over 64 bits, which can be copied only as a string");
         const std::string& field = file_.text.field;
         if (file_.chat.prompt_field.empty() && has_field(record, field)) {
             if (!record[field].is_string())
@@ -79,6 +83,7 @@ private:
                 throw BadRecord("no field \"{}\" (it has {}); --field names another", field,
                                 field_names(record));
             ChatRecord read = read_prompt_record(record, file_.chat);
+            has_only_text_ = false;
             for (const std::string& name : read.unread_fields) note_unread_field(name);
             if (read.rejected) note_unread_field("rejected");
             Conversation& turns = read.conversation;
@@ -101,6 +106,7 @@ private:
         unused.note_if(!encoder_.has_used_template(), {"--chat-template", "--parse-special"},
                        "on plain text, which is read as --prompt is");
         unused.note_if(!file_.chat.prompt_field.empty(), {"--field"}, "with --prompt-field");
+        unused.note_if(has_only_text_, {"--completion-field"}, "on plain text, which has no answer");
         if (answered_ > 0)
             print_aside(fmt::format(
                 "note: {} of the records end with an answer, which the model does not see.", answered_));
@@ -129,6 +135,7 @@ private:
     std::vector<std::vector<int32_t>> prompts_;
     std::vector<Source> sources_;
     int64_t answered_ = 0;
+    bool has_only_text_ = true;
 };
 
 }  // namespace llmc

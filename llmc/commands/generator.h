@@ -51,6 +51,9 @@ inline void note_unused_sampling_flags(UnusedFlags& unused, const SamplingRule& 
 inline void require_utf8(const std::string& text, const char* what) {
     if (const size_t valid = valid_utf8_length(text); valid < text.size())
         refuse("{} is not UTF-8 at byte {}. Convert it, or set the terminal to UTF-8.", what, valid + 1);
+    // ASCII in UTF-16 is valid UTF-8 too.
+    if (const size_t zero = text.find('\0'); zero != std::string::npos)
+        refuse("{} has a NUL at byte {}, as UTF-16 has. Convert it to UTF-8.", what, zero + 1);
 }
 
 // The closing line, for the time since it was made.

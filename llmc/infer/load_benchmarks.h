@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/chat/record_notes.h"
 #include "llmc/chat/record_reader.h"
 #include "llmc/data/choices.h"
 #include "llmc/infer/benchmark.h"
@@ -119,16 +120,21 @@ private:
 
     QuestionFile read_text(const fs::path& path) const {
         QuestionFile file;
+        RecordNotes notes;
         size_t bytes = 0;
         for_each_record(path.string(), text_, notice_, [&](const OrderedJson& record) {
             const BenchmarkForm form = file.form ? *file.form : benchmark_form_of(record, options_.hellaswag);
             const TextQuestion& question = file.questions.emplace_back(form.read(record));
             file.form = form;
+            for (const auto& [name, value] : record.items()) {
+                if (!value.is_null() && !form.knows(name)) notes.unread_fields.insert(name);
+            }
             bytes += bytes_of(question);
             if (bytes > kMostTextBytes)
                 refuse("{} has over {} of questions. Use a part of it.", path, format_mib(kMostTextBytes));
         });
         if (!file.form) refuse("{} holds no questions. Name another file.", input_name(path));
+        notes.report(path.string(), notice_);
         return file;
     }
 
