@@ -45,6 +45,14 @@ TEST_F(ConfigFlag, TheCommandLineWinsAlsoWithAFlagThatReplacesOne) {
     EXPECT_TRUE(outcome.warns("--steps 4 in \"edited.json\" is left out")) << outcome;
 }
 
+TEST_F(ConfigFlag, ATildeIsTheHomeFolder) {
+    set_variable("HOME", at("home"));
+    put("c.json", R"({"output": "~/run"})");
+    succeed(kTinyRun + "-x 1 --config c.json");
+    EXPECT_EQ(marked_steps("home/run"), std::vector{1});
+    EXPECT_FALSE(exists("~"));
+}
+
 TEST_F(ConfigFlag, AMemoryFlagReplacesThoseOfTheFileThatDisagreeWithIt) {
     const auto expect_plan = [&](const char* json, const std::string& flags, const std::string& plan) {
         put("c.json", json);
