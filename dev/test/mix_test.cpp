@@ -106,6 +106,11 @@ TEST_F(Mix, AConfigFileListsTheSources) {
     EXPECT_EQ(succeed("--config run").losses(), losses);
 }
 
+TEST_F(Mix, AFileInTwoSourcesIsNamed) {
+    EXPECT_FALSE(succeed(text_ + "-x 1 -s 0").says("two sources"));
+    EXPECT_TRUE(succeed(text_ + "-x 1 -s 0 --mix [ab].txt=1").says("a.txt\" is in two sources"));
+}
+
 TEST_F(Mix, WhatCannotWorkIsRefused) {
     for (const char* value : {"a.txt", "a.txt=", "a.txt=-1", "a.txt=0,5", "a.txt=30%", "=1", "a.txt=0"})
         expect_refusal(fmt::format("-e base --mix {}", value), {"--mix"});

@@ -131,6 +131,17 @@ TEST_F(TrainTokenizer, TheRecipeTakesItAndChatTuningAddsNoToken) {
     expect_refusal("train-tokenizer a.txt -o base/tokenizer.json", {"--replace"});
 }
 
+TEST_F(TrainTokenizer, ItsFileIsNoPartOfTheTextBesideItAndOverlapIsNamed) {
+    put("texts/a.txt", "abc abc");
+    learn("texts -o texts/t.json");
+    const std::string first = contents("texts/t.json");
+    EXPECT_TRUE(learn("texts -o texts/t.json").says("leaving out 1 tokenizer(s)"));
+    EXPECT_EQ(contents("texts/t.json"), first);
+    EXPECT_TRUE(
+        succeed("tokenize texts --tokenizer texts/t.json --holdout 0 -o shards").says("1 document(s)"));
+    EXPECT_TRUE(learn("texts texts/a.txt -o t.json").says("is read more than once"));
+}
+
 TEST_F(TrainTokenizer, RefusesBadInputAndOverwritesOnlyItsOwnFile) {
     put("a.txt", "abc");
     put("mine.json", "[1]");

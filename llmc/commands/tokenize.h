@@ -5,7 +5,6 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -77,13 +76,7 @@ inline std::vector<ListedFile> list_inputs(const std::vector<std::string>& input
         check_input(pattern, files, options);
         for (const ListedFile& file : files) all.push_back({file.path, file.named, input});
     }
-    std::set<fs::path> seen;
-    std::error_code ignored;
-    const auto twice = std::ranges::find_if(all, [&](const ListedFile& file) {
-        return !seen.insert(fs::weakly_canonical(file.path, ignored)).second;
-    });
-    if (twice != all.end())
-        options.notice(fmt::format("note: the inputs overlap, so {} is read more than once.", twice->path));
+    note_overlap(all, options.notice);
     note_csv_files(all, options.text, options.notice);
     return all;
 }

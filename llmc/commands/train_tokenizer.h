@@ -32,9 +32,6 @@ struct TrainTokenizerOptions {
     bool replace = false;
 };
 
-// Marks a file as this command's own, which it may overwrite.
-constexpr const char* kTrainedOnKey = "trained_on_bytes";
-
 // The special tokens take the last ids.
 inline Vocabulary vocabulary_of(const BpeTrainer& trainer, const TrainTokenizerOptions& options) {
     Vocabulary vocabulary{.tokens = trainer.tokens(), .merges = trainer.merges(), .rule = options.rule};
@@ -71,6 +68,7 @@ inline std::vector<ListedFile> tokenizer_training_files(const TrainTokenizerOpti
                 fs::path(pattern));
         }
     }
+    note_overlap(files, notice);
     return files;
 }
 

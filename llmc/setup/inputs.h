@@ -168,7 +168,7 @@ inline CorpusSplit open_data_split(const TrainOptions& options, TokenizerChoice&
 
 // The validation loss would then say nothing of unseen data.
 inline void note_shared_files(const TrainOptions& options) {
-    if (options.val_data.empty() || options.overfit) return;
+    if ((options.val_data.empty() && options.mix.size() < 2) || options.overfit) return;
     const auto files_of = [](const std::string& pattern, DataRole role) {
         std::vector<fs::path> paths = find_shards(pattern, role);
         if (paths.empty()) {
@@ -179,9 +179,17 @@ inline void note_shared_files(const TrainOptions& options) {
     std::error_code ignored;
     std::set<fs::path> trained;
     for (const std::string& source : options.train_sources()) {
-        for (const fs::path& path : files_of(source, DataRole::training))
-            trained.insert(fs::weakly_canonical(path, ignored));
+        std::set<fs::path> own;
+        for (const fs::path& path : files_of(source, DataRole::training)) {
+            const fs::path& file = *own.insert(fs::weakly_canonical(path, ignored)).first;
+            if (options.val_data.empty() && trained.contains(file))
+                return say(
+                    "note: {} is in two sources of --mix, so one may train on what the other holds out.",
+                    path);
+        }
+        trained.merge(own);
     }
+    if (options.val_data.empty()) return;
     for (const fs::path& path : files_of(options.val_data, DataRole::validation)) {
         if (!trained.contains(fs::weakly_canonical(path, ignored))) continue;
         return say("note: {} is in both {} and -j, so the run trains on what it validates on.", path,

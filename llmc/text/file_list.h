@@ -4,6 +4,7 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <fstream>
 #include <map>
 #include <string>
 #include <string_view>
@@ -165,12 +166,27 @@ inline bool is_named_like_tokenize_output(const fs::path& path) {
            name.ends_with("_tokenizer.json");
 }
 
+// Marks a file as one that `train-tokenizer` wrote.
+constexpr const char* kTrainedOnKey = "trained_on_bytes";
+
+// It parses nothing, since a folder may hold gigabytes of records in such files.
+inline bool looks_like_trained_tokenizer(const fs::path& path) {
+    constexpr std::string_view kStart = R"({"added_tokens":[)";
+    std::error_code ignored;
+    if (lower_extension(path) != ".json" || !fs::is_regular_file(path, ignored)) return false;
+    std::string start(kStart.size(), '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    return start == kStart &&
+           MappedFile(path).bytes().find(fmt::format("\"{}\":", kTrainedOnKey)) != std::string_view::npos;
+}
+
 inline bool describes_data_set(const fs::path& path) {
     const std::string stem = lower_case(path.stem().string());
     return stem == "readme" || stem == "license" || stem.starts_with("dataset_info");
 }
 
-// Leaves out what `tokenize` wrote among its own input, so that running it again gives the same result.
+// Leaves out what `tokenize` or `train-tokenizer` wrote among its own input, so that running it again gives
+// the same result.
 inline std::vector<ListedFile> list_text_files(const std::string& pattern,
                                                const Notice& notice = ignore_notice) {
     std::vector<ListedFile> files = list_files(pattern, notice);
@@ -179,8 +195,12 @@ inline std::vector<ListedFile> list_text_files(const std::string& pattern,
                fs::path(pattern));
     SkippedFiles skipped;
     std::erase_if(files, [&](const ListedFile& file) {
-        if (file.named || !is_named_like_tokenize_output(file.path)) return false;
-        skipped.add("file(s) named like the output of tokenize", file.path);
+        if (file.named) return false;
+        const bool is_shard = is_named_like_tokenize_output(file.path);
+        if (!is_shard && !looks_like_trained_tokenizer(file.path)) return false;
+        skipped.add(
+            is_shard ? "file(s) named like the output of tokenize" : "tokenizer(s) from train-tokenizer",
+            file.path);
         return true;
     });
     if (files.empty()) refuse("{} holds no text files. Check the path.", fs::path(pattern));

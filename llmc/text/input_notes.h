@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,17 @@ inline void note_csv_files(const std::vector<ListedFile>& files, const TextOptio
         "note: {} is read as plain text, because it has no column \"{}\" (it has {}). --field names another; "
         "conversations go to -i by themselves, with --prompt-field and --completion-field if need be.",
         named(plain), options.field, columns));
+}
+
+// `all` are the files of all inputs.
+inline void note_overlap(const std::vector<ListedFile>& all, const Notice& notice) {
+    std::set<fs::path> seen;
+    std::error_code ignored;
+    const auto twice = std::ranges::find_if(all, [&](const ListedFile& file) {
+        return !seen.insert(fs::weakly_canonical(file.path, ignored)).second;
+    });
+    if (twice != all.end())
+        notice(fmt::format("note: the inputs overlap, so {} is read more than once.", twice->path));
 }
 
 // A data set's folder has a file for each split, and its user rarely means them all.
