@@ -57,14 +57,16 @@ CASES = {
     "1b": Case("Llama-3.2-1B", 16, 32768, seq_len=2048, trainers=(*OURS, "pytorch")),
     "1b-32k": Case("Llama-3.2-1B", 1, 32768, seq_len=32768),
     "3b-8k": Case("Llama-3.2-3B", 1, 32768, seq_len=8192),
-    "3b-8k-lean": Case("Llama-3.2-3B", 1, 32768, seq_len=8192, our_flags="--lean", trainers=("ours",)),
+    "3b-8k-lean": Case(
+        "Llama-3.2-3B", 1, 32768, seq_len=8192, our_flags="--lean -l 1e-5", trainers=("ours",)
+    ),
     **{
         f"8b-lean-{gib}": Case(
             "Llama-3.1-8B",
             1,
             32768,
             seq_len=2048,
-            our_flags=f"--lean -b auto --device-gib {gib}",
+            our_flags=f"--lean -l 1e-5 -b auto --device-gib {gib}",
             trainers=("ours",),
         )
         for gib in (79, 23)
