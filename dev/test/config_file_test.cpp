@@ -71,6 +71,29 @@ TEST_F(ConfigFlag, AMemoryFlagReplacesThoseOfTheFileThatDisagreeWithIt) {
     EXPECT_TRUE(same_file("file/model_00000002.bin", "typed/model_00000002.bin"));
 }
 
+TEST_F(ConfigFlag, AnotherOptimizerReplacesTheFlagsOfTheFiles) {
+    succeed(kTinyRun + "-x 2 -o typed");
+    for (const char* json :
+         {R"({"optimizer": "galore", "galore-rank": 4})", R"({"optimizer": "muon", "muon-lr": 0.1})"}) {
+        put("c.json", json);
+        succeed(kTinyRun + "-x 2 --config c.json --optimizer adamw -o file");
+        EXPECT_EQ(settings_of("file"), settings_of("typed")) << json;
+    }
+    succeed(kTinyRun + "-x 2 --config c.json --optimizer muon -o same");
+    EXPECT_EQ(settings_of("same")["--muon-lr"], "0.1");
+    put("c.json", R"({"muon-lr": 0.1})");
+    expect_refusal(kTinyRun + "--config c.json", {"--optimizer muon"});
+}
+
+TEST_F(ConfigFlag, ANumberIsAPathOnlyIfItKeepsItsSpelling) {
+    expect_refused(R"({"o": 1.50})", {"--output", "quotes"});
+    expect_refused(R"({"train-data": 1e3})", {"--train-data", "quotes"});
+    expect_refused(R"({"field": 2.0})", {"--field", "quotes"});
+    put("c.json", R"({"o": 150})");
+    succeed(kTinyRun + "-x 1 --config c.json");
+    EXPECT_EQ(marked_steps("150"), std::vector{1});
+}
+
 TEST_F(ConfigFlag, TakesValuesAsPeopleWriteThemAndTheLastFileWins) {
     put("base.json",
         "\xEF\xBB\xBF"

@@ -47,10 +47,11 @@ public:
     // are those that it lists.
     void apply(OptionTable& table, TrainOptions& options) const {
         const std::set<std::string> given = table.given_flags();
-        const MemoryOptions typed = options.memory;
+        const TrainOptions typed = options;
         const Settings defaults = flag_values({});
         for (const auto& [flag, value] : values_) {
-            if (is_overridden(flag, given) || is_ruled_out(flag, value, typed)) continue;
+            if (is_overridden(flag, given) || is_ruled_out(flag, value, typed.memory)) continue;
+            if (given.contains("--optimizer") && is_for_another(flag, typed.optimizer)) continue;
             table.parse(std::array{fmt::format("{}={}", flag, value)});
             // A run saves every flag. Those at their defaults hold too, but need no note if they do nothing.
             if (is_saved_by_run_ && defaults.contains(flag) && defaults.at(flag) == value)
@@ -85,6 +86,11 @@ private:
         return typed.is_lean() && (flag == "--gradients" || flag == "--optimizer-state");
     }
 
+    static bool is_for_another(const std::string& flag, const OptimizerOptions& typed) {
+        return (flag.starts_with("--muon-") && !typed.is_muon()) ||
+               (flag.starts_with("--galore-") && !typed.is_galore());
+    }
+
     std::string read_text() const {
         constexpr size_t kLongestFile = kMiB;
         int64_t bytes_read = 0;
@@ -117,6 +123,9 @@ private:
         if (table.given(flag)) refuse("{} is there under two names. Keep one.", flag);
         if (value.is_null()) return;
         const std::string placeholder = table.placeholder(flag);
+        // The parser keeps a number's value and not its spelling, so 1.50 would name the folder 1.5.
+        if (value.is_number_float() && table.takes_text(flag))
+            refuse("{} needs a string, and has a number. Put it in quotes.", flag);
         std::vector<std::string> texts;
         const bool is_list = value.is_array() && !value.empty() && (placeholder == "LIST" || flag == "--mix");
         for (const Json& item : is_list ? value : Json::array({value}))

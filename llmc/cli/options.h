@@ -158,6 +158,7 @@ public:
             printer(variable, [](const std::string& value) {
                 return value.empty() ? std::nullopt : std::optional(value);
             }));
+        options_.back().takes_text = true;
     }
 
     template <class T>
@@ -224,8 +225,9 @@ public:
         return std::ranges::any_of(options_, [&](const Option& option) { return option.is_named(word); });
     }
 
-    // These three take either name of a flag, and refuse an unknown one.
+    // These four take either name of a flag, and refuse an unknown one.
     bool given(std::string_view flag) const { return options_[index_of(flag)].given; }
+    bool takes_text(std::string_view flag) const { return options_[index_of(flag)].takes_text; }
     const std::string& long_name(std::string_view flag) const { return options_[index_of(flag)].long_name; }
     const std::string& placeholder(std::string_view flag) const {
         return options_[index_of(flag)].placeholder;
@@ -270,6 +272,7 @@ private:
     struct Option : OptionInfo {
         Parser parse;
         Printer print;
+        bool takes_text = false;  // such as a path or a name
         bool given = false;
         std::vector<std::string> earlier_values;  // if it was repeated
 
