@@ -38,5 +38,62 @@ TEST_F(Inspect, ShardsShareALineAndThoseForValidationCountToo) {
     EXPECT_TRUE(cut.status == 2 && cut.warns("x_val.bin")) << cut;
 }
 
+TEST_F(Inspect, DataAndOtherJsonAreNotCalledDamaged) {
+    put("a.parquet", read_file("dev/test/data/chats.parquet"));
+    put("a.csv", "text\na\n");
+    put("flags.json", R"({"steps": 1, "model": "d12"})");
+    put("records.json", R"([{"text": "a"}])");
+    for (const std::string name : {"a.parquet", "a.csv", "flags.json", "records.json"})
+        EXPECT_TRUE(succeed("inspect " + name).says(name + ": not checked"));
+    succeed("tokenize a.csv --input-format text --tokenizer byte -o x");
+    put("mine.json", contents("x_tokenizer.json"));
+    EXPECT_TRUE(succeed("inspect mine.json").says("whole: the tokenizer"));
+    fs::resize_file(at("mine.json"), 100);
+    EXPECT_TRUE(run("inspect mine.json").warns("NOT WHOLE"));
+}
+
+class ShardSet : public ToolTest {
+protected:
+    void SetUp() override {
+        ToolTest::SetUp();
+        put("a.txt", std::string(999, 'a'));
+        succeed(kTokenize + "--holdout 0 --shard-tokens 200");
+    }
+
+    Outcome train_on(const std::string& data) { return succeed(kTinyRun + "-x 1 -i " + data); }
+
+    const std::string kTokenize = "tokenize a.txt --tokenizer byte -o data/x ";
+};
+
+TEST_F(ShardSet, AMissingShardIsNamed) {
+    const auto expect_missing = [&](const std::string& name) {
+        const Outcome report = run("inspect data");
+        EXPECT_TRUE(report.status == 2 && report.warns(name + "\" is missing")) << report;
+        EXPECT_TRUE(train_on("data/x_train_*.bin").says(name + "\" is missing"));
+    };
+    EXPECT_FALSE(train_on("data/x_train_00000[24].bin").says("missing"));
+    fs::remove(at("data/x_train_000005.bin"));
+    expect_missing("x_train_000005.bin");
+    succeed("inspect data/x_train_000004.bin");
+    fs::remove(at("data/x_train_000002.bin"));
+    fs::remove(at("data/x_train_000002.bin.meta"));
+    expect_missing("x_train_000002.bin");
+}
+
+TEST_F(ShardSet, AnIdThatItsTokenizerLacksIsDamage) {
+    std::string bytes = contents("data/x_train_000002.bin");
+    bytes.back() = 1;
+    put("data/x_train_000002.bin", bytes);
+    const Outcome report = run("inspect data");
+    EXPECT_TRUE(report.status == 2 && report.warns("the id 353") && report.warns("only 257")) << report;
+}
+
+TEST_F(ShardSet, OnePrefixInBothFormatsIsNoted) {
+    succeed(kTokenize + "--format megatron -o data/y");
+    EXPECT_FALSE(train_on("data").says("two formats"));
+    succeed(kTokenize + "--format megatron");
+    EXPECT_TRUE(train_on("data").says("two formats"));
+}
+
 }  // namespace inspect_test
 }  // namespace llmc

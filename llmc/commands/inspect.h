@@ -68,13 +68,21 @@ inline std::string describe_checkpoint(const fs::path& folder, int64_t step) {
         progress && progress->health.has_diverged ? "; its run had diverged" : "");
 }
 
-inline std::string describe_tokens(const TokenData& data) {
+inline std::string describe_tokens(const std::string& pattern, const std::vector<fs::path>& shards) {
+    const TokenData data(pattern, shards);
+    if (const std::optional<fs::path> missing = missing_shard(pattern, shards))
+        refuse("the shard {} is missing. Restore it, or tokenize the text again.", *missing);
     std::vector<int32_t> ids;
     int32_t largest = 0;
     for (int64_t first = 0; first < data.size(); first += std::ssize(ids)) {
         ids.resize(std::min<int64_t>(data.size() - first, 1 << 20));
         data.read(first, ids, INT32_MAX);
         largest = std::max(largest, std::ranges::max(ids));
+    }
+    if (const std::optional<Tokenizer> maker = data.recorded_tokenizer();
+        maker && largest >= maker->vocab_size()) {
+        refuse("it has the id {}, but its tokenizer has only {} tokens. Tokenize the text again.", largest,
+               maker->vocab_size());
     }
     const std::optional<TokenizerId> tokenizer = data.tokenizer_id();
     return fmt::format("{} tokens in {} file(s), with ids up to {}{}", data.size(), data.shards().size(),
@@ -115,7 +123,7 @@ inline std::string describe_file(const fs::path& path) {
     }
     const std::vector<fs::path> shards = find_shards(path.string());
     if (shards.empty()) refuse("it is {}.", describe_content(file.bytes()));
-    return describe_tokens(TokenData(path.string(), shards));
+    return describe_tokens(path.string(), shards);
 }
 
 // A model opens without a tokenizer that cannot be read, but a damaged one leaves its folder less than whole.
@@ -136,12 +144,27 @@ inline std::string describe_path(const std::string& path) {
     if (fs::exists(fs::path(path) / kSettingsName)) refuse("it is a run folder with no checkpoint.");
     const ShardListing listing = list_shards(path, DataRole::training);
     if (listing.shards.empty()) refuse("it holds no run, model or token shards.");
-    std::string description = describe_tokens(TokenData(path, listing.shards));
+    std::string description = describe_tokens(path, listing.shards);
     if (listing.other_role.empty()) return description;
-    return description + "; for validation, " + describe_tokens(TokenData(path, listing.other_role));
+    return description + "; for validation, " + describe_tokens(path, listing.other_role);
 }
 
-// Files of runs and models that it cannot check on their own. They must not be called damaged.
+// Such as a file of flags, or data. A tokenizer may have any name, and may be cut short.
+inline bool is_other_json(const fs::path& path) {
+    const std::string name = path.filename().string();
+    std::error_code ignored;
+    if (lower_extension(path) != ".json" || name == kHfConfigName || name == kHfAdapterName ||
+        name == "vocab.json" || name.ends_with("tokenizer.json") || is_hf_index(path) ||
+        fs::exists(path.parent_path() / "merges.txt", ignored))
+        return false;
+    return is_recognized([&] {
+        const MappedFile file(path);
+        return !file.bytes().empty() && file.bytes().find(R"("added_tokens")") == std::string_view::npos &&
+               file.bytes().find(R"("merges")") == std::string_view::npos;
+    });
+}
+
+// Data, and files of runs and models that it cannot check on their own. They must not be called damaged.
 inline bool is_uncheckable(const fs::path& path) {
     const std::string name = path.filename().string(), ending = lower_extension(path);
     const std::set<std::string> names = {kSettingsName, kRunLockName, "tokenizer_config.json",
@@ -149,12 +172,13 @@ inline bool is_uncheckable(const fs::path& path) {
                                          // transformers' Trainer leaves these beside a model or an adapter.
                                          "training_args.bin", "trainer_state.json", "optimizer.pt",
                                          "scheduler.pt", "rng_state.pth"};
-    const std::set<std::string> endings = {".gguf", ".jsonl", ".log",   ".html", ".jinja",
-                                           ".meta", ".md",    ".model", ".txt"};
+    const std::set<std::string> endings = {".gguf", ".jsonl", ".log",     ".html", ".jinja",
+                                           ".meta", ".md",    ".model",   ".txt",  ".ndjson",
+                                           ".csv",  ".tsv",   ".parquet", ".gz",   ".zst"};
     std::error_code ignored;
     if (!fs::is_regular_file(path, ignored) || name == "merges.txt") return false;
     if (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix) ||
-        kept_step(name))
+        kept_step(name) || is_other_json(path))
         return true;
     // Only test_gpt2 can check a debug state, against its model.
     return is_recognized([&] { return magic_of(MappedFile(path).bytes()) == kDebugStateMagic; });

@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <functional>
 #include <iterator>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "llmc/data/holdout.h"
+#include "llmc/data/shard_set.h"
 #include "llmc/data/stale_shards.h"
 #include "llmc/data/token_cache.h"
 #include "llmc/data/token_data.h"
@@ -100,6 +102,18 @@ inline void report_shards(const std::string& pattern, const ShardListing& listin
                                    fs::path(pattern), flags));
 }
 
+inline void note_faults_of_set(const std::string& pattern, const std::vector<fs::path>& shards,
+                               const Notice& notice) {
+    if (const std::optional<fs::path> missing = missing_shard(pattern, shards))
+        notice(fmt::format("note: the shard {} is missing, so its tokens are left out.", *missing));
+    if (const auto both = shards_in_both_formats(shards)) {
+        notice(
+            fmt::format("note: {} and {} are one -o of `tokenize` in two formats, and both are read. If they "
+                        "hold the same text, name one format with a glob.",
+                        both->first, both->second));
+    }
+}
+
 // `pattern` is a file, a folder or a glob, of token shards or of text.
 inline TokenData open_token_data(const std::string& pattern, const DataOptions& options = {}) {
     if (const ShardListing listing = list_shards(pattern, options.role); !listing.shards.empty()) {
@@ -107,6 +121,7 @@ inline TokenData open_token_data(const std::string& pattern, const DataOptions& 
         all.insert(all.end(), listing.other_role.begin(), listing.other_role.end());
         if (!listing.others.empty()) refuse_stale_shards(pattern, all, listing.others);
         report_shards(pattern, listing, options);
+        note_faults_of_set(pattern, listing.shards, options.notice);
         return {pattern, listing.shards};
     }
     const DatasetOptions whole{
