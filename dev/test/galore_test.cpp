@@ -152,6 +152,22 @@ TEST_F(GaloreRun, ACheckpointHasLowRankStateOfOneRank) {
     EXPECT_EQ(succeed("-e run -i train.bin -j val.bin -t 16 -x 1 -s 0").losses().size(), 1U);
 }
 
+TEST_F(GaloreRun, ARefusedBranchIsOfferedTheWeightsOfItsStep) {
+    succeed(kTinyRun + kGalore + "-x 2 -n 1 -o run");
+    for (const std::string change : {"--optimizer adamw", "--galore-rank 8"})
+        expect_refusal("--branch run --step 1 -o new " + change, {"-e run --step 1 -o"});
+}
+
+TEST_F(GaloreRun, AGapThatNeverComesIsNoted) {
+    const std::string usual = kTinyRun + "--optimizer galore --galore-rank 4 ";
+    const Outcome idle = succeed(usual + "-x 4 --galore-update-gap 4 -o idle");
+    EXPECT_TRUE(idle.says("--galore-update-gap has no effect in a run of 4 steps")) << idle;
+    succeed(usual + "-x 4 -o usual");
+    EXPECT_TRUE(same_file("idle/model_00000004.bin", "usual/model_00000004.bin"));
+    EXPECT_FALSE(succeed(usual + "-x 4 --galore-update-gap 3 -o used").says("no effect"));
+    EXPECT_FALSE(same_file("used/model_00000004.bin", "usual/model_00000004.bin"));
+}
+
 TEST_F(GaloreRun, WhatCannotWorkIsRefused) {
     expect_refusal(kTinyRun + "--galore-rank 4", {"--optimizer galore"});
     expect_refusal(kTinyRun + kGalore + "--galore-rank 0", {"--galore-rank"});

@@ -44,15 +44,16 @@ inline void require_same_shape(const fs::path& folder, const TrainOptions& optio
     require(asked == shape_of(saved) && (!new_shape || is_plain_shape(saved)), asked);
 }
 
-// One optimizer's state is of no use to the other.
-inline void require_same_optimizer(const fs::path& folder, const TrainOptions& options, const Settings& saved,
+// One optimizer's state is of no use to the other. `weights` names the checkpoint's for -e.
+inline void require_same_optimizer(const fs::path& folder, const std::string& weights,
+                                   const TrainOptions& options, const Settings& saved,
                                    const SettingsCodec& codec) {
     const std::string before = with_defaults(saved, codec).at("--optimizer");
     if (codec.encode(options).at("--optimizer") == before) return;
     refuse(
         "the run in {} uses --optimizer {}, and has no other's state. To change it, start a new run from "
         "this one's weights: -e {} -o ANOTHER_FOLDER.",
-        folder.string(), before, model_argument(folder));
+        folder.string(), before, weights);
 }
 
 inline void require_same_recipe(const fs::path& folder, const TrainOptions& options, const Settings& saved) {
@@ -99,11 +100,14 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
     const ModelSpec spec = checkpoint.model.spec.base();
     const bool names_recipe = options.recipe.has_value();
     const bool has_own_template = checkpoint.run.contains(Json::json_pointer("/settings/--chat-template"));
+    const std::string weights =
+        model_argument(run.folder) +
+        (run.is_branch && options.step ? fmt::format(" --step {}", checkpoint.step) : "");
     if (!names_recipe) require_same_shape(run.folder, options, spec, has_own_template);
     if (checkpoint.is_from_llmc()) {
         run.progress = {.step = checkpoint.step, .evaluated = true};
         require_same_recipe(run.folder, options, {});
-        require_same_optimizer(run.folder, options, {}, codec);
+        require_same_optimizer(run.folder, weights, options, {}, codec);
         if (!options.is_demo()) return;
         refuse("{} was written by llm.c, which saves no settings. Give the run's original flags as well.",
                run.folder);
@@ -117,9 +121,9 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
     inherit_settings(options, run.settings, program, codec);
     // Flags beside a recipe tell the shape only together with what the recipe chose.
     if (names_recipe) require_same_shape(run.folder, options, spec, has_own_template);
-    require_same_optimizer(run.folder, options, run.settings, codec);
+    require_same_optimizer(run.folder, weights, options, run.settings, codec);
     const TrainOptions before = options_of(run, codec);
-    options.optimizer.require_rank_of(before.optimizer, run.folder.string(), model_argument(run.folder));
+    options.optimizer.require_rank_of(before.optimizer, run.folder.string(), weights);
 
     // A step is saved before its sample is drawn.
     const int64_t step = checkpoint.step, period = before.loop.sample_every;

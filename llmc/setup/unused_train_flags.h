@@ -1,6 +1,7 @@
 // The flags of training that other settings leave without effect.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -35,6 +36,11 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
             "reaches -l.",
             schedule.warmup_steps, o.steps, schedule.rate(o.steps - 1, o.steps));
     }
+    // A gap that is longer than the run still counts if the usual one is not.
+    unused.note_if(
+        knows_steps && o.steps <= std::min(o.optimizer.galore().update_gap, GaloreSettings().update_gap),
+        {"--galore-update-gap"},
+        fmt::format("in a run of {} steps, which finds each projection only once", o.steps));
     constexpr auto kWindow = static_cast<int64_t>(RecentValues::kWindow);
     for (const auto& [flag, limit] : {std::pair("-sl --skip-loss-z", o.loop.spikes.loss),
                                       {"-sg --skip-grad-z", o.loop.spikes.gradient_norm}}) {
