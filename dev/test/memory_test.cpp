@@ -163,6 +163,7 @@ TEST_F(Memory, SmallTermsAreNotLost) {
 TEST_F(Memory, FlagsThatCannotWorkAreRefusedAndIdleOnesNoted) {
     expect_refusal(kTinyRun + "--offload optimizer,", {"--offload needs", "'optimizer,'"});
     expect_refusal(kTinyRun + "-r 2 --keep-attention", {"--keep-attention is for -r 3"});
+    expect_refusal(kTinyRun + "--device-gib 0.5", {"--device-gib needs a number from 1 to"});
     expect_refusal(kTinyRun + "--mlp-chunk 200", {"multiple of 128"});
     expect_refusal(kTinyRun + "--mlp-chunk 128 --dropout 0.1", {"does not go with dropout"});
     succeed(kTinyRun + "-x 0 -o base");

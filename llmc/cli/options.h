@@ -47,9 +47,11 @@ T parse_number(std::string_view flag, std::string_view text, Bounds bounds) {
     const bool is_within =
         compared >= static_cast<Compared>(bounds.low) && compared <= static_cast<Compared>(bounds.high);
     if (error == std::errc() && stop == end && is_within) return value;
+    // The examples show the notation, and must not be refused themselves.
+    const char* const kind =
+        bounds.low <= 3e-4 && bounds.high >= 0.5 ? "a number (such as 0.5 or 3e-4)" : "a number";
     refuse("{} needs {} from {:.10g} to {:.10g}, not '{}'.", flag,
-           std::is_integral_v<T> ? "a whole number" : "a number (such as 0.5 or 3e-4)", bounds.low,
-           bounds.high, text);
+           std::is_integral_v<T> ? "a whole number" : kind, bounds.low, bounds.high, text);
 }
 
 // A large count, such as 300000, 3e5, 300K, 20M or 2.5B.
