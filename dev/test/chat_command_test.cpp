@@ -270,6 +270,13 @@ TEST_F(ChatModel, QuestionsThatAreNotScoredAsTheyLookAreNamed) {
     expect_refusal(command, {"\"problem\"", "--prompt-field"});
     put("q.jsonl", R"({"question": "a", "answer": "So ####"})");
     expect_refusal(command, {"line 1", "does not end with an answer"});
+    put("q.jsonl", R"({"question": "a", "answer": ["1", "one"]})");
+    expect_refusal(command, {"line 1", "\"answer\" is a list of strings", "one text"});
+    put("q.jsonl", R"({"question": "a", "answer": {"value": "1", "aliases": ["one"]}})");
+    expect_refusal(command, {R"("answer" is an object with "value", "aliases")", "one text"});
+    put("q.jsonl", R"({"question": "a", "answer": "1"})");
+    EXPECT_TRUE(succeed(command + " --input-format text").warns("--input-format text has no effect"));
+    EXPECT_FALSE(succeed(command + " --input-format jsonl").warns("no effect"));
 
     put("q.jsonl",
         R"({"id": 1, "subject": "s", "passage": "p", "question": "a", "choices": ["x"], "answer": 0})");

@@ -46,6 +46,8 @@ TEST_F(TextTables, CsvAsSpreadsheetsSaveItGivesTheCleanTokens) {
         EXPECT_EQ(tokens_of({put("A.CSV", bytes)}), "|a, \"b\";\nc|é") << bytes;
     }
     EXPECT_EQ(tokens_of({put("a.csv", "text\na, b; c\n")}), "|a, b; c");
+    EXPECT_EQ(tokens_of({put("a.csv", "\"id\r\n(from 1)\";text\r\n1;a\r\n")}), "|a");
+    EXPECT_EQ(tokens_of({put("a.csv", "5\" disks\n\nid,text\n1,\"a\"\n")}), "|a");
     EXPECT_EQ(tokens_of({put("a.csv", "text,id\r\n\"a\r\nb\",1\r\n"), "--keep-cr"}), "|a\r\nb");
     EXPECT_EQ(tokens_of({put("a.tsv", "text\tid\n\"a\" b\t1\n\"c\t2\nd\t3\n")}), "|\"a\" b|\"c|d");
     EXPECT_EQ(tokens_of({put("a.dat", "q;a\ncaf\xE9;b\n"), "--input-format", "csv", "--field", "q",
@@ -103,6 +105,8 @@ TEST_F(TextTables, TablesCanBeTurnedOffAndHaveTheirOwnCache) {
     EXPECT_TRUE(
         mentions(printed({at("in")}), {"a.csv\" is read as a table", "--tables 0", "skipping", "c.parq"}));
     EXPECT_EQ(tokens_of({table, "--input-format", "text"}), "|text\na\n");
+    EXPECT_TRUE(
+        mentions(printed({table, "--input-format", "csv", "--tables", "0"}), {"--tables 0 has no effect"}));
     for (const bool tables : {false, true, false}) {
         EXPECT_EQ(
             spelled(open_token_data(at("in"), {.tokenizer = byte_tokenizer, .text = {.tables = tables}})),
@@ -220,6 +224,8 @@ TEST_F(ChatTables, CsvHoldsConversations) {
         EXPECT_EQ(marked(read_path(at("set")).packed(100)), expected) << bytes;
     }
     EXPECT_TRUE(mentions(notices_, {"table of conversations", "--tables 0", "leaving out 2"}));
+    EXPECT_TRUE(is_refused([&] { read_path(put("a.csv", "prompt,completion\nHi,Yes\n,No\n")); },
+                           {"line 3", "no field holds the prompt"}));
     options_.chat = {.prompt_field = "Q", .completion_field = "A"};
     EXPECT_EQ(marked(read_path(put("a.tsv", "Q\tA\nHi\tYes\n")).packed(100)), expected);
     EXPECT_TRUE(is_refused([&] { read_path(put("a.csv", "Q,A\n\"a\nb\",c\n\nd,\n")); },

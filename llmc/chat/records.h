@@ -52,7 +52,8 @@ public:
         for (const std::string& name : {options_.prompt_field, options_.completion_field}) {
             if (!name.empty()) require_field(record_, name);
         }
-        if (options_.names_fields() && !has_form() && needs_answer) {
+        // A table's row with an empty cell has half of a form.
+        if (!has_form() && needs_answer && (!prompt_field().empty() || !answer_field().empty())) {
             const bool lacks_prompt = prompt_field().empty();
             throw BadRecord("no field holds the {} (it has {}); {} names it",
                             lacks_prompt ? "prompt" : "answer", field_names(record_),
@@ -115,6 +116,14 @@ private:
     // A field that holds messages, one message, or the text of one with this role.
     Conversation take_turns(const std::string& name, const char* role) {
         const OrderedJson& value = take(name);
+        // Data sets of questions list several right answers, or give one as an object with its aliases.
+        const bool is_list = value.is_array() && !value.empty();
+        if (is_list ? !value[0].is_object()
+                    : value.is_object() && !has_field(value, "role") && !has_field(value, "from")) {
+            throw BadRecord("\"{}\" is {}, and one text or messages with a \"role\" are needed", name,
+                            is_list ? fmt::format("a list of {}s", value[0].type_name())
+                                    : "an object with " + field_names(value));
+        }
         if (value.is_array()) return read_messages(value, name);
         if (value.is_object()) return read_messages(OrderedJson::array({value}), name);
         const std::string text = read_content(value, name);

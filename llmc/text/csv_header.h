@@ -52,6 +52,17 @@ inline CsvHeader split_csv_header(std::string_view line, std::string_view separa
     return best;
 }
 
+// Up to the first line break outside quotes, since a cell of a header may have several lines. Empty if a
+// quote stays open.
+inline std::string_view whole_csv_row(std::string_view text) {
+    bool in_quotes = false;
+    const auto* end = std::ranges::find_if(text, [&](char letter) {
+        in_quotes ^= letter == '"';
+        return !in_quotes && (letter == '\r' || letter == '\n');
+    });
+    return in_quotes ? std::string_view() : std::string_view(text.begin(), end);
+}
+
 // The first row with one of `names`, if only titles stand above it: rows of one cell, or before an empty row.
 // Otherwise the first row with several cells, or the first of all.
 inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::string>& names) {
@@ -64,7 +75,9 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
     size_t offset = 0;
     for (int64_t line = 1; line <= kMostLines && offset < start.size(); ++line) {
         const std::string_view text = start.substr(offset, start.find_first_of("\r\n", offset) - offset);
-        CsvHeader row = split_csv_header(text, separators);
+        CsvHeader row = split_csv_header(whole_csv_row(start.substr(offset)), separators);
+        // A title may have a quote of its own.
+        if (!row.has_any(names)) row = split_csv_header(text, separators);
         row.offset = offset;
         row.line = line;
         offset += text.size() + (start.substr(offset + text.size()).starts_with("\r\n") ? 2 : 1);

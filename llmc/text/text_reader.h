@@ -55,6 +55,9 @@ public:
         if (options_.parse_special && tokenizer_.vocabulary().by_character)
             notice_(
                 "note: --parse-special has no effect with --tokenizer char, which has no special tokens.");
+        if (wanted_.as_records && options_.input_format == InputFormat::text)
+            notice_("note: --input-format text has no effect on records, which are read as JSON Lines.");
+        if (met_csv_ && !options_.tables) notice_("note: --tables 0 has no effect with --input-format csv.");
         if (met_plain_text_) return;
         if (options_.split != DocumentSplit::files) {
             notice_(met_csv_ || met_parquet_
