@@ -63,6 +63,17 @@ TEST_P(MemoryOnDevice, ChunksOfTheMlpTrainTheSame) {
     }
 }
 
+TEST_P(MemoryOnDevice, OffloadChangesNoBitOfAnAdapter) {
+    succeed(kTinyRun + device_flags + "-e llama:d4 --channels 32 -x 0 -o base");
+    for (const char* state : {"", "--lean"}) {
+        const std::string flags = fmt::format(
+            "-e base -i train.bin -j val.bin -b 4 -t 16 -d 192 -l 1e-2 -x 4 -m 1 -s 0 -r 3 --lora 4 {}{}",
+            device_flags, state);
+        EXPECT_EQ(succeed(flags + " --offload optimizer,gradients,activations").losses(),
+                  succeed(flags).losses());
+    }
+}
+
 TEST_P(MemoryOnDevice, EveryKindOfStateResumesWithTheSameBits) {
     for (const char* state : {"--lean", "--optimizer-state bf16 --offload optimizer,weights",
                               "-e llama:d3 --heads 4 --kv-heads 1 --optimizer muon --lean"}) {

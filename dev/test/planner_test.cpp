@@ -94,6 +94,12 @@ TEST(Planner, NeverLowersAPrecisionButNamesTheFlag) {
                            {"are free. Choose a smaller", "With --lean"}));
 }
 
+TEST(Planner, AdvisesDroppingMasterWeightsOnlyWhereTheyAreInTheWay) {
+    const MemoryNeeds needs = on_gpu("d48", 1024, 64);
+    EXPECT_TRUE(is_refused([&] { Planner(needs, {4000 * kMiB, 1000 * kMiB}).plan({}); }, {"or -w 0."}));
+    EXPECT_TRUE(is_refused([&] { Planner(needs, {300 * kMiB}).plan({}); }, {"or a shorter -t."}));
+}
+
 TEST(Planner, Zero2ReducesOnceAStepWhereWholeGradientsFit) {
     MemoryNeeds needs = on_gpu("d24", 1024, 8);
     needs.mesh.replicas = 4;

@@ -279,9 +279,10 @@ private:
         MemoryNeeds lean = needs_;
         lean.storage = {.gradients = DType::bf16, .moments = DType::i8};
         lean.master_weights = false;
+        const bool has_master = needs_.master_weights && needs_.precision != DType::f32;
         const bool lean_fits = Planner(lean, free_).fastest({}).has_value();
         return fmt::format(
-            "{}{}{}{}{}", text, needs_.master_weights && needs_.precision != DType::f32 ? ", or -w 0." : ".",
+            "{}{}{}{}{}", text, has_master && (lacks_host || smallest.master > 0) ? ", or -w 0." : ".",
             lean_fits ? " With --lean, which keeps gradients and moments in fewer bits, it fits." : "",
             needs_.mesh.ranks() > 1 ? " -z 3, --tp and --pp each leave a rank less to hold." : "",
             needs_.has_conversations ? " --lora 16 needs far less." : "");
