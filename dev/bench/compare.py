@@ -79,7 +79,7 @@ CASES = {
         32768,
         seq_len=2048,
         lora=16,
-        our_flags="--base-precision nf4 -r 3 --device-gib 8",
+        our_flags="--base-precision nf4 --device-gib 8",
         unsloth_flags="--nf4 -b 2",
         trainers=("ours", "unsloth"),
     ),

@@ -162,8 +162,8 @@ private:
         if (is_fp8(gemm.a.dtype)) {
             set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.b_scale);
             set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.a_scale);
-            // The tensor cores' own sums keep fewer bits than FP32. Sums over tokens or over a vocabulary are
-            // too long for that.
+            // The tensor cores' own sums keep fewer bits than FP32. That is too few for sums over tokens,
+            // or over more terms than an 8B model's MLP has.
             constexpr int64_t kLongestFastSum = 28672;
             set(CUBLASLT_MATMUL_DESC_FAST_ACCUM,
                 int8_t{gemm.out.dtype == DType::bf16 && gemm.depth() <= kLongestFastSum});
