@@ -198,8 +198,9 @@ TEST(Fp8Gradients, TheHeadsAreWithinTheirRoundingAtAnyLoss) {
     *op.loss_scale.as<float>() = 1e-6F;
     for (int i = 0; i < op.weight.size(); ++i) op.weight.as<float>()[i] = random_unit(1, i) - 0.5F;
     for (int i = 0; i < op.x.size(); ++i) {
-        op.targets.as<int32_t>()[i / kChannels] = i / kChannels;
-        op.x.as<float>()[i] = op.weight.as<float>()[i] * static_cast<float>(i / kChannels - 14) / 5;
+        const int row = i / kChannels;
+        op.targets.as<int32_t>()[row] = row;
+        op.x.as<float>()[i] = op.weight.as<float>()[i] * static_cast<float>(row - 14) / 5;
     }
     backend->run(op);
     const std::vector<float> d_x = download_floats(*backend, op.d_x),
