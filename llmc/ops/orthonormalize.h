@@ -10,10 +10,10 @@
 namespace llmc {
 
 // Makes the rows orthonormal, each against those above it, by modified Gram-Schmidt. A row that is zero, or
-// that those above it span, is replaced by a random one, so that the result always has full rank. A second
-// pass removes what rounding and those replacements left.
+// that those above it span, is replaced by a random one, so that the result always has full rank. The second
+// pass is the first that such a row takes, and the third removes what rounding left.
 struct Orthonormalize {
-    static constexpr int kPasses = 2;
+    static constexpr int kPasses = 3;
     // What is left of a row below this share of its length is mostly rounding errors.
     static constexpr float kLeastShare = 1e-5F;
 
