@@ -290,13 +290,23 @@ TEST_F(Parallel, ShardedWeightsAndPartialRecomputationGoWithAnyMesh) {
 TEST_F(Parallel, OffloadChangesNoBit) {
     for (const int zero_stage : {0, 1, 2, 3}) {
         for (const DType gradients : {DType::f32, DType::bf16}) {
-            Layout layout{{.replicas = 2}, {zero_stage}, Recompute::blocks, 2};
+            // BF16 sums go with BF16 messages, whose buffers have to be waited for too.
+            Layout layout{{.replicas = 2}, {zero_stage, gradients}, Recompute::blocks, 2};
             layout.storage.gradients = gradients;
+            if (zero_stage == 1) layout.muon.emplace();
             const std::vector<float> resident = train(spec_of(kLlama), layout)[0].figures;
-            layout.storage.offload = {true, true, true, true};
-            for (const Trained& rank : train(spec_of(kLlama), layout)) EXPECT_EQ(rank.figures, resident);
+            for (const Offload& offload : {Offload{true, true, true, true}, Offload{.optimizer = true}}) {
+                layout.storage.offload = offload;
+                for (const Trained& rank : train(spec_of(kLlama), layout)) EXPECT_EQ(rank.figures, resident);
+            }
         }
     }
+}
+
+TEST_F(Parallel, AnOffloadedUpdateWorksOnEveryMesh) {
+    Layout layout{{.tp_size = 2, .replicas = 2, .stages = 2}, {1}, Recompute::nothing, 2};
+    layout.storage.offload = {.optimizer = true, .weights = true};
+    expect_like_one_rank(spec_of(kLlama), layout);
 }
 
 // Stochastic rounding must not let the ranks' copies of a tensor drift apart.

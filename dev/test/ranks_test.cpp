@@ -51,6 +51,15 @@ TEST_P(RanksOnDevice, Tensor2) { check_layout(2, "-b 24 --tp 2"); }
 TEST_P(RanksOnDevice, Pipeline2) { check_layout(2, "-b 8 --pp 2"); }
 TEST_P(RanksOnDevice, Mesh2x2x2Zero1) { check_layout(8, "-b 6 --tp 2 --pp 2 -z 1"); }
 
+TEST_P(RanksOnDevice, OffloadChangesNoBit) {
+    LLMC_NEEDS_MPI();
+    for (const char* layout : {"-z 0 --lean", "-z 3"}) {
+        const std::string flags = fmt::format("{}{}-b 4 -x 4 -r 3 {}", kRun, device_flags, layout);
+        EXPECT_EQ(succeed_on(2, flags + " --offload optimizer,gradients,weights,activations").losses(),
+                  succeed_on(2, flags).losses());
+    }
+}
+
 TEST_P(RanksOnDevice, DropoutIsTheSameOnAnyMeshAndAfterAResume) {
     LLMC_NEEDS_MPI();
     const std::string flags = kRun + device_flags + "--dropout 0.2 ";

@@ -65,6 +65,9 @@ public:
         if (ticket > finished_) finish(finished_ = ticket);
     }
 
+    // Within a copy stream's work: holds back that stream alone.
+    void wait_on_copy_stream(Ticket ticket) { finish(ticket); }
+
     void run(Collective kind, Group group, const Tensor& tensor) { wait(begin(kind, group, tensor)); }
     void exchange(const PeerTensor& outgoing, const PeerTensor& incoming) {
         wait(begin_exchange(outgoing, incoming));

@@ -59,7 +59,8 @@ public:
         return bus;
     }
 
-    const Handle<cudaStream_t>& stream() const { return stream_; }
+    // Where ops go: the backend's own stream, or a copy stream during its work.
+    std::shared_ptr<const cudaStream_t> current_stream() const { return current_; }
 
     OwnedTensor allocate(DType dtype, int64_t rows, int64_t cols) override {
         OwnedTensor tensor{{nullptr, dtype, rows, cols}, device_memory(rows * cols * size_of(dtype))};
@@ -100,9 +101,6 @@ public:
 
     void await_event() override { check_cuda(cudaEventSynchronize(event_.get()), "finish its work"); }
 
-    CopyTicket begin_copy(CopyStream which, const Copy& copy) override {
-        return copy_streams_.begin(stream_.get(), which, copy);
-    }
     void await_copy(const CopyTicket& ticket) override { copy_streams_.await(stream_.get(), ticket); }
 
     void repeat(std::unique_ptr<Recording>& recording, const std::function<void()>& work) override {
@@ -115,6 +113,13 @@ public:
     }
 
 protected:
+    CopyTicket queue_on(CopyStream which, std::function<void()> work) override {
+        *current_ = copy_streams_.begin(stream_.get(), which);
+        work();
+        *current_ = stream_.get();
+        return copy_streams_.end(which);
+    }
+
     void mark_time() override {
         time_marks_.push_back(make_event(cudaEventDefault));
         check_cuda(cudaEventRecord(time_marks_.back().get(), stream_.get()), "record an event");
@@ -176,7 +181,7 @@ protected:
 
 private:
     Queue queue() const {
-        return {stream_.get(),
+        return {*current_,
                 card_.gpu.multiprocessors,
                 card_.gpu.hopper,
                 work_counter_.as<unsigned>(),
@@ -196,6 +201,7 @@ private:
     DeviceInfo card_;
     bool beside_collectives_;
     Handle<cudaStream_t> stream_ = make_stream();
+    std::shared_ptr<cudaStream_t> current_ = std::make_shared<cudaStream_t>(stream_.get());
     Handle<cudaEvent_t> event_ = make_event();
     Uploader uploader_;
     CopyStreams copy_streams_;
@@ -214,8 +220,8 @@ std::unique_ptr<llmc::Backend> llmc::open_cuda_backend(const BackendOptions& opt
 #ifdef LLMC_HAVE_NCCL
 std::unique_ptr<llmc::Communicator> llmc::open_nccl_communicator(Backend& backend, const Mesh& mesh,
                                                                  const Broadcast& broadcast) {
-    return std::make_unique<cuda::NcclCommunicator>(mesh, dynamic_cast<cuda::CudaBackend&>(backend).stream(),
-                                                    broadcast);
+    return std::make_unique<cuda::NcclCommunicator>(
+        mesh, dynamic_cast<cuda::CudaBackend&>(backend).current_stream(), broadcast);
 }
 #else
 std::unique_ptr<llmc::Communicator> llmc::open_nccl_communicator(Backend&, const Mesh&, const Broadcast&) {

@@ -1,4 +1,4 @@
-// Offload's copies: a stream for each kind, tied to the backend's stream by events.
+// Offload's streams, tied to the backend's own by events.
 #pragma once
 
 #include <array>
@@ -10,16 +10,19 @@ namespace llmc::cuda {
 
 class CopyStreams {
 public:
-    CopyTicket begin(cudaStream_t ops, CopyStream which, const Copy& copy) {
+    // What is queued on the result follows the `ops` so far.
+    cudaStream_t begin(cudaStream_t ops, CopyStream which) {
         Stream& stream = streams_[static_cast<size_t>(which)];
         if (!stream.handle) stream.open();
-        const cudaStream_t handle = stream.handle.get();
         check_cuda(cudaEventRecord(stream.may_start.get(), ops), "record an event");
-        check_cuda(cudaStreamWaitEvent(handle, stream.may_start.get()), "order its streams");
-        check_cuda(cudaMemcpyAsync(copy.out.data, copy.x.data, copy.x.bytes(), cudaMemcpyDefault, handle),
-                   "copy");
-        check_cuda(cudaEventRecord(stream.end_of(++stream.copies), handle), "record an event");
-        return {which, stream.copies};
+        check_cuda(cudaStreamWaitEvent(stream.handle.get(), stream.may_start.get()), "order its streams");
+        return stream.handle.get();
+    }
+
+    CopyTicket end(CopyStream which) {
+        Stream& stream = streams_[static_cast<size_t>(which)];
+        check_cuda(cudaEventRecord(stream.end_of(++stream.tickets), stream.handle.get()), "record an event");
+        return {which, stream.tickets};
     }
 
     void await(cudaStream_t ops, const CopyTicket& ticket) const {
@@ -32,12 +35,12 @@ private:
     struct Stream {
         Handle<cudaStream_t> handle;
         Handle<cudaEvent_t> may_start;
-        // An old ticket finds the event of a later copy, and so only waits longer than it had to.
+        // An old ticket finds the event of a later one, and so only waits longer than it had to.
         std::array<Handle<cudaEvent_t>, 8> ends;
-        int64_t copies = 0;
+        int64_t tickets = 0;
 
         void open() {
-            handle = make_stream();
+            handle = high_priority_stream();
             may_start = make_event();
             for (auto& event : ends) event = make_event();
         }

@@ -18,6 +18,16 @@ inline Handle<cudaStream_t> make_stream() {
     return {stream, cudaStreamDestroy};
 }
 
+// Its kernels get the next multiprocessors that fall free, so that a transfer does not stall behind the
+// passes.
+inline Handle<cudaStream_t> high_priority_stream() {
+    int lowest = 0, highest = 0;
+    check_cuda(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "describe itself");
+    cudaStream_t stream = nullptr;
+    check_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest), "create a stream");
+    return {stream, cudaStreamDestroy};
+}
+
 inline Handle<cudaEvent_t> make_event(unsigned flags = cudaEventDisableTiming) {
     cudaEvent_t event = nullptr;
     check_cuda(cudaEventCreateWithFlags(&event, flags), "create an event");

@@ -53,7 +53,8 @@ public:
 
 class NcclCommunicator final : public Communicator {
 public:
-    NcclCommunicator(const Mesh& mesh, Handle<cudaStream_t> compute, const Broadcast& broadcast)
+    NcclCommunicator(const Mesh& mesh, std::shared_ptr<const cudaStream_t> compute,
+                     const Broadcast& broadcast)
         : Communicator(mesh), compute_(std::move(compute)) {
         for (auto& event : done_) event = make_event();
         ncclUniqueId id{};
@@ -123,19 +124,10 @@ protected:
     }
 
     void finish(Ticket ticket) override {
-        check_cuda(cudaStreamWaitEvent(compute_.get(), event_of(ticket)), "wait for an event");
+        check_cuda(cudaStreamWaitEvent(*compute_, event_of(ticket)), "wait for an event");
     }
 
 private:
-    // The highest priority, so that a transfer gets the next multiprocessors that fall free.
-    static Handle<cudaStream_t> high_priority_stream() {
-        int lowest = 0, highest = 0;
-        check_cuda(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "describe itself");
-        cudaStream_t stream = nullptr;
-        check_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest), "create a stream");
-        return {stream, cudaStreamDestroy};
-    }
-
     static ncclDataType_t type_of(const Tensor& tensor) {
         return tensor.dtype == DType::bf16 ? ncclBfloat16 : ncclFloat32;
     }
@@ -160,7 +152,7 @@ private:
     }
 
     void follow_compute() {
-        check_cuda(cudaEventRecord(computed_.get(), compute_.get()), "record an event");
+        check_cuda(cudaEventRecord(computed_.get(), *compute_), "record an event");
         check_cuda(cudaStreamWaitEvent(stream_.get(), computed_.get()), "wait for an event");
     }
 
@@ -168,7 +160,7 @@ private:
     cudaEvent_t event_of(Ticket ticket) const { return done_[ticket % done_.size()].get(); }
 
     NcclLibrary nccl_;
-    Handle<cudaStream_t> compute_;
+    std::shared_ptr<const cudaStream_t> compute_;
     Handle<cudaStream_t> stream_ = high_priority_stream();
     Handle<cudaEvent_t> computed_ = make_event();
     std::array<Handle<cudaEvent_t>, 256> done_;

@@ -64,13 +64,13 @@ struct OwnedTensor : Tensor {
     std::shared_ptr<void> memory;
 };
 
-// Offload's copies run beside the ops. Those of one stream run in turn.
-enum class CopyStream { weights, gradients, activations };
-constexpr size_t kCopyStreams = 3;
+// Offload's work runs beside the ops. That of one stream runs in turn.
+enum class CopyStream { weights, gradients, activations, update_0, update_1, update_2 };
+constexpr size_t kCopyStreams = 6;
 
 struct CopyTicket {
     CopyStream stream{};
-    int64_t number = 0;  // counts the stream's copies from 1; 0 is no copy
+    int64_t number = 0;  // counts the stream's work from 1; 0 is none
 };
 
 class Backend {
@@ -105,16 +105,19 @@ public:
     virtual void record_event() {}
     virtual void await_event() {}
 
-    // The copy starts after the ops queued so far, and ops queued after `await_copy` follow it. Neither call
-    // can be recorded. A backend without streams copies as late as it may, so that a missing wait shows.
-    virtual CopyTicket begin_copy(CopyStream stream, const Copy& copy) {
-        auto& [done, pending] = late_copies_[static_cast<size_t>(stream)];
-        pending.push_back(copy);
-        return {stream, done + std::ssize(pending)};
+    // What `work` queues starts after the ops queued so far, and ops queued after `await_copy` follow it. Its
+    // ops may not use scratch memory, and neither call can be recorded.
+    CopyTicket begin_on(CopyStream stream, std::function<void()> work) {
+        if (!is_profiling()) return queue_on(stream, std::move(work));
+        work();
+        return {};
+    }
+    CopyTicket begin_copy(CopyStream stream, const Copy& copy) {
+        return begin_on(stream, [this, copy] { run(copy); });
     }
     virtual void await_copy(const CopyTicket& ticket) {
-        auto& [done, pending] = late_copies_[static_cast<size_t>(ticket.stream)];
-        for (; done < ticket.number; ++done, pending.pop_front()) run(pending.front());
+        auto& [done, pending] = late_work_[static_cast<size_t>(ticket.stream)];
+        for (; done < ticket.number; ++done, pending.pop_front()) pending.front()();
     }
 
     template <class Op>
@@ -160,6 +163,12 @@ public:
 
 protected:
     bool is_profiling() const { return profile_ != nullptr; }
+    // A backend without streams does the work as late as it may, so that a missing wait shows.
+    virtual CopyTicket queue_on(CopyStream stream, std::function<void()> work) {
+        auto& [done, pending] = late_work_[static_cast<size_t>(stream)];
+        pending.push_back(std::move(work));
+        return {stream, done + std::ssize(pending)};
+    }
     // Notes when the device gets to this point of its queue. These defaults suit one that has no queue.
     virtual void mark_time() {
         time_marks_.push_back(
@@ -205,12 +214,12 @@ protected:
     virtual void execute(const ChooseTokens& op) = 0;
 
 private:
-    struct LateCopies {
+    struct LateWork {
         int64_t done = 0;
-        std::deque<Copy> pending;
+        std::deque<std::function<void()>> pending;
     };
 
-    std::array<LateCopies, kCopyStreams> late_copies_;
+    std::array<LateWork, kCopyStreams> late_work_;
     OpTrace* trace_ = nullptr;
     std::vector<OpCost>* profile_ = nullptr;
     std::vector<double> time_marks_;

@@ -36,18 +36,19 @@ public:
     }
 
     // `range` is this rank's `segment` of a matrix. Its `m` holds the momentum, and it has no `v`.
-    void add(const Segment& segment, UpdateRange range) {
+    UpdateRange add(const Segment& segment, UpdateRange range) {
         const ParameterRow& matrix = *segment.row;
         // An orthogonal matrix's elements shrink with its longer side. This leaves only the inputs in that.
         range.shape_factor = static_cast<float>(
             std::sqrt(std::max(1.0, static_cast<double>(matrix.rows) / static_cast<double>(matrix.cols))));
         range.direction =
             directions_.elements(plan_.offset_of(matrix) + segment.first_in_row(), range.weights.size());
-        pieces_.push_back(range);
+        return pieces_.emplace_back(range);
     }
+    const std::vector<UpdateRange>& pieces() const { return pieces_; }
 
-    // `step` holds an UpdateStep.
-    void update(const Tensor& step) {
+    // An update is these two in turn. `step` holds an UpdateStep.
+    void find_directions(const Tensor& step) {
         // A sum of pieces and zeros joins them exactly.
         if (shards_.shards_state()) backend_.zero(directions_);
         backend_.run(Nesterov{.ranges = pieces_, .step = step, .beta = settings_.momentum});
@@ -59,7 +60,9 @@ public:
                 .count = batch.count});
         }
         if (ranks_ != nullptr) ranks_->run(Collective::all_gather, Group::data, directions_);
-        backend_.run(Descend{.ranges = pieces_, .step = step, .rate_factor = settings_.rate_factor});
+    }
+    void descend(const std::vector<UpdateRange>& pieces, const Tensor& step) {
+        backend_.run(Descend{.ranges = pieces, .step = step, .rate_factor = settings_.rate_factor});
     }
 
 private:

@@ -42,13 +42,16 @@ struct UpdateRule {
 class Optimizer {
 public:
     // `ranks` is null for a rank that is alone, and `fp8` unless training is in FP8.
-    Optimizer(Backend& backend, const ShardPlan& plan, const Replica& replica, Communicator* ranks,
+    Optimizer(Backend& backend, const ShardPlan& plan, Replica& replica, Communicator* ranks,
               const OptimizerSettings& settings, const Fp8Weights* fp8)
         : backend_(backend),
           replica_(replica),
+          is_streamed_(plan.streams_update()),
           settings_(settings),
-          fp8_(plan.shards_state() || plan.stores_weights() || plan.storage().is_low_precision() ? nullptr
-                                                                                                 : fp8),
+          fp8_(plan.shards_state() || plan.stores_weights() || is_streamed_ ||
+                       plan.storage().is_low_precision()
+                   ? nullptr
+                   : fp8),
           step_(backend.allocate(DType::f32, 1, kUpdateStepFloats)),
           state_(backend, plan, settings.muon.has_value(),
                  settings.master_weights && backend.device().precision != DType::f32,
@@ -66,17 +69,17 @@ public:
                 if (galore_) {
                     galore_->add(*segment.row, range, state_.of(StateKind::basis, *segment.row, 0).values);
                 } else {
-                    muon_ ? muon_->add(segment, range) : adam_ranges_[1].push_back(range);
+                    muon_ ? add_to_muon(segment, range) : add_to_adam(*segment.row, range);
                 }
             }
         }
         const auto are_alike = [&](const ParameterRow& a, const ParameterRow& b) {
             return !is_int8(plan.storage().moments) && decay_of(a) == decay_of(b) &&
-                   rate_factor(a) == rate_factor(b) && shift(a) == shift(b);
+                   rate_factor(a) == rate_factor(b) && shift(a) == shift(b) &&
+                   (!is_streamed_ || a.bucket == b.bucket);
         };
-        for (const Segment& segment : joined(by_adam, are_alike)) {
-            adam_ranges_[rate_factor(*segment.row)].push_back(range_of(segment));
-        }
+        for (const Segment& segment : joined(by_adam, are_alike))
+            add_to_adam(*segment.row, range_of(segment));
     }
 
     // Whether an update leaves the weights' FP8 copies fresh. Under ZeRO a rank updates no whole matrix.
@@ -108,19 +111,39 @@ public:
             galore_.value().refresh(random_key(settings_.seed, RandomSite::subspace, step));
     }
 
+    // Under offload, the part that goes element by element is left to StreamedUpdate.
     void update() {
-        for (const auto& [factor, ranges] : adam_ranges_) backend_.run(adam(ranges, factor));
-        if (muon_) muon_->update(step_);
-        if (galore_) galore_->update(adam({}, 1));
+        for (const auto& [factor, ranges] : adam_ranges_) backend_.run(adam(ranges, factor, step_));
+        if (muon_) muon_->find_directions(step_);
+        if (muon_ && !is_streamed_) muon_->descend(muon_->pieces(), step_);
+        if (galore_) galore_->update(adam({}, 1, step_));
+        if (is_streamed_) replica_.update.schedule(step_);
     }
 
     const OptimizerSettings& settings() const { return settings_; }
     const OptimizerState& state() const { return state_; }
 
 private:
-    AdamW adam(const std::vector<UpdateRange>& ranges, float factor) const {
+    void add_to_adam(const ParameterRow& row, const UpdateRange& range) {
+        const float factor = rate_factor(row);
+        if (!is_streamed_) return adam_ranges_[factor].push_back(range);
+        replica_.update.add(row.bucket, range, [this, factor](const UpdateRange& piece, const Tensor& step) {
+            backend_.run(adam({piece}, factor, step));
+        });
+    }
+
+    void add_to_muon(const Segment& segment, const UpdateRange& range) {
+        UpdateRange added = muon_.value().add(segment, range);
+        if (!is_streamed_) return;
+        added.gradients = added.m = added.m_scales = {};  // the last step has no use for them
+        replica_.update.add(segment.row->bucket, added, [this](const UpdateRange& piece, const Tensor& step) {
+            muon_.value().descend({piece}, step);
+        });
+    }
+
+    AdamW adam(const std::vector<UpdateRange>& ranges, float factor, const Tensor& step) const {
         return {.ranges = ranges,
-                .step = step_,
+                .step = step,
                 .rate_factor = factor,
                 .beta1 = settings_.beta1,
                 .beta2 = settings_.beta2,
@@ -153,7 +176,8 @@ private:
     }
 
     Backend& backend_;
-    const Replica& replica_;
+    Replica& replica_;
+    bool is_streamed_;
     OptimizerSettings settings_;
     const Fp8Weights* fp8_;
     OwnedTensor step_;

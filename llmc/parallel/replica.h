@@ -10,7 +10,7 @@ namespace llmc {
 struct Replica final : BucketHooks {
     // `ranks` is null for a rank that is alone.
     Replica(Backend& backend, const ShardPlan& plan, Communicator* ranks)
-        : weights(backend, plan, ranks), gradients(backend, plan, ranks) {}
+        : update(backend, plan), weights(backend, plan, ranks, update), gradients(backend, plan, ranks) {}
 
     void begin_pass(bool is_training) override { weights.begin_pass(is_training); }
     void prefetch_weights(int bucket) override { weights.prefetch(bucket); }
@@ -19,6 +19,7 @@ struct Replica final : BucketHooks {
     void prepare_gradients(int bucket) override { gradients.prepare_layer(bucket); }
     void gradients_ready(int bucket) override { gradients.finish_bucket(bucket); }
 
+    StreamedUpdate update;
     WeightStore weights;
     GradientStore gradients;
 };

@@ -73,8 +73,13 @@ public:
         return layers_of(table_.spec(), table_.mesh()).count * layer_size() /
                (shards_gradients() ? table_.mesh().replicas : 1);
     }
-    // With several replicas, offloaded gradients wait for the link as they do for their reduction.
-    bool streams_gradients() const { return storage_.offload.gradients && table_.mesh().replicas == 1; }
+    // Whether offloaded BF16 sums come to the device to be added to. With replicas the buffers serve those.
+    bool stages_gradients() const {
+        return storage_.offload.gradients && storage_.gradients == DType::bf16 && table_.mesh().replicas == 1;
+    }
+    bool streams_update() const {
+        return storage_.offload.optimizer || storage_.offload.gradients || storage_.offload.weights;
+    }
 
     // For the layers; 0 is one for each.
     int weight_buffers() const { return stores_weights() ? kBuffers : 0; }
@@ -84,7 +89,7 @@ public:
     }
     // Of each buffer for gradients that are sent in BF16, to the replicas or to the host.
     int64_t narrow_buffer_size() const {
-        if (streams_gradients()) return storage_.gradients == DType::bf16 ? layer_size() : 0;
+        if (stages_gradients()) return layer_size();
         return reduce_precision() == DType::f32 ? 0
                                                 : std::ranges::max(table_.buckets(), {}, &Range::count).count;
     }

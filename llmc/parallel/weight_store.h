@@ -5,26 +5,28 @@
 // layers then take turns in two buffers: one is filled while the other is used.
 #pragma once
 
-#include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "llmc/comm/communicator.h"
 #include "llmc/model/parameters.h"
 #include "llmc/ops/transfer.h"
 #include "llmc/parallel/shard_plan.h"
+#include "llmc/parallel/streamed_update.h"
 
 namespace llmc {
 
 class WeightStore {
 public:
     // `ranks` is null for a rank that is alone.
-    WeightStore(Backend& backend, const ShardPlan& plan, Communicator* ranks)
+    WeightStore(Backend& backend, const ShardPlan& plan, Communicator* ranks, StreamedUpdate& update)
         : backend_(backend),
           plan_(plan),
           ranks_(ranks),
+          update_(update),
           in_use_(backend, plan.table(), backend.device().precision, plan.weight_buffers()),
-          gathers_(plan.table().buckets().size(), kNothingPending) {
+          fills_(plan.table().buckets().size()) {
         if (plan.stores_weights()) {
             store_ =
                 allocate_on(backend, plan.storage().offload.weights, in_use_.all().dtype, plan.state_size());
@@ -55,27 +57,29 @@ public:
     }
 
     void prefetch(int bucket) {
-        if (!takes_turns(bucket)) return;
-        const int buffer = bucket % ShardPlan::kBuffers;
-        if (std::exchange(held_[buffer], bucket) == bucket) return;
-        if (plan_.shards_state()) return fill(bucket);
-        copies_[buffer] = backend_.begin_copy(CopyStream::weights,
-                                              {in_use_.bucket(bucket), of(plan_.updated_bucket(bucket))});
+        update_.await(bucket);
+        if (takes_turns(bucket) ? std::exchange(held_[bucket % ShardPlan::kBuffers], bucket) != bucket
+                                : std::exchange(fills_[bucket].is_due, false))
+            fill(bucket);
     }
 
     void await(int bucket) {
         prefetch(bucket);
-        if (plan_.shards_state()) ranks_->wait(gathers_[bucket]);
-        if (takes_turns(bucket)) backend_.await_copy(copies_[bucket % ShardPlan::kBuffers]);
+        backend_.await_copy(std::exchange(fills_[bucket].copy, {}));
+        if (plan_.shards_state()) ranks_->wait(fills_[bucket].gather);
     }
+    // All replicas call it, or else begin a pass.
     void await_all() {
-        if (plan_.shards_state()) ranks_->wait(std::ranges::max(gathers_));
+        for (int bucket = 0; bucket < std::ssize(fills_); ++bucket)
+            takes_turns(bucket) ? update_.await(bucket) : await(bucket);
     }
 
-    // Call it after an update.
+    // Call it after an update, or after a streamed one has been scheduled.
     void share() {
-        for (int bucket = 0; bucket < std::ssize(gathers_); ++bucket) {
-            if (!takes_turns(bucket)) fill(bucket);
+        for (int bucket = 0; bucket < std::ssize(fills_); ++bucket) {
+            if (takes_turns(bucket)) continue;
+            fills_[bucket].is_due = true;
+            if (!plan_.streams_update()) prefetch(bucket);
         }
     }
 
@@ -84,20 +88,31 @@ public:
     void serve_other_replicas() {
         while (vote_ && any_replica_infers(false)) {
             held_.fill(kNoBucket);
-            for (int bucket = 0; bucket < std::ssize(gathers_); ++bucket) await(bucket);
+            for (int bucket = 0; bucket < std::ssize(fills_); ++bucket) await(bucket);
         }
     }
 
 private:
     static constexpr int kNoBucket = -1;
 
+    struct Fill {
+        bool is_due = false;  // of a bucket that stays in place, once its update has ended
+        CopyTicket copy;
+        Ticket gather = kNothingPending;
+    };
+
     bool takes_turns(int bucket) const { return store_ && plan_.table().is_layer(bucket); }
 
     void fill(int bucket) {
-        const Tensor whole = in_use_.bucket(bucket);
-        if (store_) backend_.run(Copy{plan_.updated_part(bucket, whole), of(plan_.updated_bucket(bucket))});
-        if (plan_.shards_state())
-            gathers_[bucket] = ranks_->begin(Collective::all_gather, Group::data, whole);
+        const auto work = [this, bucket] {
+            const Tensor whole = in_use_.bucket(bucket);
+            if (store_)
+                backend_.run(Copy{plan_.updated_part(bucket, whole), of(plan_.updated_bucket(bucket))});
+            if (plan_.shards_state())
+                fills_[bucket].gather = ranks_->begin(Collective::all_gather, Group::data, whole);
+        };
+        if (!plan_.storage().offload.weights) return work();
+        fills_[bucket].copy = backend_.begin_on(CopyStream::weights, work);
     }
 
     bool any_replica_infers(bool this_one) {
@@ -111,12 +126,12 @@ private:
     Backend& backend_;
     const ShardPlan& plan_;
     Communicator* ranks_;
+    StreamedUpdate& update_;
     Parameters in_use_;
     OwnedTensor store_;  // laid out like the optimizer's state
     OwnedTensor vote_;
-    std::vector<Ticket> gathers_;
+    std::vector<Fill> fills_;                                          // by bucket
     std::array<int, ShardPlan::kBuffers> held_{kNoBucket, kNoBucket};  // the bucket in each buffer
-    std::array<CopyTicket, ShardPlan::kBuffers> copies_{};             // the latest into each, from the host
 };
 
 }  // namespace llmc

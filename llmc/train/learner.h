@@ -38,11 +38,10 @@ public:
           ranks_(ranks),
           table_(spec, ranks != nullptr ? ranks->mesh() : Mesh{}),
           shards_(table_, sharding, storage),
-          has_copy_streams_(storage.offload.weights || storage.offload.gradients || plan.policy().offloads),
+          has_copy_streams_(shards_.streams_update() || plan.policy().offloads),
           replica_(backend, shards_, ranks),
           model_(backend, replica_.weights.in_use(), plan, ranks, &replica_),
           optimizer_(backend, shards_, replica_, ranks, adam, model_.fp8_weights()),
-          norm_segments_(joined(shards_.owned())),
           sums_(backend.allocate(DType::f32, 1, 2)),
           tokens_(backend.allocate(DType::f32, 1, 2)),
           report_(std::reinterpret_pointer_cast<StepTotals[]>(backend.allocate_host(sizeof(StepTotals)))) {}
@@ -144,7 +143,7 @@ public:
             clip_or_skip();
             optimizer_.update();
         };
-        ranks_ == nullptr ? backend_.repeat(update_, work) : work();
+        ranks_ == nullptr && !has_copy_streams_ ? backend_.repeat(update_, work) : work();
         set_fp8_weights_stale(!optimizer_.quantizes_weights());
         replica_.weights.share();
     }
@@ -158,7 +157,8 @@ public:
                                  loss_terms > 0 ? loss_terms : rows_in_step(batches));
     }
 
-    // After an update, the other replicas' weights may be on their way. The model waits for them by itself.
+    // After a step, an offloaded update has yet to run, and the other replicas' weights may be on their way.
+    // The next step sees to both by itself. Before anything else, all ranks call this.
     void await_weights() { replica_.weights.await_all(); }
 
     Transformer& model() { return model_; }
@@ -229,12 +229,7 @@ private:
     void finish(Ending ending) {
         if (ending == Ending::nothing) return;
         replica_.gradients.finish_step();
-        for (const Segment& segment : norm_segments_) {
-            backend_.run(Sum{.total = sums_.elements(1, 1),
-                             .x = replica_.gradients.of(segment),
-                             .squares = true,
-                             .accumulate = &segment != &norm_segments_.front()});
-        }
+        replica_.gradients.sum_squares(sums_.elements(1, 1));
         if (ranks_ != nullptr) ranks_->run(Collective::all_reduce, Group::all, sums_);
         if (ranks_ != nullptr && preference_)
             ranks_->run(Collective::all_reduce, Group::all, preference_->totals());
@@ -269,7 +264,6 @@ private:
     Replica replica_;
     Transformer model_;
     Optimizer optimizer_;
-    std::vector<Segment> norm_segments_;
     OwnedTensor sums_;    // of the losses, and of the gradient's squares
     OwnedTensor tokens_;  // how many the step has, and its reciprocal
     std::shared_ptr<StepTotals[]> report_;

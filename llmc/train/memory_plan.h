@@ -11,6 +11,7 @@
 #include "llmc/optim/state_plan.h"
 #include "llmc/parallel/matrix_plan.h"
 #include "llmc/parallel/pipeline.h"
+#include "llmc/parallel/streamed_update.h"
 
 namespace llmc {
 
@@ -60,6 +61,7 @@ struct MemoryPlan {
     int64_t master = 0;
     int64_t muon = 0;
     int64_t galore = 0;
+    int64_t staging = 0;
     int64_t sample_cache = 0;
     int64_t overhead = 0;
     int64_t offloaded = 0;  // in host memory
@@ -98,13 +100,14 @@ struct MemoryPlan {
         }
         if (!shards.stores_weights())
             sample_cache = KvCache::bytes(needs.spec, needs.precision, needs.cached_tokens);
+        staging = StreamedUpdate::bytes(shards);
         offloaded += activations.host_bytes();
         overhead = needs.on_gpu ? kGpuOverheadBytes + offloaded / kHostBytesPerPageTableByte : 0;
     }
 
     // The CPU has only the host's memory.
     int64_t total() const {
-        return frozen + weights + reference + gradients + moments + master + muon + galore +
+        return frozen + weights + reference + gradients + moments + master + muon + galore + staging +
                activations.bytes() + activations.scratch_bytes() + sample_cache + overhead +
                (needs.on_gpu ? 0 : offloaded);
     }
@@ -137,6 +140,7 @@ struct MemoryPlan {
         line("master weights", master);
         line("Muon", muon);
         line("GaLore", galore);
+        line("update buffers", staging);
         line("activations", activations.bytes());
         line("scratch", activations.scratch_bytes());
         line("sampling", sample_cache);

@@ -77,7 +77,7 @@ inline double share_without_attention(const MemoryNeeds& needs) {
 // The bytes that cross the host's link in its busier direction, for each parameter and micro-batch.
 struct LinkBytes {
     double in_passes;  // on the copy streams
-    double in_update;  // which nothing overlaps
+    double in_update;  // which overlaps only the first forward pass
 };
 
 inline LinkBytes link_bytes(const MemoryNeeds& needs, int batch) {
@@ -92,9 +92,8 @@ inline LinkBytes link_bytes(const MemoryNeeds& needs, int batch) {
     const double block_parameters = 12.0 * needs.spec.channels * needs.spec.channels;
     const double activations =
         offload.activations ? width * rows * needs.spec.channels / block_parameters : 0;
-    // The gradient's norm reads it too.
     return {2 * weight + gradient + activations,
-            updates * ((offload.optimizer ? state : 0) + 2 * gradient + weight)};
+            updates * ((offload.optimizer ? state : 0) + gradient + weight)};
 }
 
 // A token's time. Whatever its size, a micro-batch passes over all weights and gradients, which takes as long
@@ -116,8 +115,10 @@ inline double relative_time(const MemoryNeeds& needs, int batch, const Activatio
     // Layers and copies do not overlap perfectly, and the tenth also keeps needless offload from tying.
     const LinkBytes link = link_bytes(needs, batch);
     const double copying = kTokensForAByteOnTheLink * link.in_passes / rows;
+    const double updating = kTokensForAByteOnTheLink * link.in_update / rows;
+    const double first_forward = std::min(1.0, static_cast<double>(batch) / needs.replica_sequences) / 4;
     return std::max(time, copying) + std::min(time, copying) / 10 +
-           kTokensForAByteOnTheLink * link.in_update / rows;
+           std::max(updating - first_forward, updating / 10);
 }
 
 class Planner {

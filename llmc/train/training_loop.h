@@ -117,7 +117,10 @@ private:
             settings_.profile && progress_.step + 1 == parts_.steps ? profiled_step() : step();
         // Unless a pause follows, the update is still running, and its time falls into the next step.
         const Due due = what_is_due();
-        if (due.any()) parts_.backend.synchronize();
+        if (due.any()) {
+            parts_.learner.await_weights();
+            parts_.backend.synchronize();
+        }
         report.seconds = lap();
         parts_.log.training(report);
         if (parts_.monitor != nullptr && is_multiple(progress_.step, settings_.log_gpu_every)) {
