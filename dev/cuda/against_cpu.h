@@ -49,6 +49,13 @@ public:
         return filled(DType::f32, rows, cols, [&](int64_t) { return mean + deviation * noise(); });
     }
 
+    // Gates, and results in proportion to them, as a gated activation's are.
+    std::pair<Tensor, Tensor> gates_and_results(int64_t rows, int64_t cols, float deviation) {
+        const Tensor gates = random(rows, cols, deviation);
+        const std::vector<float> values = download_floats(backend, gates);
+        return {gates, filled(precision(), rows, cols, [&](int64_t i) { return values[i] * noise(); })};
+    }
+
     // Outputs start as NaN, so that an element which no thread writes shows.
     Tensor output(int64_t rows, int64_t cols) { return filled(precision(), rows, cols, poison); }
     Tensor output_floats(int64_t rows, int64_t cols) { return filled(DType::f32, rows, cols, poison); }

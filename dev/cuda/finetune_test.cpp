@@ -50,8 +50,8 @@ void linear_with_a_term(Workbench& b, const std::array<int, 4>& shape) {
         op = plain;
         op.epilogue = Epilogue::activation;
         op.activation = activation;
-        op.pre_activation = b.output(rows, outputs);
-        run("activation", op, is_gated(activation) ? outputs / 2 : outputs);
+        op.pre_activation = b.output(rows, is_gated(activation) ? outputs / 2 : outputs);
+        run("activation", op, op.pre_activation.cols);
         b.compare("pre_activation", op.pre_activation);
     }
 }
@@ -67,14 +67,13 @@ void input_grad_with_a_term(Workbench& b, const std::array<int, 4>& shape) {
             op.d_x = adds ? b.random(rows, inputs) : b.output(rows, inputs);
             op.adds_to_d_x = adds;
             op.activation = activation;
-            op.leaves_x = activation != Activation::none;
-            if (op.leaves_x) {
-                op.pre_activation = b.random(rows, is_gated(activation) ? 2 * inputs : inputs);
-                op.d_pre_activation = b.output(rows, op.pre_activation.cols);
+            if (activation != Activation::none) {
+                std::tie(op.pre_activation, op.x) = b.gates_and_results(rows, inputs, 1);
+                if (!is_gated(activation)) op.x = {};
+                op.d_pre_activation = b.output(rows, is_gated(activation) ? 2 * inputs : inputs);
             }
             b.backend.run(op);
-            b.compare("d_x", op.d_x);
-            b.compare("d_pre_activation", op.d_pre_activation);
+            b.compare("gradient", activation == Activation::none ? op.d_x : op.d_pre_activation);
         }
     }
 }

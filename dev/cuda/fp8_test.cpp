@@ -83,24 +83,26 @@ TEST_P(Fp8Ops, GemmsWithAnActivation) {
                     .bias = is_gelu ? b.random(1, inputs) : Tensor{},
                     .epilogue = Epilogue::activation,
                     .activation = activation,
-                    .pre_activation = b.output(rows, inputs),
+                    .pre_activation = b.output(rows, width),
                     .out_fp8 = b.fp8_output(DType::e4m3, rows, width, 2)};
-                const Activate again{op.out, op.pre_activation, activation,
-                                     b.fp8_output(DType::e4m3, rows, width, 2)};
+                const Fp8Matrix again = b.fp8_output(DType::e4m3, rows, width, 2);
                 b.backend.run(op);
-                b.backend.run(again);
-                expect_same_bytes(b, op.out_fp8, again.out_fp8);
+                is_gelu ? b.backend.run(Activate{op.out, op.pre_activation, activation, again})
+                        : b.backend.run(Quantize{again, op.out});
+                expect_same_bytes(b, op.out_fp8, again);
                 b.compare("x", op.pre_activation);
                 return op.out_fp8;
             });
             check_quantized(name + " backward", [&](Workbench& b) {
                 const bool accumulate = rows > 100;
+                const auto [gates, results] = b.gates_and_results(rows, width, 2);
                 const LinearInputGrad op{
                     .d_x = b.output(rows, width),
                     .d_out = quantized(b, DType::e5m2, b.random(rows, channels), 1024),
                     .weight = quantized(b, DType::e4m3, b.random(channels, width, deviation), 128),
                     .activation = activation,
-                    .pre_activation = b.random(rows, inputs, 2),
+                    .pre_activation = gates,
+                    .x = is_gelu ? Tensor{} : results,
                     .d_pre_activation = b.output(rows, inputs),
                     .d_pre_activation_bias = is_gelu ? b.gradient(1, width, accumulate) : Tensor{},
                     .accumulate = accumulate,

@@ -115,7 +115,7 @@ TEST_P(GenerationOps, OneRowWithEachNormAndEpilogue) {
                                     {.out = b.output(1, 51),
                                      .epilogue = Epilogue::activation,
                                      .activation = activation,
-                                     .pre_activation = b.output(1, outputs)},
+                                     .pre_activation = b.output(1, 51)},
                                     inputs, outputs, norm_kind);
                     }
                     for (const bool qk_norm : {false, true}) {

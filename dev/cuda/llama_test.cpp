@@ -32,20 +32,19 @@ TEST_P(LlamaOps, LinearWithAGatedActivation) {
                     .bias = has_bias ? b.random(1, 2 * width) : Tensor{},
                     .epilogue = Epilogue::activation,
                     .activation = activation,
-                    .pre_activation = b.output(rows, 2 * width)};
-                const Activate again{b.output(rows, width), forward.pre_activation, activation};
+                    .pre_activation = b.output(rows, width)};
                 b.backend.run(forward);
-                b.backend.run(again);
                 b.compare("pre_activation", forward.pre_activation);
                 b.compare("out", forward.out);
-                EXPECT_TRUE(download_floats(b.backend, again.out) == download_floats(b.backend, forward.out));
 
+                const auto [gates, results] = b.gates_and_results(rows, width, rows == 7 ? 100 : 2);
                 const LinearInputGrad backward{
                     .d_x = b.output(rows, width),
                     .d_out = b.random(rows, inputs, 0.1F),
                     .weight = b.random(inputs, width),
                     .activation = activation,
-                    .pre_activation = b.random(rows, 2 * width, rows == 7 ? 100 : 2),
+                    .pre_activation = gates,
+                    .x = results,
                     .d_pre_activation = b.output(rows, 2 * width),
                     .d_pre_activation_bias = has_bias ? b.gradient(1, 2 * width, false) : Tensor{}};
                 b.backend.run(backward);

@@ -144,6 +144,44 @@ TEST_F(CpuOps, GeluGivesTheBitsThatLinearGave) {
     EXPECT_TRUE(std::equal(again.as<float>(), again.as<float>() + again.size(), op.out.as<float>()));
 }
 
+// Backward divides by the gate. Here the gates are x's first column, and up is its second.
+TEST_F(CpuOps, AGatedActivationHasItsGradientAtAnyGate) {
+    const std::vector<float> gates{0, -0.0F, 1e-30F, -0x1p-40F, 1e-6F, -1.278F, 0.7F, -9, 12, -200, 3000};
+    const auto rows = std::ssize(gates);
+    const Tensor x = random(rows, 2), identity = filled(2, 2), one = filled(1, 1), d_out = random(rows, 1);
+    for (int64_t n = 0; n < rows; ++n) x.as<float>()[2 * n] = gates[n];
+    std::ranges::copy(std::array{1.0F, 0.0F, 0.0F, 1.0F}, identity.as<float>());
+    *one.as<float>() = 1;
+    for (const Activation activation : {Activation::swiglu, Activation::geglu}) {
+        const auto exact = [&](double g) {
+            return activation == Activation::geglu ? exact_gelu(g) : g / (1 + std::exp(-g));
+        };
+        const Linear forward{.out = filled(rows, 1),
+                             .x = x,
+                             .weight = identity,
+                             .epilogue = Epilogue::activation,
+                             .activation = activation,
+                             .pre_activation = filled(rows, 1)};
+        const LinearInputGrad backward{.d_x = filled(rows, 1),
+                                       .d_out = d_out,
+                                       .weight = one,
+                                       .activation = activation,
+                                       .pre_activation = forward.pre_activation,
+                                       .x = forward.out,
+                                       .d_pre_activation = filled(rows, 2)};
+        cpu->run(forward);
+        cpu->run(backward);
+        for (int64_t n = 0; n < rows; ++n) {
+            const double g = gates[n], slope = (exact(g + 1e-6) - exact(g - 1e-6)) / 2e-6;
+            EXPECT_NEAR(at(backward.d_pre_activation, n, 0), at(d_out, n, 0) * at(x, n, 1) * slope, 1e-5)
+                << g;
+            EXPECT_NEAR(at(backward.d_pre_activation, n, 1), at(d_out, n, 0) * exact(g),
+                        1e-5 * (1 + std::abs(g)))
+                << g;
+        }
+    }
+}
+
 TEST_F(CpuOps, NormOfRowsFarFromZero) {
     const Norm op{
         .out = filled(5, 777), .stats = filled(5, 2), .x = random(5, 777), .weight = random(1, 777)};

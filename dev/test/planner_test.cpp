@@ -66,14 +66,14 @@ TEST(Planner, OffloadsOnlyWhatDoesNotFitOtherwise) {
     const MemoryNeeds needs = on_gpu("d48", 1024, 64);
     const int64_t least = bytes(needs, 1, Recompute::blocks);
     EXPECT_EQ(flags(needs, least), "-b 1 -r 3");
-    // Copies that overlap the passes cost less than an update across the link.
+    // Copies that overlap the passes cost less than the optimizer's state across the link.
     const Offload overlapped = Planner(needs, {least - 1}).plan({}).needs.storage.offload;
     EXPECT_TRUE(overlapped.any() && !overlapped.optimizer);
     const MemoryPlan small = Planner(needs, {4000 * kMiB}).plan({});
     EXPECT_TRUE(small.needs.storage.offload.gradients && small.needs.storage.offload.weights);
     EXPECT_LE(small.to_allocate(), 4000 * kMiB);
     EXPECT_TRUE(is_refused([&] { flags(needs, least - 1, {.offload = Offload{}}); },
-                           {"do not fit", "These flags fit", "--offload weights"}));
+                           {"do not fit", "These flags fit", "--offload " + offload_text(overlapped)}));
     EXPECT_TRUE(is_refused(
         [&] {
             Planner(needs, {80000 * kMiB, 1000 * kMiB}).plan({.offload = Offload{.optimizer = true}});

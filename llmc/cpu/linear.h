@@ -38,6 +38,10 @@ void with_weight(const GemmInput& weight, bool reads_transpose, const Use& use) 
 }
 
 inline void linear(const Linear& op, Operands operands) {
+    if (is_gated(op.activation)) {
+        for (const bool is_up : {false, true}) linear(op.half(is_up), operands);
+        return activate({op.out, op.pre_activation, op.activation, op.out_fp8});
+    }
     const Tensor& y = op.epilogue == Epilogue::activation ? op.pre_activation : op.out;
     const Factors low_rank{matrix(op.low_rank.left), matrix(op.low_rank.right).transposed()};
     with_weight(op.weight, false, [&](const auto& weight) {
@@ -59,10 +63,9 @@ inline void linear_input_grad(const LinearInputGrad& op, Operands operands) {
              {matrix(op.low_rank.left), matrix(op.low_rank.right)});
     });
     if (op.activation == Activation::gelu) gelu_backward(d_x, op.pre_activation);
-    if (is_gated(op.activation)) gated_backward(op.d_pre_activation, d_x, op.pre_activation, op.activation);
+    if (is_gated(op.activation)) gated_backward(op);
     sum_columns_of(op.d_pre_activation_bias, op.d_pre_activation, op.accumulate);
     quantize(op.d_pre_activation_fp8, op.d_pre_activation);
-    if (op.leaves_x) activate({op.d_x, op.pre_activation, op.activation});
 }
 
 inline void linear_weight_grad(const LinearWeightGrad& op, Operands operands) {

@@ -1,6 +1,5 @@
 // The MLP's activations as passes of their own, for recomputation and where no GEMM's epilogue applies them.
-// A gated one reads x (N, 2 width): the gates, then up. A thread owns one pack of the result, or in FP8 one
-// patch (see patch.cuh), and shares nothing.
+// A thread owns one pack of the result, or in FP8 one patch (see patch.cuh), and shares nothing.
 #pragma once
 
 #include "llmc/cuda/column_sums.cuh"
@@ -19,26 +18,22 @@ __global__ void gelu_kernel(Activate op) {
 template <class T, int kWidth, Activation kActivation>
 __global__ void gated_kernel(Activate op) {
     await_previous_kernel();
-    const auto [row, col] = flat_coord<kWidth>(op.out.cols);
-    if (row >= op.out.rows) return;
-    const Floats<kWidth> gate = load<kWidth>(elements<T>(op.x, row, col));
-    const Floats<kWidth> up = load<kWidth>(elements<T>(op.x, row, op.out.cols + col));
-    store(elements<T>(op.out, row, col), gated<T, kActivation>(gate, up));
+    const int64_t at = flat_thread() * kWidth;
+    if (at >= op.x.rows * op.x.cols) return;
+    T* out = elements<T>(op.out) + at;
+    store(out, gated<T, kActivation>(load<kWidth>(elements<T>(op.x) + at), load<kWidth>(out)));
 }
 
-// With `leaves_result`, the activation's result takes the place of its gradient.
 template <class T, int kWidth, Activation kActivation>
-__global__ void gated_backward_kernel(Tensor d_x, Tensor d_out, Tensor x, bool leaves_result) {
+__global__ void gated_backward_kernel(Tensor d_halves, Tensor d_out, Tensor gate, Tensor out) {
     await_previous_kernel();
     const auto [row, col] = flat_coord<kWidth>(d_out.cols);
     if (row >= d_out.rows) return;
-    const Floats<kWidth> d = load<kWidth>(elements<T>(d_out, row, col));
-    const Floats<kWidth> gate = load<kWidth>(elements<T>(x, row, col));
-    const Floats<kWidth> up = load<kWidth>(elements<T>(x, row, d_out.cols + col));
-    const auto [d_gate, d_up] = gated_backward<T, kActivation>(d, gate, up);
-    store(elements<T>(d_x, row, col), d_gate);
-    store(elements<T>(d_x, row, d_out.cols + col), d_up);
-    if (leaves_result) store(elements<T>(d_out, row, col), gated<T, kActivation>(gate, up));
+    const auto [d_gate, d_up] = gated_backward<T, kActivation>(load<kWidth>(elements<T>(d_out, row, col)),
+                                                               load<kWidth>(elements<T>(gate, row, col)),
+                                                               load<kWidth>(elements<T>(out, row, col)));
+    store(elements<T>(d_halves, row, col), d_gate);
+    store(elements<T>(d_halves, row, d_out.cols + col), d_up);
 }
 
 // Takes the gradient through the GELU, in the pass that sums it for the bias.
@@ -69,7 +64,7 @@ __global__ void activation_backward_fp8_kernel(const __grid_constant__ LinearInp
 #pragma unroll
         for (int r = 0; r < kPatchRows; ++r) {
             patch.put(r, load<kWide>(elements<bf16>(op.d_x, corner.row + r, corner.col)) * writer.factor(),
-                      ActivationInput<kActivation>::at(op.pre_activation, corner.row + r, corner.col));
+                      ActivationInput<kActivation>::at(op.pre_activation, op.x, corner.row + r, corner.col));
         }
         sums = patch.end();
     }
@@ -78,11 +73,8 @@ __global__ void activation_backward_fp8_kernel(const __grid_constant__ LinearInp
 }
 
 void activate(const Queue& queue, const Activate& op) {
-    if (op.out_fp8) {
-        return with_activation(op.activation, [&]<Activation kActivation>() {
-            launch_quantize<DType::e4m3, kActivation>(queue, {op.out_fp8, op.x});
-        });
-    }
+    if (op.out_fp8 && op.activation == Activation::gelu)
+        return launch_quantize<DType::e4m3, Activation::gelu>(queue, {op.out_fp8, op.x});
     with_packs(op.x.dtype, op.out.cols, [&]<class T, int kWidth>() {
         launch(queue,
                op.activation == Activation::gelu     ? gelu_kernel<T, kWidth>
@@ -90,6 +82,7 @@ void activate(const Queue& queue, const Activate& op) {
                                                      : gated_kernel<T, kWidth, Activation::geglu>,
                flat_grid(op.out.size() / kWidth), op);
     });
+    if (op.out_fp8) quantize(queue, {op.out_fp8, op.out});
 }
 
 // The epilogue of `op`, once its GEMM has written d_x.
@@ -112,8 +105,7 @@ void activation_backward(Queue queue, const LinearInputGrad& op) {
             launch(queue,
                    op.activation == Activation::swiglu ? gated_backward_kernel<T, kWidth, Activation::swiglu>
                                                        : gated_backward_kernel<T, kWidth, Activation::geglu>,
-                   flat_grid(op.d_x.size() / kWidth), op.d_pre_activation, op.d_x, op.pre_activation,
-                   op.leaves_x);
+                   flat_grid(op.d_x.size() / kWidth), op.d_pre_activation, op.d_x, op.pre_activation, op.x);
             return sum_columns(queue, op.d_pre_activation_bias, op.d_pre_activation, op.accumulate);
         }
         sum_columns<kWidth>(queue, op.d_pre_activation_bias, extent.rows, extent.cols,

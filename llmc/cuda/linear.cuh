@@ -49,12 +49,16 @@ void linear(const Queue& queue, Blas& blas, const Linear& op) {
     if (kernel == GemmKernel::single_row) return linear_row(queue, op);
     if (kernel == GemmKernel::cublas) return cublas_linear(queue, blas, op);
     const bool is_rope = op.epilogue == Epilogue::rope;
-    linear(queue, blas,
-           {.out = is_rope ? op.out : op.pre_activation,
-            .x = op.x,
-            .weight = op.weight,
-            .bias = op.bias,
-            .low_rank = op.low_rank});
+    if (is_gated(op.activation)) {
+        for (const bool is_up : {false, true}) linear(queue, blas, op.half(is_up));
+    } else {
+        linear(queue, blas,
+               {.out = is_rope ? op.out : op.pre_activation,
+                .x = op.x,
+                .weight = op.weight,
+                .bias = op.bias,
+                .low_rank = op.low_rank});
+    }
     is_rope ? rope(queue, op.rope, op.out)
             : activate(queue, {op.out, op.pre_activation, op.activation, op.out_fp8});
 }
@@ -62,20 +66,14 @@ void linear(const Queue& queue, Blas& blas, const Linear& op) {
 void linear_input_grad(const Queue& queue, Blas& blas, const LinearInputGrad& op) {
     const GemmKernel kernel = plan_gemm(queue.gpu(), problem_of(op));
     if (kernel == GemmKernel::cublas) return cublas_input_grad(queue, blas, op);
-    if (kernel == GemmKernel::hopper) {
-        sm90::linear_input_grad(queue, op);
-    } else {
-        linear_input_grad(queue, blas,
-                          {.d_x = op.d_x,
-                           .d_out = op.d_out,
-                           .weight = op.weight,
-                           .adds_to_d_x = op.adds_to_d_x,
-                           .low_rank = op.low_rank});
-        activation_backward(queue, op);
-    }
-    // The gated activations' kernels write it themselves.
-    if (op.leaves_x && op.activation == Activation::gelu)
-        activate(queue, {op.d_x, op.pre_activation, op.activation});
+    if (kernel == GemmKernel::hopper) return sm90::linear_input_grad(queue, op);
+    linear_input_grad(queue, blas,
+                      {.d_x = op.d_x,
+                       .d_out = op.d_out,
+                       .weight = op.weight,
+                       .adds_to_d_x = op.adds_to_d_x,
+                       .low_rank = op.low_rank});
+    activation_backward(queue, op);
 }
 
 // Always cuBLASLt's, since the result is FP32.

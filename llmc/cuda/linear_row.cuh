@@ -71,10 +71,13 @@ public:
         for (int i = 0; i < 2; ++i) y[i] += bias_[i].floats()[0] + residual_[i].floats()[0];
         if (op.epilogue == Epilogue::rope) y = {y[0] * cosine_ - y[1] * sine_, y[1] * cosine_ + y[0] * sine_};
         if (op.epilogue != Epilogue::activation) return outputs.write<T>(op.out, y);
-        outputs.write<T>(op.pre_activation, y);
         y = Pack<T, 2>::rounding(y).floats();
-        if (op.activation == Activation::gelu) return outputs.write<T>(op.out, gelu<T>(y));
+        if (op.activation == Activation::gelu) {
+            outputs.write<T>(op.pre_activation, y);
+            return outputs.write<T>(op.out, gelu<T>(y));
+        }
         const Floats<1> gate{y[0]}, up{y[1]};
+        store(elements<T>(op.pre_activation) + outputs.first, gate);
         store(elements<T>(op.out) + outputs.first, op.activation == Activation::swiglu
                                                        ? gated<T, Activation::swiglu>(gate, up)
                                                        : gated<T, Activation::geglu>(gate, up));

@@ -68,12 +68,17 @@ __device__ float sigmoid(float x) {
     return kIsBf16<T> ? fmaf(0.5F, tanh_for<T>(0.5F * x), 0.5F) : __fdividef(1, 1 + expf(-x));
 }
 
+// s(g) of ops/activation.h.
+template <class T, Activation kActivation>
+__device__ float gate_opening(float gate) {
+    if constexpr (kActivation == Activation::swiglu) return sigmoid<T>(gate);
+    return fmaf(0.5F, tanh_for<T>(gate * fmaf(gate * gate, kGeluCubic, kGeluLinear)), 0.5F);
+}
+
 template <class T, Activation kActivation, int kWidth>
 __device__ Floats<kWidth> gated(const Floats<kWidth>& gate, Floats<kWidth> up) {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i)
-        up[i] *= kActivation == Activation::swiglu ? gate[i] * sigmoid<T>(gate[i])
-                                                   : gelu<T>(Floats<1>{gate[i]})[0];
+    for (int i = 0; i < kWidth; ++i) up[i] *= (gate[i] + kGateOffset) * gate_opening<T, kActivation>(gate[i]);
     return up;
 }
 
@@ -83,20 +88,25 @@ struct GatedGradients {
     Floats<kWidth> d_up;
 };
 
+// One instruction. Division would spend more on denormals, and no offset gate is one.
+__device__ inline float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 template <class T, Activation kActivation, int kWidth>
 __device__ GatedGradients<kWidth> gated_backward(const Floats<kWidth>& d_out, const Floats<kWidth>& gate,
-                                                 const Floats<kWidth>& up) {
+                                                 const Floats<kWidth>& out) {
     GatedGradients<kWidth> result;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-        if constexpr (kActivation == Activation::swiglu) {
-            const float open = sigmoid<T>(gate[i]);
-            result.d_gate[i] = d_out[i] * up[i] * open * (1 + gate[i] * (1 - open));
-            result.d_up[i] = d_out[i] * gate[i] * open;
-        } else {
-            result.d_gate[i] = gelu_backward<T>(Floats<1>{d_out[i] * up[i]}, Floats<1>{gate[i]})[0];
-            result.d_up[i] = d_out[i] * gelu<T>(Floats<1>{gate[i]})[0];
-        }
+        // s(g) = sigmoid(z), and `slope` is that of z.
+        const float open = gate_opening<T, kActivation>(gate[i]);
+        const float slope =
+            kActivation == Activation::swiglu ? 1 : fmaf(gate[i] * gate[i], 6 * kGeluCubic, 2 * kGeluLinear);
+        result.d_gate[i] =
+            d_out[i] * (out[i] * fmaf(1 - open, slope, fast_reciprocal(gate[i] + kGateOffset)));
+        result.d_up[i] = d_out[i] * gate[i] * open;
     }
     return result;
 }

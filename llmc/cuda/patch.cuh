@@ -59,20 +59,22 @@ void with_activation(Activation activation, const Body& body) {
     if (activation == Activation::geglu) body.template operator()<Activation::geglu>();
 }
 
-// An activation's input has this many parts, side by side, each as wide as its result.
 template <Activation kActivation>
 constexpr int kParts = is_gated(kActivation) ? 2 : 1;
 
-// What an activation takes in for eight neighbouring results.
+// What an activation takes in for eight neighbouring results. A gated one's second part is up, or in the
+// backward pass the result.
 template <Activation kActivation>
 struct ActivationInput {
     Pack<bf16, kWide> parts[kParts<kActivation>];
 
-    __device__ static ActivationInput at(const Tensor& x, int64_t row, int64_t col) {
+    __device__ static ActivationInput at(const Tensor& first, const Tensor& second, int64_t row,
+                                         int64_t col) {
         ActivationInput input;
 #pragma unroll
         for (int part = 0; part < kParts<kActivation>; ++part)
-            input.parts[part] = load_pack<kWide>(elements<bf16>(x, row, part * (x.cols / 2) + col));
+            input.parts[part] = load_pack<kWide>(static_cast<bf16*>((part == 0 ? first : second).data) +
+                                                 row * first.cols + col);
         return input;
     }
 

@@ -1,4 +1,4 @@
-// Quantizes a BF16 matrix to FP8, after an activation if there is one. A thread owns a patch (see patch.cuh),
+// Quantizes a BF16 matrix to FP8, after a GELU if there is one. A thread owns a patch (see patch.cuh),
 // and shares nothing.
 #pragma once
 
@@ -16,7 +16,7 @@ __global__ void quantize_kernel(Quantize op, Extent extent) {
 #pragma unroll
         for (int r = 0; r < kPatchRows; ++r)
             writer.put(patch, r,
-                       ActivationInput<kActivation>::at(op.x, corner.row + r, corner.col).result() *
+                       ActivationInput<kActivation>::at(op.x, {}, corner.row + r, corner.col).result() *
                            writer.factor());
         writer.end(patch);
     }

@@ -57,6 +57,7 @@ enum class Act {
     d_attended,
     d_residual,
     d_pre_activation,
+    d_hidden,  // with a gated activation, where no epilogue takes it at once
     d_qkv,
     d_projected,  // d_qkv, summed over the heads that share a key and value
     fp8_logits,   // these three for the head's gradients in FP8: both layouts of the logits' gradient,
@@ -92,8 +93,8 @@ public:
         const int per_norm = copies_below(Recompute::norms), per_activation = copies_below(Recompute::gelu);
         const int per_block = layers - recomputed_layers();
         const int per_attention = policy.keeps_attention ? layers : per_block;
-        // With an adapter, A's gradient needs the inputs unquantized, and the hidden units come back for free
-        // (LinearInputGrad::leaves_x).
+        const bool gated = is_gated(spec.mlp().activation);
+        // With an adapter, A's gradient needs the inputs unquantized.
         const bool keeps_fp8 = fp8 && !spec.lora;
         assert(!policy.offloads || mesh.stages == 1);
         assert(policy.mlp_chunk == 0 || (per_block == kShared && !keeps_fp8));
@@ -107,8 +108,11 @@ public:
         place(Act::middle, precision, c, per_attention);
         place(Act::norm2, precision, c, keeps_fp8 ? kShared : per_norm);
         place(Act::norm2_stats, DType::f32, 2, per_block);
-        place(Act::pre_activation, precision, pre_activation, per_block);
-        place(Act::hidden, precision, hidden, fp8 || spec.lora ? kShared : per_activation);
+        place(Act::pre_activation, precision, hidden, per_block);
+        place(Act::hidden, precision, hidden,
+              gated              ? per_block
+              : fp8 || spec.lora ? kShared
+                                 : per_activation);
         if (spec.wiring() == Wiring::sandwich) {
             place(Act::attention_output, precision, c, per_attention);
             place(Act::attention_output_stats, DType::f32, 2, per_attention);
@@ -141,7 +145,9 @@ public:
                           0};
         place(Act::d_residual, precision, c);
         place_overlapping({{Act::d_pre_activation, pre_activation}, {Act::d_qkv, 3 * queries}}, precision);
-        if (keys < queries) place(Act::d_projected, precision, queries + 2 * keys);
+        place_overlapping({{Act::d_hidden, gated ? hidden : 0},
+                           {Act::d_projected, keys < queries ? queries + 2 * keys : 0}},
+                          precision);
         slots_[static_cast<size_t>(Act::logits)] = logits;
         int64_t head_end = logits.offset + aligned_bytes(precision, classifier_rows() * logits.cols);
         const auto place_for_head = [&](Act act, DType dtype, int64_t elements) {
@@ -185,8 +191,8 @@ public:
 
     // Whether it has room only for a chunk of the rows.
     bool is_chunked(Act act) const {
-        return policy_.mlp_chunk > 0 &&
-               (act == Act::pre_activation || act == Act::hidden || act == Act::d_pre_activation);
+        return policy_.mlp_chunk > 0 && (act == Act::pre_activation || act == Act::hidden ||
+                                         act == Act::d_pre_activation || act == Act::d_hidden);
     }
 
     // Logits exist for this many rows at a time. Long chunks make faster GEMMs; short ones save memory.

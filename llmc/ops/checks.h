@@ -85,7 +85,7 @@ inline void check(const Rope& rope, const Tensor& qkv) {
 
 inline void check(const Activate& op) {
     assert(op.activation != Activation::none);
-    assert(is_matrix(op.x, op.out.dtype, op.out.rows, (is_gated(op.activation) ? 2 : 1) * op.out.cols));
+    assert(is_like(op.x, op.out));
     assert(!op.out_fp8 ||
            (is_fp8_matrix(op.out_fp8, op.out.rows, op.out.cols) && op.out_fp8.dtype() == DType::e4m3));
 }
@@ -106,7 +106,7 @@ inline bool are_gemm_inputs(const GemmInput& a, const GemmInput& b, DType fp8_ty
 
 inline void check(const Linear& op) {
     const bool activates = op.epilogue == Epilogue::activation;
-    const Tensor& y = activates ? op.pre_activation : op.out;
+    const Tensor y{op.out.data, op.out.dtype, op.out.rows, (is_gated(op.activation) ? 2 : 1) * op.out.cols};
     assert(are_gemm_inputs(op.x, op.weight, DType::e4m3) && op.weight.cols == op.x.cols);
     assert(is_matrix(y, is_fp8(op.x.dtype) ? op.out.dtype : op.x.dtype, op.x.rows, op.weight.rows));
     assert(!op.bias || is_vector(op.bias, y.dtype, y.cols));
@@ -131,11 +131,13 @@ inline void check(const LinearInputGrad& op) {
                      is_matrix(right, op.d_x.dtype, left.cols, op.d_x.cols)));
     if (op.activation == Activation::none) return;
     check(Activate{op.d_x, op.pre_activation, op.activation});
-    assert(is_like(op.d_pre_activation, op.pre_activation) && op.d_pre_activation.data != op.d_x.data);
+    const int64_t width = (is_gated(op.activation) ? 2 : 1) * op.d_x.cols;
+    assert(is_matrix(op.d_pre_activation, op.d_x.dtype, op.d_x.rows, width));
+    assert(op.d_pre_activation.data != op.d_x.data);
+    assert(is_gated(op.activation) ? is_like(op.x, op.d_x) && op.x.data != op.d_x.data : !op.x);
     assert(!op.d_pre_activation_fp8 ||
-           (fp8 && !op.leaves_x && is_whole(op.d_pre_activation_fp8, op.pre_activation, DType::e5m2)));
-    assert(!op.d_pre_activation_bias ||
-           is_vector(op.d_pre_activation_bias, DType::f32, op.pre_activation.cols));
+           (fp8 && is_whole(op.d_pre_activation_fp8, op.d_pre_activation, DType::e5m2)));
+    assert(!op.d_pre_activation_bias || is_vector(op.d_pre_activation_bias, DType::f32, width));
 }
 
 inline void check(const LinearWeightGrad& op) {

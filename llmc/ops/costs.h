@@ -48,16 +48,15 @@ inline OpCost cost_of(const Linear& op) {
     return {fp8 ? "fp8 linear" : "linear",
             gemm_flops(op.x, op.weight),
             bytes_of({op.x, op.weight, op.residual, op.pre_activation, op.rope.unnormed}) +
-                written(op.out, op.out_fp8),
+                (is_gated(op.activation) ? op.out.bytes() + op.out_fp8.bytes() : written(op.out, op.out_fp8)),
             op.weight.cols,
             op.weight.rows,
             fp8 ? 2 : 1};
 }
 inline OpCost cost_of(const LinearInputGrad& op) {
     const int64_t flops = gemm_flops(op.d_out, op.weight);
-    const int64_t bytes = bytes_of({op.d_out, op.weight, op.pre_activation}) +
-                          written(op.pre_activation ? op.d_pre_activation : op.d_x, op.d_pre_activation_fp8) +
-                          (op.leaves_x ? op.d_x.bytes() : 0);
+    const int64_t bytes = bytes_of({op.d_out, op.weight, op.pre_activation, op.x}) +
+                          written(op.pre_activation ? op.d_pre_activation : op.d_x, op.d_pre_activation_fp8);
     if (is_fp8(op.d_out.dtype)) return {"fp8 d_x", flops, bytes, op.weight.rows, op.weight.cols, 2};
     return {"linear backward", flops, bytes, op.weight.cols, op.weight.rows};
 }
@@ -67,10 +66,8 @@ inline OpCost cost_of(const LinearWeightGrad& op) {
     return {"linear backward", flops, bytes, op.d_weight.cols, op.d_weight.rows};
 }
 inline OpCost cost_of(const Activate& op) {
-    const char* name = op.out_fp8 ? "gelu to fp8" : "gelu";
-    if (op.activation == Activation::swiglu) name = op.out_fp8 ? "swiglu to fp8" : "swiglu";
-    if (op.activation == Activation::geglu) name = op.out_fp8 ? "geglu to fp8" : "geglu";
-    return {name, 0, op.x.bytes() + written(op.out, op.out_fp8)};
+    if (is_gated(op.activation)) return {"gated activation", 0, 3 * op.x.bytes() + op.out_fp8.bytes()};
+    return {op.out_fp8 ? "gelu to fp8" : "gelu", 0, op.x.bytes() + written(op.out, op.out_fp8)};
 }
 inline OpCost cost_of(const Quantize& op) { return {"quantize", 0, op.x.bytes() + op.out.bytes()}; }
 inline OpCost cost_of(const RopeBackward& op) {

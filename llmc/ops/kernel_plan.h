@@ -34,7 +34,7 @@ struct GemmProblem {
     bool gated = false;
     int64_t head_size = 0;  // with RoPE
     // What Hopper's epilogues lack: a gated activation with a bias, QK-norm with a bias or a weight offset,
-    // an activation's gradient of a sum, and from FP8 to BF16 all but what LoRA needs of a gated activation.
+    // an activation's gradient of a sum, and from FP8 to BF16 a GELU.
     bool is_unusual = false;
     int64_t low_rank = 0;  // the depth of LoRA's term
 };
@@ -70,7 +70,7 @@ inline GemmProblem problem_of(const LinearInputGrad& op) {
             is_gated(op.activation),
             0,
             (is_gated(op.activation) && op.d_pre_activation_bias) || (activates && op.adds_to_d_x) ||
-                (activates && fp8 && !op.d_pre_activation_fp8 && !(is_gated(op.activation) && op.leaves_x)),
+                (activates && fp8 && !op.d_pre_activation_fp8 && !is_gated(op.activation)),
             op.low_rank.left.cols};
 }
 

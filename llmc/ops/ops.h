@@ -117,7 +117,7 @@ enum class Epilogue {
     none,        // out = y
     residual,    // out = y + residual
     rope,        // out = rope(y)
-    activation,  // pre_activation = y, and out = activation(y).
+    activation,  // out = activation(y), and pre_activation = y, or only its gate
 };
 
 // In this op and the next two, both inputs are FP8 or neither is.
@@ -130,11 +130,22 @@ struct Linear {
     Tensor residual;  // (N, outputs)
     Rope rope;
     Activation activation = Activation::none;
-    Tensor pre_activation;            // (N, outputs)
-    Fp8Matrix out_fp8;                // optional with an activation and FP8 inputs, in place of `out`
+    Tensor pre_activation;            // like `out`
+    Fp8Matrix out_fp8;                // optional with an activation and FP8 inputs. See Activate
     LowRankTerm low_rank;             // optional: adds left right^T to y
     bool weight_is_constant = false;  // no op of this pass writes it, so a kernel may read it early
     bool operator==(const Linear&) const = default;
+
+    // With a gated activation: the GEMM alone, for the gate or for up. Each goes where Activate takes it.
+    Linear half(bool is_up) const {
+        const int64_t first = is_up ? out.cols : 0;
+        const Tensor rows = weight.row_range(first, out.cols);
+        return {.out = is_up ? out : pre_activation,
+                .x = x,
+                .weight = Fp8Matrix{rows, {}, weight.scale},
+                .bias = bias.elements(first, out.cols),
+                .low_rank = {low_rank.left, low_rank.right.row_range(first, out.cols)}};
+    }
 };
 
 // d_x = d_out weight. If x = activation(pre_activation), the gradient goes on to d_pre_activation.
@@ -143,14 +154,14 @@ struct LinearInputGrad {
     GemmInput d_out;   // (N, outputs)
     GemmInput weight;  // (outputs, inputs)
     Activation activation = Activation::none;
-    Tensor pre_activation;
-    Tensor d_pre_activation;
+    Tensor pre_activation;         // as Linear left it
+    Tensor x;                      // with a gated activation
+    Tensor d_pre_activation;       // with a gated activation, of the gate and of up
     Tensor d_pre_activation_bias;  // optional: the column sums
     bool accumulate = false;
     Fp8Matrix d_pre_activation_fp8;  // optional with FP8 inputs, in place of d_pre_activation
     bool adds_to_d_x = false;
-    LowRankTerm low_rank;   // optional: adds left right
-    bool leaves_x = false;  // with an activation: d_x ends up holding x, which forward then need not keep
+    LowRankTerm low_rank;  // optional: adds left right
     bool operator==(const LinearInputGrad&) const = default;
 };
 
@@ -164,12 +175,13 @@ struct LinearWeightGrad {
     bool operator==(const LinearWeightGrad&) const = default;
 };
 
-// out = activation(x), with the bits that Linear gave, so that recomputing changes no result.
+// out = activation(x), with the bits that Linear gave, so that recomputing changes no result. With a gated
+// activation x is the gate, and `out` starts as up.
 struct Activate {
     Tensor out;
     Tensor x;
     Activation activation;
-    Fp8Matrix out_fp8;  // optional, in place of `out`. One layout may be left out
+    Fp8Matrix out_fp8;  // optional: beside a gated `out`, or else in its place. One layout may be left out
     bool operator==(const Activate&) const = default;
 };
 

@@ -106,8 +106,8 @@ void linear_of(const Queue& queue, const Linear& op) {
                     if (!op.out_fp8) return run(E{{{}, op.out, op.pre_activation, scales}});
                 }
                 if constexpr (is_fp8(kType)) {
-                    run(ActivationEpilogue<kType, kActivation>{{{}, op.out_fp8, op.pre_activation, scales},
-                                                               plain.bias});
+                    run(ActivationEpilogue<kType, kActivation>{
+                        {{}, op.out_fp8, op.pre_activation, scales, op.out}, plain.bias});
                 } else if constexpr (!is_gated(kActivation)) {
                     run(GeluEpilogue{plain, op.pre_activation.as<bf16>()});
                 }
@@ -134,16 +134,14 @@ void linear_input_grad_of(Queue queue, const LinearInputGrad& op) {
     float* partials = is_gated(op.activation) ? nullptr : queue.take<float>(bands * op.d_x.cols);
     with_activation(op.activation, [&]<Activation kActivation>() {
         if constexpr (is_gated(kActivation)) {
-            using E = GradientEpilogue<kType, kActivation, true>;
-            if (op.leaves_x)
-                return run(E{{{}, op.d_pre_activation, op.pre_activation, scales}, nullptr, op.d_x});
+            using E = GradientEpilogue<kType, kActivation, DType::bf16>;
+            if (!op.d_pre_activation_fp8)
+                return run(E{{{}, op.d_pre_activation, op.pre_activation, scales, op.x}});
         }
-        using E = GradientEpilogue<kType, kActivation>;
         if constexpr (is_fp8(kType)) {
-            run(E{{{}, op.d_pre_activation_fp8, op.pre_activation, scales}, partials});
-        } else if constexpr (is_gated(kActivation)) {
-            run(E{{{}, op.d_pre_activation, op.pre_activation}});
-        } else {
+            run(GradientEpilogue<kType, kActivation>{
+                {{}, op.d_pre_activation_fp8, op.pre_activation, scales, op.x}, partials});
+        } else if constexpr (!is_gated(kActivation)) {
             run(GeluBackwardEpilogue{
                 {}, op.d_pre_activation.as<bf16>(), op.pre_activation.as<bf16>(), partials});
         }

@@ -43,8 +43,9 @@ template <DType kType, DType kOut>
 struct PatchEpilogue : EpilogueTraits {
     static constexpr DType kTypeOfA = kType;
     MatrixOf<kOut> out;
-    Tensor x;  // the activation's input
+    Tensor x;  // the activation's input, or its gate
     OperandScales scales;
+    Tensor result;  // of a gated activation, in BF16
 };
 
 // The patches that one lane finishes. A block's tile is 8 or 16 warp-sized ones, which go to the warps
@@ -137,7 +138,7 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape,
                              const ActivationEpilogue<kType, kActivation, kOut>& e, int warp) {
     const PatchIterator<ActivationEpilogue<kType, kActivation, kOut>> patches(shared.schedule, shape, warp);
     WriterOf<kOut> writer{e.out};
-    const Bf16Writer x_writer{e.x};
+    const Bf16Writer x_writer{e.x}, result_writer{e.result};
     const auto bias_at = [&](const Coord& patch) {
         return kActivation == Activation::gelu && e.bias ? load_pack<kWide>(e.bias + patch.col) : Bf16x8{};
     };
@@ -150,12 +151,16 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape,
         for (int r = 0; r < kPatchRows; ++r) {
             ActivationInput<kActivation> x;
 #pragma unroll
-            for (int part = 0; part < kParts<kActivation>; ++part) {
-                const Coord corner{item.corner.row, part * patches.extent().cols + item.corner.col};
+            for (int part = 0; part < kParts<kActivation>; ++part)
                 x.parts[part] = kActivation == Activation::gelu ? item.y[part][r] + bias : item.y[part][r];
-                x_writer.put(x_writer.begin(corner, item.is_inside), r, x.parts[part]);
+            x_writer.put(x_writer.begin(item.corner, item.is_inside), r, x.parts[0]);
+            Floats<kWide> result = x.result();
+            if constexpr (is_gated(kActivation) && is_fp8(kOut)) {
+                const Bf16x8 kept = Bf16x8::rounding(result);
+                result_writer.put(result_writer.begin(item.corner, item.is_inside), r, kept);
+                result = kept.floats();
             }
-            writer.put(patch, r, x.result() * writer.factor());
+            writer.put(patch, r, result * writer.factor());
             if (r + 1 == kHalfPatch) keep_order();
         }
         writer.end(patch);
@@ -164,43 +169,37 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape,
 }
 
 // y is the gradient of activation(x), and `out` that of x. A GELU's is summed too, band by band.
-// With kLeavesResult, `out` is BF16, and activation(x) is written too.
-template <DType kType, Activation kActivation, bool kLeavesResult = false>
-struct GradientEpilogue : PatchEpilogue<kType, kLeavesResult ? DType::bf16 : kType> {
+template <DType kType, Activation kActivation, DType kOut = kType>
+struct GradientEpilogue : PatchEpilogue<kType, kOut> {
     float* partials;
-    Tensor result;
 };
 
 // A patch of x is prefetched into the L2 cache two iterations early; any sooner, and the stores would evict
 // it. Each half of it is loaded as soon as the patch before has freed its registers.
-template <class Shared, DType kType, Activation kActivation, bool kLeavesResult>
+template <class Shared, DType kType, Activation kActivation, DType kOut>
 __device__ void finish_tiles(Shared& shared, GemmShape shape,
-                             const GradientEpilogue<kType, kActivation, kLeavesResult>& e, int warp) {
-    using Writer = WriterOf<kLeavesResult ? DType::bf16 : kType>;
-    const PatchIterator<GradientEpilogue<kType, kActivation, kLeavesResult>> patches(shared.schedule, shape,
-                                                                                     warp);
+                             const GradientEpilogue<kType, kActivation, kOut>& e, int warp) {
+    using Writer = WriterOf<kOut>;
+    const PatchIterator<GradientEpilogue<kType, kActivation, kOut>> patches(shared.schedule, shape, warp);
     Writer writer{e.out};
-    const Bf16Writer result_writer{e.result};
     ActivationInput<kActivation> x[kPatchRows];
     const auto fetch = [&](const Coord& patch, int first_row) {
 #pragma unroll
         for (int r = first_row; r < first_row + kHalfPatch; ++r)
-            x[r] = ActivationInput<kActivation>::at(e.x, patch.row + r, patch.col);
+            x[r] = ActivationInput<kActivation>::at(e.x, e.result, patch.row + r, patch.col);
     };
     fetch(patches.first(), 0);
     fetch(patches.first(), kHalfPatch);
     patches.for_each(shared, is_fp8(kType) ? e.scales.inverses(writer.factor()) : 0, [&](const auto& item) {
 #pragma unroll
         for (int part = 0; part < kParts<kActivation>; ++part) {
-            prefetch_to_l2(elements<bf16>(e.x, item.after_next.row + lane_id() % kPatchRows,
-                                          part * shape.cols + item.after_next.col));
+            prefetch_to_l2(static_cast<bf16*>((part == 0 ? e.x : e.result).data) +
+                           (item.after_next.row + lane_id() % kPatchRows) * e.x.cols + item.after_next.col);
         }
         GradientPatch<kActivation, Writer> patch(writer, item.corner, item.is_inside, shape.cols);
 #pragma unroll
         for (int r = 0; r < kPatchRows; ++r) {
             patch.put(r, item.y[0][r].floats(), x[r]);
-            if constexpr (kLeavesResult)
-                result_writer.put(result_writer.begin(item.corner, item.is_inside), r, x[r].result());
             if ((r + 1) % kHalfPatch != 0) continue;
             fetch(item.next, r + 1 - kHalfPatch);
             keep_order();

@@ -55,10 +55,8 @@ public:
         op.d_out = d_out.input();
         op.weight = weight();
         op.accumulate = target.accumulate;
-        // With an activation, `op` overwrites x, or else is what makes it again.
-        if (!op.leaves_x) pass_.backend.run(of_weight);
+        pass_.backend.run(of_weight);  // first, since with a GELU `op` overwrites x
         pass_.backend.run(op);
-        if (op.leaves_x) pass_.backend.run(of_weight);
     }
 
 private:

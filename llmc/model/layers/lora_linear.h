@@ -54,21 +54,18 @@ public:
                              .scale = lora_.scale,
                              .accumulate = target.accumulate,
                              .d_out_fp8 = d_out_fp8});
+            run(LinearWeightGrad{.d_weight = target.gradients(lora_a_of(matrix_), layer_),
+                                 .d_out = d_h,
+                                 .x = dropped(x_),
+                                 .accumulate = target.accumulate});
             if (op.d_x) add_to_input_gradient(op, d_h);
         } else if (d_out_fp8) {
             run(Quantize{d_out_fp8, d_out});
         }
+        if (!op.d_x) return;
         op.d_out = OperandBuffer{d_out, d_out_fp8}.input();
-        op.leaves_x = a_ && op.activation != Activation::none;
-        if (op.d_x) {
-            op.weight = weight();
-            run(op);
-        }
-        if (!a_) return;
-        run(LinearWeightGrad{.d_weight = target.gradients(lora_a_of(matrix_), layer_),
-                             .d_out = d_h,
-                             .x = dropped(x_),
-                             .accumulate = target.accumulate});
+        op.weight = weight();
+        run(op);
     }
 
 private:

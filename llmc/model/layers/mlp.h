@@ -31,7 +31,7 @@ public:
     void recompute(Recompute level) const {
         if (is_chunked()) return;
         if (level == Recompute::blocks) return recompute_rows();
-        if (level >= Recompute::gelu && !pass_.lora && !backward_makes_hidden()) recompute_activation();
+        if (level >= Recompute::gelu || pass_.lora) recompute_activation();
     }
 
     // From d_residual to d_normed.
@@ -46,12 +46,6 @@ public:
 
 private:
     bool is_chunked() const { return pass_.act.plan().is_chunked(Act::hidden); }
-    // The gradient through a gated activation reads all that the activation needs, so it saves a pass.
-    bool backward_makes_hidden() const {
-        const Recompute level = pass_.act.plan().recompute_of(layer_);
-        return (level == Recompute::gelu || level == Recompute::norms) && is_gated(activation_) &&
-               pass_.fp8 == nullptr;
-    }
     MlpLayer chunk(const Range& rows) const { return {pass_, layer_, down_.join().of_rows(rows)}; }
 
     void forward_rows(const Norm& norm = {}) const {
@@ -73,21 +67,25 @@ private:
                     norm);
     }
 
+    // A gated activation's result is always kept, in place of up. Only its FP8 copy may be missing.
     void recompute_activation() const {
         OperandBuffer hidden = down_.input();
         hidden.fp8.values = {};  // backward reads only the transpose
-        pass_.backend.run(Activate{hidden.values, pre_activation_, activation_, hidden.fp8});
+        if (!is_gated(activation_))
+            return pass_.backend.run(Activate{hidden.values, pre_activation_, activation_, hidden.fp8});
+        if (hidden.fp8) pass_.backend.run(Quantize{hidden.fp8, hidden.values});
     }
 
     void backward_rows(const GradientTarget& target) const {
         const OperandBuffer d_pre_activation = up_.output_gradient(pass_.act(Act::d_pre_activation));
-        down_.backward({.d_x = down_.input().values,
+        const Tensor hidden = down_.input().values;
+        down_.backward({.d_x = is_gated(activation_) ? pass_.act(Act::d_hidden) : hidden,
                         .activation = activation_,
                         .pre_activation = pre_activation_,
+                        .x = is_gated(activation_) ? hidden : Tensor{},
                         .d_pre_activation = d_pre_activation.values,
                         .d_pre_activation_bias = up_.bias_gradient(target),
-                        .d_pre_activation_fp8 = d_pre_activation.fp8,
-                        .leaves_x = backward_makes_hidden()},
+                        .d_pre_activation_fp8 = d_pre_activation.fp8},
                        target);
         up_.backward(d_pre_activation, {.d_x = pass_.act(Act::d_normed)}, target);
     }
