@@ -141,10 +141,36 @@ TEST_F(Hub, BadAnswersLeaveNothing) {
 
 TEST_F(Hub, AProxysPlainRefusalIsNotKept) {
     serve({http_answer(200, "Access blocked by proxy")});
-    for (const char* name : {"config.json", "model.safetensors"}) {
-        EXPECT_THROW(hub_file("me/model", name), Unavailable) << name;
+    for (const char* name :
+         {"config.json", "model.safetensors", "chat_template.jinja", "merges.txt", "pytorch_model.bin"}) {
+        EXPECT_THROW(hub_file_if_any("me/model", name), Unavailable) << name;
     }
     EXPECT_EQ(names_in("cache/hub/me/model"), Strings{});
+}
+
+TEST_F(Hub, AFileOfAKnownCommitHasToNameIt) {
+    serve({http_answer(200, "{}", at_commit(kCommit)),
+           http_answer(200, R"({"error":{"code":"blocked"}})", etag("v1"))});
+    hub_file("me/model", "config.json");
+    for (const char* name : {"chat_template.jinja", "tokenizer_config.json", "w.bin"})
+        EXPECT_THROW(hub_file_if_any("me/model", name), Unavailable) << name;
+    EXPECT_EQ(names_in("cache/hub/me/model"), (Strings{".commit", "config.json"}));
+
+    // A mirror may redirect to the Hub, whose word holds whatever the file has in it.
+    const LoopbackServer hub({http_answer(200, "no tags", at_commit(kCommit))});
+    serve({redirect(hub.url() + "/file")});
+    EXPECT_EQ(read_file(hub_file("me/model", "chat_template.jinja")), "no tags");
+}
+
+TEST_F(Hub, APlainMirrorNeedsNoHeaders) {
+    for (const auto& [name, bytes] :
+         std::vector<std::pair<std::string, std::string>>{{"config.json", "\n{}"},
+                                                          {"chat_template.jinja", "Chat:\n{{ messages }}"},
+                                                          {"merges.txt", "a b\nab c\n"},
+                                                          {"pytorch_model.bin", "PK\3\4"}}) {
+        serve({http_answer(200, bytes)});
+        EXPECT_EQ(read_file(hub_file("me/model", name)), bytes);
+    }
 }
 
 TEST_F(Hub, TheTokenGoesOnlyToTheHub) {
@@ -278,8 +304,8 @@ TEST_F(Hub, AMirrorMayNameTheCommitOnlyToHead) {
 }
 
 TEST_F(Hub, OnlyA404IsRememberedAndOnlyForItsCommit) {
-    const LoopbackServer& server =
-        serve({http_answer(400), http_answer(404, "", at_commit(kCommit)), http_answer(200, "new")});
+    const LoopbackServer& server = serve({http_answer(400), http_answer(404, "", at_commit(kCommit)),
+                                          http_answer(200, "new", at_commit(kLaterCommit))});
     EXPECT_THROW(hub_file_if_any("me/model", "a"), Unavailable);
     for (int i = 0; i < 2; ++i) EXPECT_FALSE(hub_file_if_any("me/model", "a"));
     EXPECT_EQ(server.requests().size(), 2U);
@@ -311,9 +337,9 @@ TEST_F(Hub, AGatedModelInTheirCacheNeedsNoToken) {
 }
 
 TEST_F(Hub, AFolderIsListedOnce) {
-    LoopbackServer& server =
-        serve({http_answer(200, "{}", at_commit(kCommit)),
-               http_answer(200, R"([{"type": "file", "path": "more/a.jinja"}])"), http_answer(200, "A")});
+    LoopbackServer& server = serve({http_answer(200, "{}", at_commit(kCommit)),
+                                    http_answer(200, R"([{"type": "file", "path": "more/a.jinja"}])"),
+                                    http_answer(200, "A", at_commit(kCommit))});
     hub_file("me/model", "config.json");
     for (int i = 0; i < 2; ++i)
         EXPECT_EQ(read_file(hub_file_if_any("me/model", "more/").value() / "a.jinja"), "A");

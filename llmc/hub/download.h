@@ -54,7 +54,9 @@ struct RemoteFile {
     std::string sha256;           // if it is known beforehand
     bool etag_is_sha256 = false;  // true of the Hub's large files, but not of every server's 64-digit ETag
     std::string token;            // sent only to the host of `url`
-    std::function<void(const HttpResponse&)> on_response;  // sees each answer of that host
+    std::function<void(const HttpResponse&)> on_response;  // sees each answer, redirects included
+    // For a file without a hash: false if the bytes are another's answer, such as a proxy's.
+    std::function<bool(std::string_view)> is_genuine;
 };
 
 // "https://host:port" of an address.
@@ -139,8 +141,7 @@ private:
                 });
             if (response.status == 0) return explain_no_answer(response);
             answered_ = true;
-            if (remote_.on_response && origin_of(url) == origin_of(remote_.url))
-                remote_.on_response(response);
+            if (remote_.on_response) remote_.on_response(response);
             // The Hub names the hash as it redirects; the storage behind it has ETags of another kind.
             if (sha256.empty()) sha256 = hash_in(response.header("x-linked-etag"));
             if (has_file(response)) {
@@ -276,13 +277,6 @@ private:
                                             total > 0 ? fmt::format(" of {}", total) : "")};
     }
 
-    // A proxy's refusal may come as plain text, with status 200 and no hash.
-    bool starts_as_its_extension_says(std::string_view bytes, std::string_view trimmed_start) const {
-        if (path_.extension() == ".json")
-            return trimmed_start.starts_with('{') || trimmed_start.starts_with('[');
-        return path_.extension() != ".safetensors" || (bytes.size() > 8 && bytes[7] == 0 && bytes[8] == '{');
-    }
-
     std::optional<TransientFailure> verify(const std::string& sha256) {
         const MappedFile file(part_);
         const std::string start =
@@ -292,11 +286,11 @@ private:
             discard_part();
             give_up(Reason::broken, "the server sent a web page. Log in to the network, or check its proxy");
         }
-        if (!starts_as_its_extension_says(file.bytes(), start)) {
+        if (sha256.empty() && remote_.is_genuine && !remote_.is_genuine(file.bytes())) {
             discard_part();
             give_up(Reason::broken,
-                    fmt::format("what the server sent is no {} file. Check the network's proxy",
-                                path_.extension().string()));
+                    "the answer is not the Hub's file. Log in to the network, or check its proxy and "
+                    "HF_ENDPOINT");
         }
         if (sha256.empty() || sha256_hex(file.bytes()) == sha256) return std::nullopt;
         discard_part();

@@ -10,6 +10,7 @@
 
 #include "llmc/core/json.h"
 #include "llmc/hub/download.h"
+#include "llmc/hub/file_signature.h"
 #include "llmc/hub/hub_settings.h"
 
 namespace llmc {
@@ -85,7 +86,7 @@ public:
         if (const std::optional<fs::path> path = find_cached(name)) return *path;
         const std::string url =
             fmt::format("{}/{}/resolve/{}/{}", hub_endpoint(), repository_, url_revision(), name);
-        fetch(url, folder_ / name);
+        fetch(url, folder_ / name, !commit_.empty());
         return folder_ / name;
     }
 
@@ -117,7 +118,7 @@ public:
         const fs::path listing = folder_ / fmt::format(".{}.json", name);
         try {
             fetch(fmt::format("{}/api/models/{}/tree/{}/{}", hub_endpoint(), repository_, commit_, name),
-                  listing);
+                  listing, false);
         } catch (const Unavailable& error) {
             if (error.reason() == Reason::not_found) {
                 remember_absent(name);
@@ -210,25 +211,38 @@ private:
         std::ofstream(folder_ / marker_name(name)) << commit_ << '\n';
     }
 
-    void fetch(const std::string& url, const fs::path& path) {
+    // huggingface_hub takes no file without X-Repo-Commit. Plain mirrors never send it, so `needs_commit` is
+    // only for a file that is asked for by its commit.
+    void fetch(const std::string& url, const fs::path& path, bool needs_commit) {
         const std::string token = hub_token();
         std::optional<std::string> commit;  // unset until the Hub has answered
         const auto take_commit = [&](const HttpResponse& response) {
             if (!commit || response.headers.contains(kCommitHeader)) commit = response.header(kCommitHeader);
         };
+        const auto is_genuine = [&](std::string_view bytes) {
+            return commit != "" ||
+                   (fits_file_name(path, bytes) && (!needs_commit || !commit_by_head(url, token).empty()));
+        };
         try {
-            download({.url = url, .etag_is_sha256 = true, .token = token, .on_response = take_commit}, path,
-                     options_);
+            download({.url = url,
+                      .etag_is_sha256 = true,
+                      .token = token,
+                      .on_response = take_commit,
+                      .is_genuine = is_genuine},
+                     path, options_);
         } catch (const Unavailable& error) {
             if (error.reason() == Reason::not_found) pin(commit.value_or(""));
             throw;
         }
-        // huggingface_hub asks for the commit with HEAD, so a mirror may name it only there.
-        if (commit_.empty() && commit == "")
-            take_commit(HttpRequest(url, token.empty() ? std::vector<std::string>()
-                                                       : std::vector{authorization_header(token)})
-                            .head());
+        if (commit_.empty() && commit == "") commit = commit_by_head(url, token);
         pin(commit.value_or(""));
+    }
+
+    // huggingface_hub asks for the commit with HEAD, so a mirror may name it only there.
+    static std::string commit_by_head(const std::string& url, const std::string& token) {
+        std::vector<std::string> headers;
+        if (!token.empty()) headers.push_back(authorization_header(token));
+        return HttpRequest(url, headers).head().header(kCommitHeader);
     }
 
     void pin(const std::string& commit) {
