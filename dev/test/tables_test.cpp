@@ -55,6 +55,16 @@ TEST_F(TextTables, CsvAsSpreadsheetsSaveItGivesTheCleanTokens) {
               "|café");
 }
 
+TEST_F(TextTables, AHeadersNamesMayHoldOtherSeparators) {
+    for (const char* bytes :
+         {"text;size (w, h, d)\na, b;1\nc;2\n", "text;size (w, h, d)\na, b;1,5\nc;2\n",
+          "Title\n\nsize (w, h, d)\ttext\n1\ta, b\n2\tc\n", "text,x|y|z\n\"a, b\"\nc,1\n"}) {
+        EXPECT_EQ(tokens_of({put("a.csv", bytes)}), "|a, b|c") << bytes;
+    }
+    EXPECT_TRUE(mentions(printed({put("a.csv", "text, raw, short;id\na, b;1\n")}),
+                         {R"(no column "text" (it has "text, raw, short", "id"))"}));
+}
+
 TEST_F(TextTables, RowsMaySpanBlocks) {
     const std::string cell = repeated(std::string(999, 'a') + "\n", 700);
     const std::string rows = "id,text\n1,b\n2,\"" + cell + "\"\n3,c\n";

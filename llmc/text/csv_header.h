@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "llmc/text/input_format.h"
@@ -32,24 +33,19 @@ struct CsvHeader {
     }
 };
 
-// The line as a header, with the one of `separators` that gives the most columns.
-inline CsvHeader split_csv_header(std::string_view line, std::string_view separators) {
-    CsvHeader best;
-    for (const char separator : separators) {
-        CsvHeader header{.columns = {{}}, .separator = separator};
-        bool in_quotes = false;
-        for (const char letter : line) {
-            in_quotes ^= letter == '"';
-            if (letter == separator && !in_quotes) {
-                header.columns.emplace_back();
-            } else if (letter != '"') {
-                header.columns.back().name += letter;
-            }
+inline CsvHeader split_csv_row(std::string_view line, char separator) {
+    CsvHeader row{.columns = {{}}, .separator = separator};
+    bool in_quotes = false;
+    for (const char letter : line) {
+        in_quotes ^= letter == '"';
+        if (letter == separator && !in_quotes) {
+            row.columns.emplace_back();
+        } else if (letter != '"') {
+            row.columns.back().name += letter;
         }
-        if (header.columns.size() > best.columns.size()) best = header;
     }
-    for (TableColumn& column : best.columns) column.name = std::string(trimmed(column.name));
-    return best;
+    for (TableColumn& column : row.columns) column.name = std::string(trimmed(column.name));
+    return row;
 }
 
 // Up to the first line break outside quotes, since a cell of a header may have several lines. Empty if a
@@ -63,6 +59,22 @@ inline std::string_view whole_csv_row(std::string_view text) {
     return in_quotes ? std::string_view() : std::string_view(text.begin(), end);
 }
 
+// The first `length` bytes of `text` as a header. Names such as "size (w,h,d)" hold other separators, so the
+// best one gives the next row as many cells, then gives one of `names`, and only then the most columns.
+inline CsvHeader split_csv_header(std::string_view text, size_t length, std::string_view separators,
+                                  const std::vector<std::string>& names) {
+    const std::string_view next_row =
+        whole_csv_row(text.substr(std::min(text.find_first_not_of("\r\n", length), text.size())));
+    std::vector<CsvHeader> headers;
+    for (const char separator : separators)
+        headers.push_back(split_csv_row(text.substr(0, length), separator));
+    return std::ranges::max(headers, {}, [&](const CsvHeader& header) {
+        const size_t cells = header.columns.size();
+        return std::tuple(cells > 1 && cells == split_csv_row(next_row, header.separator).columns.size(),
+                          header.has_any(names), cells);
+    });
+}
+
 // The first row with one of `names`, if only titles stand above it: rows of one cell, or before an empty row.
 // Otherwise the first row with several cells, or the first of all.
 inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::string>& names) {
@@ -74,10 +86,10 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
     bool follows_cells = false;
     size_t offset = 0;
     for (int64_t line = 1; line <= kMostLines && offset < start.size(); ++line) {
-        const std::string_view text = start.substr(offset, start.find_first_of("\r\n", offset) - offset);
-        CsvHeader row = split_csv_header(whole_csv_row(start.substr(offset)), separators);
+        const std::string_view rest = start.substr(offset), text = rest.substr(0, rest.find_first_of("\r\n"));
+        CsvHeader row = split_csv_header(rest, whole_csv_row(rest).size(), separators, names);
         // A title may have a quote of its own.
-        if (!row.has_any(names)) row = split_csv_header(text, separators);
+        if (!row.has_any(names)) row = split_csv_header(rest, text.size(), separators, names);
         row.offset = offset;
         row.line = line;
         offset += text.size() + (start.substr(offset + text.size()).starts_with("\r\n") ? 2 : 1);
