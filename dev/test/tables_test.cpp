@@ -169,6 +169,20 @@ TEST_F(TextTables, ATextPastTheLimitIsNotCopiedOutOfItsDictionary) {
     EXPECT_LT(resident_bytes() - before, 3 * 257 * kMiB);  // the page, and Arrow's dictionary
 }
 
+// A virtual machine gives its free huge pages back to the host, and getting them again takes seconds.
+TEST_F(TextTables, ALargePageAsksForNoHugePages) {
+    LLMC_NEEDS_LINUX("/proc");
+    const auto advised_mappings = [] {
+        std::ifstream mappings("/proc/self/smaps");
+        return std::count(std::istream_iterator<std::string>(mappings), {}, "hg");
+    };
+    const std::unique_ptr<ParquetFile> file = load_table_library().library->open_parquet(kLongParquet);
+    file->select(2);
+    const auto before = advised_mappings();
+    file->next_row();
+    EXPECT_LE(advised_mappings(), before);
+}
+
 TEST_F(TextTables, ATextColumnAloneIsNotDecodedToTellTheKindOfData) {
     std::string bytes = read_file(kChatsParquet);
     bytes[bytes.find("Say ")] = 'x';

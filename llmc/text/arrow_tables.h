@@ -25,41 +25,14 @@
 #include <stdexcept>
 #include <utility>
 
-#include "llmc/core/platform.h"
 #include "llmc/text/table_library.h"
 
 namespace llmc::arrow_tables {
 
 using arrow::Type;
 
-// Page faults are most of the time that a large page takes to decompress, and huge pages spare them.
 // Arrow's default allocator reserves a gigabyte of addresses, which `ulimit -v` counts.
-class HugePagePool : public arrow::ProxyMemoryPool {
-public:
-    HugePagePool() : ProxyMemoryPool(arrow::system_memory_pool()) {}
-
-    arrow::Status Allocate(int64_t size, int64_t alignment, uint8_t** out) override {
-        ARROW_RETURN_NOT_OK(ProxyMemoryPool::Allocate(size, alignment, out));
-        return advise(*out, size);
-    }
-    arrow::Status Reallocate(int64_t old_size, int64_t size, int64_t alignment, uint8_t** out) override {
-        ARROW_RETURN_NOT_OK(ProxyMemoryPool::Reallocate(old_size, size, alignment, out));
-        return advise(*out, size);
-    }
-
-private:
-    static arrow::Status advise(uint8_t* memory, int64_t size) {
-        constexpr int64_t kHugePage = 2 << 20, kLarge = 64 << 20;
-        const auto to_boundary = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePage);
-        if (size >= kLarge) platform::prefer_huge_pages(memory + to_boundary, size - to_boundary);
-        return arrow::Status::OK();
-    }
-};
-
-inline arrow::MemoryPool* pool() {
-    static HugePagePool pool;
-    return &pool;
-}
+inline arrow::MemoryPool* pool() { return arrow::system_memory_pool(); }
 
 inline void check(const arrow::Status& status) {
     if (status.IsOutOfMemory()) throw std::bad_alloc();
