@@ -27,8 +27,9 @@ protected:
                 kill_seconds, ranks),
             ' ');
         words.insert(words.end(), wrapper.begin(), wrapper.end());
-        words.insert(words.end(), {trainer_path(this->trainer), "--offline"});
+        words.push_back(trainer_path(this->trainer));
         std::ranges::copy(split(arguments, ' '), std::back_inserter(words));
+        words.emplace_back("--offline");
         return {words, this->at(""), this->at(fmt::format(".mpi{}", ++launches_)), this->largest_file};
     }
 

@@ -191,6 +191,32 @@ TEST_F(Ranks, BadInputGivesOneMessage) {
     EXPECT_EQ(marked_steps("run"), std::vector{static_cast<int>(metric("run", "loss").size())});
 }
 
+TEST_F(Ranks, OtherCommandsRunOnce) {
+    LLMC_NEEDS_MPI();
+    put("a.txt", "some text");
+    succeed(kRun + "-x 1 -o run");
+    for (const char* command :
+         {"tokenize a.txt --tokenizer byte --holdout 0 -o x", "export -e run --format hf -o hf"}) {
+        const Outcome outcome = succeed_on(3, command);
+        EXPECT_EQ(outcome.numbers_after("wrote ").size(), 1) << outcome;
+        EXPECT_EQ(Outcome{.out = outcome.err}.numbers_after("needs no mpirun").size(), 1) << outcome;
+    }
+    EXPECT_EQ(TokenShard(at("x_train.bin")).size(), 10);
+    succeed("inspect hf");
+}
+
+TEST_F(Ranks, AScriptMayGiveEachRankACommandOfItsOwn) {
+    LLMC_NEEDS_MPI();
+    put("0.txt", "a");
+    put("1.txt", "bc");
+    const Outcome outcome = start_mpi(2, "tokenize --tokenizer byte --holdout 0",
+                                      before_each_rank(R"(set -- "$@" $RANK.txt -o $RANK)"))
+                                .finish();
+    ASSERT_EQ(outcome.status, 0) << outcome;
+    EXPECT_EQ(TokenShard(at("0_train.bin")).size(), 2);
+    EXPECT_EQ(TokenShard(at("1_train.bin")).size(), 3);
+}
+
 // Rank 0 cannot print here until its standard error, a full pipe, is read.
 TEST_F(Ranks, NoRankExitsBeforeRank0HasPrintedTheError) {
     ASSERT_EQ(::mkfifo(at("errors").c_str(), 0600), 0);

@@ -15,6 +15,7 @@
 #include "llmc/cli/export.h"
 #include "llmc/cli/generate.h"
 #include "llmc/cli/inspect.h"
+#include "llmc/cli/launcher.h"
 #include "llmc/cli/parity.h"
 #include "llmc/cli/program.h"
 #include "llmc/cli/report.h"
@@ -99,7 +100,8 @@ inline int run_command(const Program& program, Arguments arguments) {
     }
     std::optional<int> status;
     for_each_command(program, [&](auto&& command) {
-        if (word == command.kPage.name) status = command.run(arguments.subspan(1));
+        if (word == command.kPage.name)
+            status = is_spare_rank(arguments) ? 0 : command.run(arguments.subspan(1));
     });
     return status ? *status : TrainCommand(program).run(arguments);
 }

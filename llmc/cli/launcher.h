@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "llmc/cli/options.h"
+#include "llmc/core/console.h"
 #include "llmc/core/environment.h"
 #include "llmc/core/terminal.h"
 #include "llmc/setup/train_options.h"
@@ -43,6 +44,20 @@ inline void let_rank_0_report_first() {
         if (!environment(variable).empty()) rank = environment(variable);
     }
     if (!rank.empty() && rank != "0") std::this_thread::sleep_for(std::chrono::seconds(10));
+}
+
+// Whether this command is left to another rank. Only training shares its work, so copies of another command
+// would repeat it and race for its output. Each machine keeps one, since the output may be on its own disk.
+// A script may give each rank other arguments, and only mpirun tells whether they are the same.
+inline bool is_spare_rank(Arguments arguments) {
+    std::string words;
+    for (const std::string& word : arguments) words += (words.empty() ? "" : " ") + word;
+    if (environment("OMPI_ARGV") != words || environment("OMPI_NUM_APP_CTX") != "1") return false;
+    if (environment("OMPI_COMM_WORLD_RANK") == "0" && launched_ranks() > 1) {
+        print_to(stderr, fmt::format("note: {} needs no mpirun, and runs as one process on each machine.\n",
+                                     arguments.front()));
+    }
+    return environment("OMPI_COMM_WORLD_LOCAL_RANK") != "0";
 }
 
 // For ranks that meet without MPI. `table` lists `options`.
