@@ -218,6 +218,16 @@ TEST_F(Tokenize, ALargeVocabularyGetsWideIds) {
     }
 }
 
+TEST_F(Tokenize, ShardsOfSeveralSplitsAreReadAsOneWithANotice) {
+    run({put("a.txt", "abc"), "--holdout", "2"});
+    EXPECT_EQ(output("x_*.bin"), "bc|a");
+    EXPECT_TRUE(mentions(notices_of(at("out/x_*.bin")), {"holds both", "x_train.bin", "x_val.bin"}));
+    EXPECT_EQ(notices_of(at("out/x_train*.bin")), "");
+    EXPECT_FALSE(mentions(notices_of(at("out")), {"holds both"}));
+    for (const char* name : {"set/train/0.bin", "set/val/0.bin"}) put(name, token_file({1, 2}));
+    EXPECT_TRUE(mentions(notices_of(at("set")), {"holds both", "train/0.bin", "val/0.bin"}));
+}
+
 TEST_F(Tokenize, TrainingTextIsTokenizedOnce) {
     std::atomic<int> passes = 0;
     DataOptions options{.tokenizer = byte_tokenizer, .notice = [&](const std::string& line) {

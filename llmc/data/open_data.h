@@ -16,6 +16,7 @@
 #include "llmc/data/token_cache.h"
 #include "llmc/data/token_data.h"
 #include "llmc/text/file_list.h"
+#include "llmc/text/input_notes.h"
 #include "llmc/text/text_options.h"
 
 namespace llmc {
@@ -104,6 +105,7 @@ inline void report_shards(const std::string& pattern, const ShardListing& listin
 
 inline void note_faults_of_set(const std::string& pattern, const std::vector<fs::path>& shards,
                                const Notice& notice) {
+    note_mixed_splits(pattern, shards, notice);
     if (const std::optional<fs::path> missing = missing_shard(pattern, shards))
         notice(fmt::format("note: the shard {} is missing, so its tokens are left out.", *missing));
     if (const auto both = shards_in_both_formats(shards)) {

@@ -67,24 +67,23 @@ inline void note_overlap(const std::vector<ListedFile>& all, const Notice& notic
         notice(fmt::format("note: the inputs overlap, so {} is read more than once.", twice->path));
 }
 
-// A data set's folder has a file for each split, and its user rarely means them all.
-inline void note_mixed_splits(const std::string& pattern, const std::vector<ListedFile>& files,
+// A data set's folder has a file for each split, and its user rarely means them all. `paths` are sorted.
+inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::path>& paths,
                               const Notice& notice) {
-    constexpr std::array kEndings{".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".txt", ".raw"};
-    const std::string &first = files.front().path.native(), &last = files.back().path.native();
+    if (paths.empty()) return;
+    const std::string &first = paths.front().native(), &last = paths.back().native();
     const size_t shared_folders =
         first.rfind('/', std::ranges::mismatch(first, last).in1 - first.begin() - 1) + 1;
     fs::path training, held_out;
-    for (const ListedFile& file : files) {
-        if (std::ranges::count(kEndings, text_extension(file.path)) == 0) continue;
-        std::string words = " " + lower_case(file.path.string().substr(shared_folders)) + " ";
+    for (const fs::path& path : paths) {
+        std::string words = " " + lower_case(path.string().substr(shared_folders)) + " ";
         std::ranges::replace_if(
             words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
         const auto has = [&](const char* word) { return words.find(word) != std::string::npos; };
         const bool is_held_out = std::ranges::any_of(
             std::array{" test ", " val ", " valid ", " validation ", " dev ", " eval "}, has);
         if (is_held_out == (has(" train ") || has(" training "))) continue;
-        if (fs::path& kind = is_held_out ? held_out : training; kind.empty()) kind = file.path;
+        if (fs::path& kind = is_held_out ? held_out : training; kind.empty()) kind = path;
     }
     if (training.empty() || held_out.empty()) return;
     notice(
@@ -92,6 +91,17 @@ inline void note_mixed_splits(const std::string& pattern, const std::vector<List
                     "splits apart, name "
                     "each by its file or a glob.",
                     fs::path(pattern), training, held_out));
+}
+
+// Of text, only files that are named as data count: source code has its train.py and test.py.
+inline void note_mixed_splits(const std::string& pattern, const std::vector<ListedFile>& files,
+                              const Notice& notice) {
+    constexpr std::array kEndings{".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".txt", ".raw"};
+    std::vector<fs::path> paths;
+    for (const ListedFile& file : files) {
+        if (std::ranges::count(kEndings, text_extension(file.path)) > 0) paths.push_back(file.path);
+    }
+    note_mixed_splits(pattern, paths, notice);
 }
 
 }  // namespace llmc
