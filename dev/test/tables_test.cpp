@@ -55,6 +55,16 @@ TEST_F(TextTables, CsvAsSpreadsheetsSaveItGivesTheCleanTokens) {
               "|café");
 }
 
+TEST_F(TextTables, AHeadersNamesMayHoldOtherSeparators) {
+    for (const char* bytes :
+         {"text;size (w, h, d)\na, b;1\nc;2\n", "text;size (w, h, d)\na, b;1,5\nc;2\n",
+          "Title\n\nsize (w, h, d)\ttext\n1\ta, b\n2\tc\n", "text,x|y|z\n\"a, b\"\nc,1\n"}) {
+        EXPECT_EQ(tokens_of({put("a.csv", bytes)}), "|a, b|c") << bytes;
+    }
+    EXPECT_TRUE(mentions(printed({put("a.csv", "text, raw, short;id\na, b;1\n")}),
+                         {R"(no column "text" (it has "text, raw, short", "id"))"}));
+}
+
 TEST_F(TextTables, RowsMaySpanBlocks) {
     const std::string cell = repeated(std::string(999, 'a') + "\n", 700);
     const std::string rows = "id,text\n1,b\n2,\"" + cell + "\"\n3,c\n";
@@ -157,6 +167,20 @@ TEST_F(TextTables, ATextPastTheLimitIsNotCopiedOutOfItsDictionary) {
     file->next_row();
     EXPECT_EQ(file->text(2).value().size(), 257 * kMiB);
     EXPECT_LT(resident_bytes() - before, 3 * 257 * kMiB);  // the page, and Arrow's dictionary
+}
+
+// A virtual machine gives its free huge pages back to the host, and getting them again takes seconds.
+TEST_F(TextTables, ALargePageAsksForNoHugePages) {
+    LLMC_NEEDS_LINUX("/proc");
+    const auto advised_mappings = [] {
+        std::ifstream mappings("/proc/self/smaps");
+        return std::count(std::istream_iterator<std::string>(mappings), {}, "hg");
+    };
+    const std::unique_ptr<ParquetFile> file = load_table_library().library->open_parquet(kLongParquet);
+    file->select(2);
+    const auto before = advised_mappings();
+    file->next_row();
+    EXPECT_LE(advised_mappings(), before);
 }
 
 TEST_F(TextTables, ATextColumnAloneIsNotDecodedToTellTheKindOfData) {
