@@ -306,6 +306,11 @@ TEST_P(Fp8Ops, TheHeadsGradients) {
             b.compare("losses", op.losses);
             b.compare("d_x", op.d_x);
             b.compare("d_weight", op.d_weight);
+            for (int32_t& target : targets) target = target == kNoTarget ? target : b.below(vocab);
+            op.second_targets = b.ids(targets);
+            op.second_share = b.scalar(0.25F);
+            b.backend.run(op);
+            b.compare("d_x with second targets", op.d_x);
         };
         check(testing::PrintToString(shape), work, 5);
     }

@@ -373,6 +373,13 @@ void classify(Workbench& b, const std::array<int, 3>& shape, bool whole_logits) 
     b.compare("losses", op.losses);
     b.compare("d_x", op.d_x);
     b.compare("d_weight", op.d_weight);
+    for (int32_t& target : targets) target = target == kNoTarget ? target : b.below(vocab);
+    op.second_targets = b.ids(targets);
+    op.second_share = b.scalar(0.25F);
+    op.accumulate = false;
+    b.backend.run(op);
+    b.compare("d_x with second targets", op.d_x);
+    b.compare("d_weight with second targets", op.d_weight);
 }
 
 // Rows, channels and vocabulary.

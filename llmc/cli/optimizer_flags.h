@@ -25,6 +25,8 @@ inline void list_optimizer_options(OptionTable& table, OptimizerOptions& o) {
                  "the factor on the steps of the matrices that GaLore updates (default 0.25)");
     table.number("--embedding-lr", o.embedding_rate, {0, 1000},
                  "the peak learning rate of token and position embeddings (default: -l)");
+    table.number("--final-norm-lr", o.final_norm_rate, {0, 1000},
+                 "the peak learning rate of the final norm's weight, which scales the logits (default: -l)");
 }
 
 }  // namespace llmc

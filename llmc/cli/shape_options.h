@@ -30,7 +30,7 @@ inline void list_shape_options(OptionTable& table, ShapeOptions& shape) {
                "normalize a new Llama's queries and keys, which steadies training");
     table.choice("--init", shape.init, {{"normal", InitScheme::normal}, {"zero", InitScheme::zero}},
                  "start all of a new model's matrices at random, or with zero its output matrices at 0, "
-                 "which needs --untied (default normal)");
+                 "so that it needs no warm-up (default normal)");
 }
 
 }  // namespace llmc

@@ -130,6 +130,12 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
     table.number("--eps", o.adam.epsilon, {1e-30, 1}, "add this to AdamW's divisor, so that it is never 0");
     table.number("--clip", o.loop.clip, {0, 1e30},
                  "scale the gradient down whenever its norm is above this; 0 never does");
+    table.number(
+        "--multi-token", o.objective.multi_token, {0, 0.9},
+        "at first, give this share of each target to the token after it; it fades out by half the run");
+    table.number("--sampled-softmax", o.objective.sampled_softmax, {0, 1},
+                 "in this first fraction of the run, choose only among a step's own tokens and some others, "
+                 "which is faster");
     table.number("--dropout", o.dropout, {0, 0.99},
                  "drop this fraction of the activations at random while training, against overfitting");
     table.number(

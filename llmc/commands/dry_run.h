@@ -147,6 +147,7 @@ inline void dry_run(TrainOptions& options, const Program& program, const Setting
     const ModelSource model = model_for_text(options, program, codec, resumed);
     options.dpo_beta.reset();
     resolve_batches(options, program, model.spec, nullptr);
+    resolve_objective(options, model.spec, false);
     if (takes_fine_tuning_defaults(options, false)) set_fine_tuning_schedule(options, false, false);
     print_dry_run(options, program, model, nullptr, resumes);
 }

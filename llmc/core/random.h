@@ -28,7 +28,8 @@ enum class RandomSite : uint64_t {
     dropout,
     adapter_weights,
     gradient_rounding,
-    subspace
+    subspace,
+    candidates
 };
 
 constexpr uint64_t random_key(uint64_t seed, RandomSite site, uint64_t step) {

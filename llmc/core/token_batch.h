@@ -20,6 +20,9 @@ struct PreferencePair {
     int32_t end;
 };
 
+// Sampled softmax over more of the vocabulary would save too little.
+constexpr int64_t most_candidates(int64_t vocab) { return vocab / 2; }
+
 struct TokenBatch {
     int sequences = 0;
     int seq_len = 0;
@@ -31,6 +34,8 @@ struct TokenBatch {
     // nothing. Padding has position 0. Empty: each sequence is one document.
     std::vector<int32_t> positions;
     std::vector<PreferencePair> pairs;  // for DPO, in the order of their rows
+    float second_share = 0;  // multi-token prediction: the share of each target that is the token after it
+    std::vector<int32_t> candidates;  // sampled softmax: all that the head chooses among, in ascending order
 
     TokenBatch() = default;
     TokenBatch(int sequence_count, int length)

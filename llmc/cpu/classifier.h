@@ -63,11 +63,14 @@ inline void classifier(const Classifier& op, Operands operands) {
         if (!op.d_x) return;
         float scale = floats(op.loss_scale)[op.loss_scale.size() > 1 ? n : 0];
         if (op.weight_fp8) {
-            const float divisor = std::max(1 - row[target], Classifier::kLeastOdds * row[target]);
+            const float divisor =
+                op.second_targets ? 1 : std::max(1 - row[target], Classifier::kLeastOdds * row[target]);
             factors[n] = scale * divisor;
             scale = 1 / divisor;
         }
-        row[target] -= 1;
+        const float share = op.second_targets ? *floats(op.second_share) : 0;
+        row[target] -= 1 - share;
+        if (op.second_targets) row[op.second_targets.as<int32_t>()[n]] -= share;
         for (int64_t id = 0; id < op.vocab; ++id) row[id] *= scale;
         std::fill(row + op.vocab, row + op.logits.cols, 0.0F);
     });

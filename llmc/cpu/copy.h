@@ -27,8 +27,13 @@ inline void gather(const Gather& op) {
     parallel_rows(op.out.rows, op.out.cols, [&](int64_t n) {
         const Tensor out = op.out.row_range(n, 1);
         const int32_t from = op.rows.as<int32_t>()[n];
-        from < 0 ? std::memset(out.data, 0, out.bytes())
-                 : std::memcpy(out.data, op.x.row_range(from, 1).data, out.bytes());
+        if (!op.accumulate) {
+            from < 0 ? std::memset(out.data, 0, out.bytes())
+                     : std::memcpy(out.data, op.x.row_range(from, 1).data, out.bytes());
+        } else if (from >= 0) {
+            const float* term = op.x.row_range(from, 1).as<float>();
+            for (int64_t i = 0; i < out.cols; ++i) out.as<float>()[i] += term[i];
+        }
     });
 }
 

@@ -51,11 +51,14 @@ __global__ void __launch_bounds__(kSoftmaxThreads) softmax_loss_kernel(Classifie
     if (op.d_x.data == nullptr) return;
 
     const float scale = target == kNoTarget ? 0 : loss_scale_of(op, row), per_sum = scale / row_sum;
+    const SecondTarget second(op, row);
     for (int col = threadIdx.x * kWide; col < op.logits.cols; col += kSoftmaxThreads * kWide) {
         Floats<kWide> values = load_real(col);
 #pragma unroll
         for (int i = 0; i < kWide; ++i) {
-            values[i] = exp_for<T>(values[i] - row_top) * per_sum - (col + i == target ? scale : 0);
+            values[i] = exp_for<T>(values[i] - row_top) * per_sum -
+                        (col + i == target ? scale * (1 - second.share) : 0) -
+                        (col + i == second.token ? scale * second.share : 0);
         }
         store(logits + col, values);
     }

@@ -24,6 +24,18 @@ __device__ inline float loss_scale_of(const Classifier& op, int64_t row) {
     return elements<float>(op.loss_scale)[op.loss_scale.rows * op.loss_scale.cols > 1 ? row : 0];
 }
 
+// Without multi-token prediction its share is 0.
+struct SecondTarget {
+    int token = kNoTarget;
+    float share = 0;
+
+    __device__ SecondTarget(const Classifier& op, int64_t row) {
+        if (op.second_targets.data == nullptr) return;
+        token = elements<int>(op.second_targets)[row];
+        share = *elements<float>(op.second_share);
+    }
+};
+
 constexpr int kExponentialThreads = 512;
 
 // Where no epilogue does it: a block turns one row of logits into e, and writes its target's logit and its
@@ -118,12 +130,18 @@ static __global__ void finish_rows_kernel(Classifier op, const float* target_log
     if (op.d_x.data == nullptr) return;
 
     const bool in_fp8 = op.fp8_work.data != nullptr;
-    const float others = sum - expf(-excess), divisor = in_fp8 ? fmaxf(others, Classifier::kLeastOdds) : 1;
+    const SecondTarget second(op, row);
+    const float others = sum - expf(-excess);
+    const float divisor = !in_fp8                     ? 1
+                          : second.token != kNoTarget ? sum
+                                                      : fmaxf(others, Classifier::kLeastOdds);
     const float factor = target == kNoTarget ? 0 : loss_scale_of(op, row) * divisor / sum;
     if (op.d_weight.data != nullptr) scale_row(scaled.x, op.x, row, factor);
     if (lane_id() != 0) return;
     scaled.factors[row] = factor;
-    if (target != kNoTarget) e[target] = -others;
+    const float moved = second.token == target ? 0 : second.share * sum;
+    if (target != kNoTarget) e[target] = moved - others;
+    if (target != kNoTarget && moved > 0) e[second.token] = static_cast<float>(e[second.token]) - moved;
     if (!in_fp8) return;
     scaled.fp8_factors[row] = target == kNoTarget ? 0 : Classifier::kFp8Factor / divisor;
     if (row == 0) *scaled.fp8_scale = {1 / Classifier::kFp8Factor, Classifier::kFp8Factor};

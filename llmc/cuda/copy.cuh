@@ -20,8 +20,12 @@ __global__ void gather_kernel(Gather op) {
     const auto [row, col] = flat_coord<kWidth>(op.out.cols);
     if (row >= op.out.rows) return;
     const int from = elements<int>(op.rows)[row];
-    store_pack(elements<T>(op.out, row, col),
-               from < 0 ? Pack<T, kWidth>{} : load_pack<kWidth>(elements<T>(op.x, from, col)));
+    T* out = elements<T>(op.out, row, col);
+    if (!op.accumulate) {
+        store_pack(out, from < 0 ? Pack<T, kWidth>{} : load_pack<kWidth>(elements<T>(op.x, from, col)));
+    } else if (from >= 0) {
+        store(out, load<kWidth>(out) += load<kWidth>(elements<T>(op.x, from, col)));
+    }
 }
 
 inline void gather(const Queue& queue, const Gather& op) {

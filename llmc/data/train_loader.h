@@ -14,7 +14,9 @@
 
 #include "llmc/core/numbers.h"
 #include "llmc/core/token_batch.h"
+#include "llmc/data/candidate_tokens.h"
 #include "llmc/data/corpus.h"
+#include "llmc/data/objective_schedule.h"
 #include "llmc/data/training_order.h"
 
 namespace llmc {
@@ -29,6 +31,8 @@ struct TrainLoaderOptions {
     int ranks = 1;
     int64_t step_sequences = 0;  // needed only where the ranks' micro-batches reach past the end of a step
     float dropout = 0;
+    ObjectiveSchedule objective;
+    int64_t first_step = 0;  // to resume
 };
 
 // Micro-batches are dealt to the ranks in turn, so a step covers the same sequences for any rank count and
@@ -107,6 +111,7 @@ private:
 
     void read_ahead() {
         try {
+            std::vector<int32_t> candidates;
             for (int64_t batch = 0; wait_for_slot(); ++batch) {
                 TokenBatch& slot = slots_[batch % kSlots];
                 const int64_t first = first_sequence_of(batch);
@@ -114,6 +119,10 @@ private:
                 const auto count = static_cast<int>(std::clamp<int64_t>(left, 0, slot.sequences));
                 data_.has_examples() ? read_examples(first, count, slot) : read_text(first, count, slot);
                 set_dropout(slot, first);
+                const int64_t step = options_.first_step + batch / rounds_per_step();
+                if (batch % rounds_per_step() == 0) candidates = candidates_of(step, step_start_of(batch));
+                slot.candidates = candidates;
+                slot.second_share = options_.objective.second_share(step);
                 update([&] { ++filled_; });
             }
         } catch (...) {
@@ -121,14 +130,32 @@ private:
         }
     }
 
+    // A sequence's inputs, and one token more.
+    void read_window(int64_t index, std::span<int32_t> window) const {
+        const auto [source, sequence] = data_.order().place_of(index);
+        const TokenData& text = *data_.sources()[source].text();
+        read_around_ring(text, TrainingOrder(text.size(), options_.seq_len, options_.seed).start_of(sequence),
+                         window);
+    }
+
+    // Every rank reads the whole step for them, so that they depend neither on -b nor on the rank count.
+    std::vector<int32_t> candidates_of(int64_t step, int64_t first_sequence) const {
+        if (!options_.objective.samples(step)) return {};
+        std::vector<bool> is_target(options_.vocab_size);
+        std::vector<int32_t> window(options_.seq_len + size_t{1});
+        for (int64_t i = 0; i < options_.step_sequences; ++i) {
+            read_window(first_sequence + i, window);
+            for (const int32_t token : std::span(window).subspan(1)) is_target[token] = true;
+        }
+        return candidate_tokens(std::move(is_target),
+                                random_key(options_.seed, RandomSite::candidates, step));
+    }
+
     // These two give targets to the first `count` sequences of the batch.
     void read_text(int64_t first_sequence, int count, TokenBatch& batch) const {
         std::vector<int32_t> window(batch.seq_len + size_t{1});
         for (int64_t row = 0; row < batch.sequences; ++row) {
-            const auto [source, sequence] = data_.order().place_of(first_sequence + row);
-            const TokenData& text = *data_.sources()[source].text();
-            read_around_ring(
-                text, TrainingOrder(text.size(), batch.seq_len, options_.seed).start_of(sequence), window);
+            read_window(first_sequence + row, window);
             std::copy(window.begin(), window.end() - 1, batch.inputs.begin() + row * batch.seq_len);
             std::copy(window.begin() + 1, window.end(), batch.targets.begin() + row * batch.seq_len);
         }

@@ -9,6 +9,7 @@
 
 #include "llmc/core/numbers.h"
 #include "llmc/core/tensor.h"
+#include "llmc/core/token_batch.h"
 #include "llmc/model/activation_policy.h"
 #include "llmc/model/lora.h"
 #include "llmc/model/model_part.h"
@@ -63,6 +64,8 @@ enum class Act {
     fp8_logits,   // these three for the head's gradients in FP8: both layouts of the logits' gradient,
     fp8_head,     // the head's transpose, which has no row for each token,
     fp8_head_scale,
+    candidate_head,  // these two for sampled softmax: the candidates' rows of the head, and their gradient
+    d_candidate_head,
     logits,
 };
 
@@ -160,6 +163,10 @@ public:
             place_for_head(Act::fp8_logits, DType::e5m2, 2 * classifier_rows() * logits.cols);
             place_for_head(Act::fp8_head, DType::e4m3, c * logits.cols);
             place_for_head(Act::fp8_head_scale, DType::f32, kFp8ScaleFloats);
+        }
+        if (policy.samples_softmax) {
+            place_for_head(Act::candidate_head, precision, most_candidates(logits.cols) * c);
+            place_for_head(Act::d_candidate_head, DType::f32, most_candidates(logits.cols) * c);
         }
         bytes_ = std::max(bytes_, head_end);
     }

@@ -20,6 +20,7 @@ struct ActivationPolicy {
     int recomputed_layers = INT32_MAX;  // a rank's first so many; its others are at the level of `norms`
     int mlp_chunk = 0;                  // the MLP takes this many rows at a time; 0 is all
     bool offloads = false;              // the blocks' inputs wait in host memory
+    bool samples_softmax = false;       // there is room for the candidates' rows of the head
 };
 
 }  // namespace llmc

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cassert>
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <tuple>
 #include <vector>
 
 #include "llmc/core/token_batch.h"
@@ -34,7 +36,9 @@ public:
     DeviceBatch(Backend& backend, int64_t capacity, const ModelSpec& spec)
         : backend_(backend), spec_(spec), capacity_(capacity), first_keys_{{0, {}}} {
         for (const LayerSpec& layer : spec.layers) first_keys_[layer.attention.window] = {};
-        ids_ = backend.allocate(DType::i32, kIdsPerRow + std::ssize(first_keys_), capacity + 1);
+        ids_ = backend.allocate(DType::i32, 1,
+                                (kIdsPerRow + std::ssize(first_keys_)) * (capacity + 1) + spec.padded_vocab +
+                                    most_candidates(spec.vocab));
     }
 
     void load(const TokenBatch& batch) {
@@ -42,7 +46,7 @@ public:
         rows_ = batch.rows();
         seq_len_ = batch.seq_len;
         dropout_ = batch.dropout;
-        head_ = TargetRows(batch);
+        head_ = TargetRows(batch, spec_.padded_vocab);
         const bool is_packed = !batch.positions.empty();
         staged_.clear();
         inputs_ = stage(batch.inputs);
@@ -58,6 +62,11 @@ public:
         targets_ = stage(head_.targets);
         batch_rows_ = stage(head_.batch_rows);
         head_rows_ = stage(head_.head_rows);
+        second_targets_ = stage(head_.second_targets);
+        second_share_ = second_targets_ ? stage({std::bit_cast<int32_t>(batch.second_share)}) : Tensor{};
+        second_share_.dtype = DType::f32;
+        candidates_ = stage(batch.candidates);
+        candidate_places_ = stage(head_.candidate_places);
         // Their number changes from batch to batch, so they come last, and their tensor has room for any.
         pairs_ = ids_.elements(std::ssize(staged_), 1 + 3 * rows_ / 2);
         stage(head_.pairs);
@@ -90,13 +99,21 @@ public:
     Tensor batch_rows() const { return batch_rows_; }
     Tensor head_rows() const { return head_rows_; }
     Tensor pairs() const { return pairs_; }
+    Tensor second_targets() const { return second_targets_; }
+    Tensor second_share() const { return second_share_; }
+    Tensor candidates() const { return candidates_; }
+    Tensor candidate_places() const { return candidate_places_; }
+
+    // What a recorded pass depends on, among the training batches of one run.
+    using Layout = std::tuple<int64_t, int64_t, int64_t>;
+    Layout layout() const { return {head_.count(), second_targets_.size(), candidates_.size()}; }
 
     float dropout() const { return dropout_; }
     Tensor dropout_keys() const { return dropout_keys_; }
 
 private:
-    // Eight lists, and the pairs.
-    static constexpr int64_t kIdsPerRow = 10;
+    // Nine lists, and the pairs.
+    static constexpr int64_t kIdsPerRow = 11;
 
     // Returns where the ids will lie. All are uploaded together.
     Tensor stage(const std::vector<int32_t>& ids) {
@@ -141,6 +158,7 @@ private:
     TargetRows head_;
     Tensor inputs_, rows_by_token_, dropout_keys_, positions_, rows_by_position_;
     Tensor targets_, batch_rows_, head_rows_, pairs_;
+    Tensor second_targets_, second_share_, candidates_, candidate_places_;
     std::map<int, Tensor> first_keys_;  // by window
 };
 

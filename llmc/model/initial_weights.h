@@ -14,7 +14,7 @@
 namespace llmc {
 
 // With `zero`, each block starts by adding nothing and the head by favouring no token, so a run needs no
-// warm-up. It is for an untied head.
+// warm-up. A tied head cannot be 0, so there the final norm's weight starts small.
 enum class InitScheme { normal, zero };
 
 inline float initial_deviation(const ModelSpec& spec, const ParameterRow& row, InitScheme scheme) {
@@ -24,7 +24,15 @@ inline float initial_deviation(const ModelSpec& spec, const ParameterRow& row, I
         return 0.02F * (ends_branch ? 1 / std::sqrt(2.0F * static_cast<float>(spec.depth())) : 1.0F);
     }
     if (ends_branch || row.param == Param::head) return 0;
-    return row.role == Role::embedding ? 1 : 1 / std::sqrt(3.0F * static_cast<float>(row.cols));
+    if (row.role == Role::embedding) return spec.tied ? 0.3F : 1;
+    return 1 / std::sqrt((spec.tied ? 10.0F : 3.0F) * static_cast<float>(row.cols));
+}
+
+// Of a tensor that is not drawn.
+inline float initial_constant(const ModelSpec& spec, const ParameterRow& row, InitScheme scheme) {
+    if (scheme == InitScheme::zero && spec.tied && row.param == Param::final_norm_weight)
+        return 0.4F / std::sqrt(static_cast<float>(spec.channels));
+    return row.init == Init::ones ? 1 : 0;
 }
 
 inline WeightSource initial_weights(const ModelSpec& spec, uint32_t seed,
@@ -33,7 +41,7 @@ inline WeightSource initial_weights(const ModelSpec& spec, uint32_t seed,
         [spec, scheme, normal = TorchNormal(seed)](const ParameterRow& row, std::span<float> values) mutable {
             const float deviation = initial_deviation(spec, row, scheme);
             if (row.init == Init::ones || row.init == Init::zeros || deviation == 0) {
-                std::ranges::fill(values, row.init == Init::ones ? 1.0F : 0.0F);
+                std::ranges::fill(values, initial_constant(spec, row, scheme));
                 return;
             }
             const int64_t drawn = row.has_vocab_rows() ? spec.vocab * row.cols : row.size();

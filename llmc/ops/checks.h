@@ -197,6 +197,8 @@ inline void check(const Classifier& op) {
     assert(is_vector(op.losses, DType::f32, op.x.rows) && is_vector(op.targets, DType::i32, op.x.rows));
     assert(!op.d_x || (is_like(op.d_x, op.x) && (is_vector(op.loss_scale, DType::f32, 1) ||
                                                  is_vector(op.loss_scale, DType::f32, op.x.rows))));
+    assert(!op.second_targets ||
+           (is_like(op.second_targets, op.targets) && is_vector(op.second_share, DType::f32, 1)));
     const int64_t trained = op.trained_tokens ? op.trained_tokens.size() : op.weight.rows;
     assert(!op.d_weight || (op.d_x && is_matrix(op.d_weight, DType::f32, trained, op.x.cols)));
     assert(!op.weight_fp8 ||

@@ -18,7 +18,8 @@ namespace llmc {
 struct Gather {
     Tensor out;
     Tensor x;
-    Tensor rows;  // an id for each row of `out`
+    Tensor rows;              // an id for each row of `out`
+    bool accumulate = false;  // only in FP32
     bool operator==(const Gather&) const = default;
 };
 
@@ -104,7 +105,7 @@ struct PreferenceLoss {
 
 inline void check(const Gather& op) {
     assert(is_matrix(op.out, op.x.dtype, op.rows.size(), op.x.cols) && op.rows.dtype == DType::i32);
-    assert(op.out.data != op.x.data);
+    assert(op.out.data != op.x.data && (!op.accumulate || op.x.dtype == DType::f32));
 }
 
 inline void check(const BlockDiagonal& op) {

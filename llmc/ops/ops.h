@@ -268,10 +268,15 @@ struct Classifier {
     Tensor bias;            // optional: a value for each row of `weight`
     Tensor d_bias;          // optional with bias and d_weight
     Tensor trained_tokens;  // optional ids: d_weight has only their rows
+    // Optional, for multi-token prediction: N ids and one FP32 value. The gradients are then for targets of
+    // which that share is the second, and the losses stay those of the first.
+    Tensor second_targets;
+    Tensor second_share;
 
     // With these two, and all of d_weight, the gradients' GEMMs take FP8. Each row of the logits' gradient is
     // divided by 1 - p(target), and that row of x and of d_x multiplied by it. So the row spans -1 to 1
-    // whatever its loss, and the target's value, which is the largest, has no rounding error.
+    // whatever its loss, and the target's value, which is the largest, has no rounding error. With second
+    // targets the divisor is 1.
     Fp8Matrix weight_fp8;  // only its transpose
     Tensor fp8_work;       // E5M2, twice as many values as the logits
     static constexpr float kFp8Factor = 0x1p15F;

@@ -24,7 +24,8 @@ struct OptimizerSettings {
     bool decay_vectors = false;  // also decay biases and norms, as PyTorch does by default
     bool master_weights = true;  // keep an FP32 copy of BF16 weights
     uint64_t seed = 42;
-    float embedding_rate_factor = 1;   // the learning rate of token and position embeddings, over the run's
+    float embedding_rate_factor = 1;  // the learning rate of token and position embeddings, over the run's
+    float final_norm_rate_factor = 1;
     std::optional<MuonSettings> muon;  // at most one of these two
     std::optional<GaloreSettings> galore;
 
@@ -154,6 +155,7 @@ private:
         return row.decays() || settings_.decay_vectors ? settings_.weight_decay : 0;
     }
     float rate_factor(const ParameterRow& row) const {
+        if (row.param == Param::final_norm_weight) return settings_.final_norm_rate_factor;
         return row.role == Role::embedding && row.param != Param::head ? settings_.embedding_rate_factor : 1;
     }
     // Weights are rounded by their place in the whole model, so that copies of a tensor stay equal.

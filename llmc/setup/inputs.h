@@ -55,11 +55,7 @@ inline ModelSpec new_shape(const ModelShape& base, const ShapeOptions& flags,
                            const std::optional<Tokenizer>& tokenizer) {
     ModelShape shape = flags.applied_to(base);
     shape.vocab = tokenizer ? tokenizer->vocab_size() : kGpt2Vocab;
-    ModelSpec spec = spec_of(padded_and_checked(shape, kShapeFlags));
-    if (flags.init == InitScheme::zero && spec.tied) {
-        refuse("--init zero starts the head at 0, which the token embedding cannot be. Add --untied.");
-    }
-    return spec;
+    return spec_of(padded_and_checked(shape, kShapeFlags));
 }
 
 inline OpenedModel new_model(const ModelShape& base, const TrainOptions& options,

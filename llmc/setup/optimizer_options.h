@@ -15,7 +15,7 @@ enum class OptimizerKind { adamw, muon, galore };
 
 struct OptimizerOptions {
     OptimizerKind kind = OptimizerKind::adamw;
-    std::optional<double> embedding_rate, muon_rate;
+    std::optional<double> embedding_rate, final_norm_rate, muon_rate;
     std::optional<float> muon_momentum;
     std::optional<int> galore_rank, galore_update_gap;
     std::optional<float> galore_scale;
@@ -50,9 +50,10 @@ struct OptimizerOptions {
                 "--optimizer galore needs whole matrices, and --tp {} cuts them up. Use --pp in its place.",
                 mesh.tp_size);
         }
-        if ((is_muon() || embedding_rate) && peak_rate < kLeastRate) {
+        if ((is_muon() || embedding_rate || final_norm_rate) && peak_rate < kLeastRate) {
             refuse(
-                "the rates of Muon and of the embeddings follow the schedule of -l, which must then be at "
+                "the rates of Muon, the embeddings and the final norm follow the schedule of -l, which must "
+                "then be at "
                 "least {:g}.",
                 kLeastRate);
         }
@@ -93,6 +94,8 @@ struct OptimizerOptions {
 
     OptimizerSettings applied_to(OptimizerSettings settings, double peak_rate) const {
         if (embedding_rate) settings.embedding_rate_factor = static_cast<float>(*embedding_rate / peak_rate);
+        if (final_norm_rate)
+            settings.final_norm_rate_factor = static_cast<float>(*final_norm_rate / peak_rate);
         if (is_galore()) settings.galore = galore();
         if (!is_muon()) return settings;
         settings.muon = {.rate_factor = static_cast<float>(muon_rate.value_or(0.02) / peak_rate)};

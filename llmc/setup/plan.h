@@ -120,7 +120,8 @@ inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelSpec& sp
             .has_conversations = inputs.has_conversations,
             .copies_reference = inputs.copies_reference,
             .storage = options.memory.storage(),
-            .has_dropout = options.dropout > 0 || (spec.lora && spec.lora->dropout > 0)};
+            .has_dropout = options.dropout > 0 || (spec.lora && spec.lora->dropout > 0),
+            .samples_softmax = options.objective.sampled_softmax > 0};
 }
 
 // What is left of --device-gib once the device is open.

@@ -39,7 +39,6 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     const int channels = shape.channels.value();
     if (channels % kHeadSize == 0) o.set_default("--heads", shape.heads, channels / kHeadSize);
     o.set_default("--qk-norm", shape.qk_norm, true);
-    o.set_default("--untied", shape.untied, true);
     o.set_default("--init", shape.init, InitScheme::zero);
 
     // Adam moves every weight by about its rate, so a wider model needs a lower one. Muon's carries over.
@@ -50,8 +49,15 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
         o.set_default("--muon-momentum", o.optimizer.muon_momentum, 0.9F);
     }
     o.set_default("--beta1", o.adam.beta1, 0.8F);
+    o.set_default("--beta2", o.adam.beta2, 0.99F);
     o.set_default("--learning-rate", o.loop.schedule.peak, with_three_digits(0.004 * width_factor));
-    o.set_default("--embedding-lr", o.optimizer.embedding_rate, with_three_digits(0.2 * width_factor));
+    o.set_default("--embedding-lr", o.optimizer.embedding_rate, 0.2);
+    // With a tied head that weight starts small, and so must its steps.
+    if (!shape.untied)
+        o.set_default("--final-norm-lr", o.optimizer.final_norm_rate,
+                      with_three_digits(0.0004 * width_factor));
+    o.set_default("--multi-token", o.objective.multi_token, 0.33F);
+    o.set_default("--sampled-softmax", o.objective.sampled_softmax, 0.7F);
     o.set_default("--schedule", o.loop.schedule.kind, ScheduleKind::trapezoid);
     o.set_default("--final-fraction", o.loop.schedule.final_fraction, 0);
 

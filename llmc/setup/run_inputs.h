@@ -8,6 +8,7 @@
 #include "llmc/setup/demo.h"
 #include "llmc/setup/fine_tuning.h"
 #include "llmc/setup/fine_tuning_defaults.h"
+#include "llmc/setup/objective_choice.h"
 
 namespace llmc {
 
@@ -81,6 +82,7 @@ inline void resolve_sizes(TrainOptions& options, const Program& program, const T
     const bool fine_tunes = takes_fine_tuning_defaults(options, inputs.has_conversations());
     if (fine_tunes) set_fine_tuning_length(options, data);
     resolve_steps(options, data);
+    resolve_objective(options, inputs.model.spec, inputs.has_conversations());
     if (fine_tunes)
         set_fine_tuning_schedule(options, inputs.has_conversations(),
                                  descriptor_shape(inputs.model_name).has_value());

@@ -37,7 +37,9 @@ inline TrainLoaderOptions loader_options(const TrainOptions& options, const Mode
             .first_sequence = progress.tokens / seq_len,
             .rank = mesh.replica(),
             .ranks = mesh.replicas,
-            .dropout = options.dropout};
+            .dropout = options.dropout,
+            .objective = options.objective,
+            .first_step = progress.step};
 }
 
 // `has_checkpoint`: the run resumes in its own folder.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "llmc/chat/chat_options.h"
+#include "llmc/data/objective_schedule.h"
 #include "llmc/model/families/shape_options.h"
 #include "llmc/setup/lora_options.h"
 #include "llmc/setup/memory_options.h"
@@ -79,6 +80,7 @@ struct TrainOptions {
     MemoryOptions memory;
     int gelu_fusion = -1;
     float dropout = 0;
+    ObjectiveSchedule objective;
     std::optional<double> device_gib;
     bool resume = false, hellaswag = false, overfit = false, dry_run = false, offline = false;
     OutputStyle style = OutputStyle::llmc;

@@ -16,12 +16,12 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
     const Schedule& schedule = o.loop.schedule;
     const bool is_constant = schedule.kind == ScheduleKind::constant;
     const bool knows_steps = o.steps >= 0;  // A dry run does not measure an epoch.
-    unused.note_if(
-        o.steps == 0,
-        {"-l --learning-rate", "-u --warmup", "-q --final-fraction", "-k --schedule", "-c --weight-decay",
-         "--beta1", "--beta2", "--eps", "--clip", "--dropout", "--muon-lr", "--muon-momentum",
-         "--galore-update-gap", "--galore-scale", "--embedding-lr", "--profile"},
-        "with -x 0, which trains no step");
+    unused.note_if(o.steps == 0,
+                   {"-l --learning-rate", "-u --warmup", "-q --final-fraction", "-k --schedule",
+                    "-c --weight-decay", "--beta1", "--beta2", "--eps", "--clip", "--dropout", "--muon-lr",
+                    "--muon-momentum", "--galore-update-gap", "--galore-scale", "--embedding-lr",
+                    "--final-norm-lr", "--multi-token", "--sampled-softmax", "--profile"},
+                   "with -x 0, which trains no step");
     unused.note_if(is_constant && schedule.warmup_steps > 0, {"-u --warmup"},
                    "with -k constant. For a warm-up and then a constant rate, leave out -k and -q");
     unused.note_if(is_constant && schedule.final_fraction != 1, {"-q --final-fraction"}, "with -k constant");
@@ -76,6 +76,7 @@ inline void note_unused_data_flags(UnusedFlags& unused, const TrainOptions& o, b
 inline void note_unused_fine_tuning_flags(UnusedFlags& unused, const TrainOptions& o,
                                           const DeviceInfo& device, bool has_conversations) {
     unused.note_if(!o.lora.is_on(), {"--lora-alpha", "--lora-dropout", "--lora-targets"}, "without --lora");
+    unused.note_if(o.lora.is_on(), {"--final-norm-lr"}, "on a frozen norm");
     unused.note_if(o.lora.is_on() && !has_conversations, {"--embedding-lr"}, "on frozen embeddings");
     unused.note_if(
         o.lora.base_precision == BaseFormat::bf16 && device.is_gpu && device.precision == DType::f32,

@@ -223,7 +223,7 @@ private:
         const bool quantizes_weights = model_.fp8_weights() != nullptr && model_.fp8_weights()->are_stale();
         communicates || has_copy_streams_ || quantizes_weights
             ? pass()
-            : backend_.repeat(passes_[{target.accumulate, ending, model_.batch().head().count()}], pass);
+            : backend_.repeat(passes_[{target.accumulate, ending, model_.batch().layout()}], pass);
     }
 
     void finish(Ending ending) {
@@ -268,8 +268,8 @@ private:
     OwnedTensor tokens_;  // how many the step has, and its reciprocal
     std::shared_ptr<StepTotals[]> report_;
     std::optional<PreferenceObjective> preference_;
-    // By whether they accumulate, what ends them, and the head's rows.
-    std::map<std::tuple<bool, Ending, int64_t>, std::unique_ptr<Backend::Recording>> passes_;
+    // By whether they accumulate, what ends them, and the batch's layout.
+    std::map<std::tuple<bool, Ending, DeviceBatch::Layout>, std::unique_ptr<Backend::Recording>> passes_;
     std::unique_ptr<Backend::Recording> update_;
 };
 

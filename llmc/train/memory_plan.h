@@ -42,6 +42,7 @@ struct MemoryNeeds {
     bool copies_reference = false;  // DPO keeps the first values of the weights that train
     Storage storage;
     bool has_dropout = false;
+    bool samples_softmax = false;
 };
 
 inline std::string bytes_line(const char* what, int64_t bytes) {
@@ -154,6 +155,7 @@ struct MemoryPlan {
 private:
     ActivationPlan activation_plan(ActivationPolicy policy) const {
         policy.offloads = needs.storage.offload.activations;
+        policy.samples_softmax = needs.samples_softmax;
         return {needs.spec,
                 needs.precision,
                 std::max(int64_t{micro_batch} * needs.seq_len, needs.other_rows),

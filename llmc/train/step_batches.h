@@ -59,6 +59,7 @@ public:
 
     void finish_step() {
         shape_.first_sequence += shape_.step_sequences;
+        ++shape_.first_step;
         first_ = end_ = 0;
     }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cstdint>
 
 #include "llmc/model/layers/norm.h"
@@ -71,37 +72,55 @@ private:
     // The logits of a whole batch would be the largest tensor by far, so the head runs forward and backward
     // on one chunk of rows after another.
     void classify(const Tensor& x, const Tensor& d_x, const GradientTarget* target) const {
+        const DeviceBatch& batch = pass_.batch();
         const int64_t chunk = pass_.act.plan().classifier_rows();
+        const bool samples = target != nullptr && batch.candidates();
+        const Tensor weight = samples ? gather_candidates() : pass_.weights(Param::head);
+        const Tensor d_candidates = pass_.act.shaped(Act::d_candidate_head, weight.rows, weight.cols);
         const Fp8Matrix weight_fp8 =
-            target != nullptr && x.rows % kFp8Granule == 0 ? quantize_weight() : Fp8Matrix{};
+            target != nullptr && x.rows % kFp8Granule == 0 ? quantize_weight(weight) : Fp8Matrix{};
         for (int64_t first = 0; first < x.rows; first += chunk) {
             const int64_t rows = std::min(chunk, x.rows - first);
             Classifier op{.losses = pass_.act(Act::losses).row_range(first, rows),
-                          .logits = pass_.act.logits(rows),
+                          .logits = pass_.act.logits(rows).view(0, rows, weight.rows),
                           .x = x.row_range(first, rows),
-                          .weight = pass_.weights(Param::head),
-                          .targets = pass_.batch().targets().elements(first, rows),
-                          .vocab = pass_.spec.vocab,
+                          .weight = weight,
+                          .targets = batch.targets().elements(first, rows),
+                          .vocab = samples ? static_cast<int>(weight.rows) : pass_.spec.vocab,
                           .bias = pass_.weights(Param::head_bias)};
             if (target != nullptr) {
                 const Tensor& scale = target->loss_scale;
                 op.d_x = d_x.row_range(first, rows);
-                op.d_weight = target->gradients(pass_.lora ? Param::trained_head_rows : Param::head);
+                op.d_weight = samples
+                                  ? d_candidates
+                                  : target->gradients(pass_.lora ? Param::trained_head_rows : Param::head);
                 op.d_bias = target->gradients(Param::head_bias);
                 if (pass_.lora) op.trained_tokens = pass_.lora->base.trained_tokens();
                 op.loss_scale = scale.size() > 1 ? scale.elements(first, rows) : scale;
-                op.accumulate = target->accumulate || first > 0;
+                op.accumulate = (target->accumulate && !samples) || first > 0;
+                op.second_targets = batch.second_targets().elements(first, rows);
+                op.second_share = batch.second_share();
                 op.weight_fp8 = weight_fp8;
                 if (weight_fp8) op.fp8_work = pass_.act.shaped(Act::fp8_logits, 2 * rows, op.logits.cols);
             }
             pass_.tensor_parallel.size == 1 ? pass_.backend.run(op) : classify_shard(op);
         }
+        if (!samples) return;
+        pass_.backend.run(Gather{target->gradients(Param::head), d_candidates, batch.candidate_places(),
+                                 target->accumulate});
+    }
+
+    Tensor gather_candidates() const {
+        assert(pass_.act.plan().policy().samples_softmax);
+        const Tensor tokens = pass_.batch().candidates();
+        const Tensor rows = pass_.act.shaped(Act::candidate_head, tokens.size(), pass_.spec.channels);
+        pass_.backend.run(Gather{rows, pass_.weights(Param::head), tokens});
+        return rows;
     }
 
     // Empty unless the gradients' GEMMs take FP8. Doing it for each micro-batch costs little beside them.
-    Fp8Matrix quantize_weight() const {
+    Fp8Matrix quantize_weight(const Tensor& weight) const {
         if (!pass_.act.plan().has_fp8_head()) return {};
-        const Tensor weight = pass_.weights(Param::head);
         const Fp8Matrix out{{},
                             pass_.act.shaped(Act::fp8_head, weight.cols, weight.rows),
                             pass_.act.shaped(Act::fp8_head_scale, 1, kFp8ScaleFloats)};
