@@ -46,12 +46,12 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     o.set_default("--optimizer", o.optimizer.kind, OptimizerKind::muon);
     if (o.optimizer.is_muon()) {
         o.set_default("--muon-lr", o.optimizer.muon_rate, 0.025);
-        o.set_default("--muon-momentum", o.optimizer.muon_momentum, 0.9F);
+        o.set_default("--muon-momentum", o.optimizer.muon_momentum, 0.85F);
     }
     o.set_default("--beta1", o.adam.beta1, 0.8F);
     o.set_default("--beta2", o.adam.beta2, 0.99F);
     o.set_default("--learning-rate", o.loop.schedule.peak, with_three_digits(0.004 * width_factor));
-    o.set_default("--embedding-lr", o.optimizer.embedding_rate, 0.2);
+    o.set_default("--embedding-lr", o.optimizer.embedding_rate, 0.1);
     // With a tied head that weight starts small, and so must its steps.
     if (!shape.untied)
         o.set_default("--final-norm-lr", o.optimizer.final_norm_rate,
