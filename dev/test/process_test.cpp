@@ -95,6 +95,26 @@ TEST_F(OutputFolders, EveryCommandMakesTheFolderOfItsOutput) {
     EXPECT_TRUE(exists("pages/run.html") && exists("tokenizers/a.json"));
 }
 
+TEST_F(OutputFolders, APlaceThatIsNoLocalPathIsRefused) {
+    train("run", "-x 1");
+    put("a.txt", "some text, some text");
+    for (const std::string& command : std::vector<std::string>{
+             kTinyRun + "-x 1", "export -e run --format gguf", "export -e run --format hf", "report run",
+             "tokenize a.txt --tokenizer byte", "train-tokenizer a.txt"}) {
+        expect_refusal(command + " -o -", {"-o -", "standard output"});
+        expect_refusal(command + " --output=~/a.json", {"~/a.json", "$HOME"});
+        expect_refusal(command + " -o s3://bucket/a.html", {"s3://bucket", "local path"});
+        expect_refusal(command + " -o hf:me/model", {"hf:me/model", "local path"});
+    }
+    for (const char* name : {"-", "-_train.bin", "~", "s3:", "hf:me"}) EXPECT_FALSE(exists(name)) << name;
+
+    succeed("export -e run --format gguf -o ./-");
+    EXPECT_TRUE(contents("-").starts_with("GGUF"));
+    train("./~/run", "-x 1");
+    succeed("-y 1 -x 2 --output=~/run");
+    EXPECT_EQ(marked_steps("~/run"), (std::vector{1, 2}));
+}
+
 TEST_F(OutputFolders, AFailedExportLeavesNoFolder) {
     train("run", "-x 1");
     for (const std::string format : {"hf", "llmc"}) {

@@ -4,12 +4,26 @@
 #include <sys/stat.h>
 
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "llmc/core/files.h"
 
 namespace llmc {
+
+// Refuses an -o that means another place than the local path that it spells, where the result would be lost.
+inline void require_local_output(const std::string& output) {
+    if (output == "-") refuse("-o - is refused: this command cannot write to standard output. Name a path.");
+    const std::string first = output.substr(0, output.find('/'));
+    std::error_code ignored;
+    if (fs::exists(first, ignored)) return;  // an earlier run may be in there
+    if (first == "~")
+        refuse("-o {} would make a folder named ~, as the shell did not expand it. Write $HOME for ~.",
+               output);
+    if (first.starts_with("hf:") || (first.ends_with(':') && output.starts_with(first + "//")))
+        refuse("-o {} is an address, and nothing is uploaded. Name a local path, and copy it there.", output);
+}
 
 // Before its work starts, a command calls `check` on every file that it will write or delete.
 class OverwriteRule {
