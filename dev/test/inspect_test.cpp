@@ -52,6 +52,21 @@ TEST_F(Inspect, DataAndOtherJsonAreNotCalledDamaged) {
     EXPECT_TRUE(run("inspect mine.json").warns("NOT WHOLE"));
 }
 
+TEST_F(Inspect, AGgufOrATextIsKnownByItsContent) {
+    train("run", "-x 1");
+    succeed("export -e run --format gguf -o model");
+    put("ggml-model.bin", contents("model"));
+    put("LICENSE", "Permission is granted");
+    put("modeling.py", "import torch\n");
+    for (const std::string name : {"model", "ggml-model.bin", "LICENSE", "modeling.py"})
+        EXPECT_TRUE(succeed("inspect " + name).says(name + ": not checked"));
+    for (const std::string name : {"cut.bin", "cut.safetensors", "run/DONE_00000001"}) {
+        put(name, "Access denied");
+        const Outcome outcome = run("inspect " + name);
+        EXPECT_TRUE(outcome.status == 2 && outcome.warns("NOT WHOLE")) << outcome;
+    }
+}
+
 class ShardSet : public ToolTest {
 protected:
     void SetUp() override {

@@ -164,6 +164,14 @@ inline bool is_other_json(const fs::path& path) {
     });
 }
 
+// Such as a LICENSE or a script. Under the name of weights, tokens or a mark, text is damage.
+inline bool is_other_text(const fs::path& path, std::string_view bytes) {
+    const std::set<std::string> endings = {".bin", ".idx", ".json", ".pt", ".pth", ".safetensors"};
+    return !endings.contains(lower_extension(path)) && !checkpoint_step(path.filename().string()) &&
+           std::string_view(describe_content(bytes)) == kUnknownContent &&
+           bytes.substr(0, 1024).find('\0') == std::string_view::npos;
+}
+
 // Data, and files of runs and models that it cannot check on their own. They must not be called damaged.
 inline bool is_uncheckable(const fs::path& path) {
     const std::string name = path.filename().string(), ending = lower_extension(path);
@@ -180,8 +188,12 @@ inline bool is_uncheckable(const fs::path& path) {
     if (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix) ||
         kept_step(name) || is_other_json(path))
         return true;
-    // Only test_gpt2 can check a debug state, against its model.
-    return is_recognized([&] { return magic_of(MappedFile(path).bytes()) == kDebugStateMagic; });
+    return is_recognized([&] {
+        const MappedFile file(path);
+        // Only test_gpt2 can check a debug state, against its model.
+        return magic_of(file.bytes()) == kDebugStateMagic || file.bytes().starts_with("GGUF") ||
+               is_other_text(path, file.bytes());
+    });
 }
 
 // What gets a line of its own. The token shards of a glob or a folder share one, but any other file that
