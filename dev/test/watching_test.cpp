@@ -184,5 +184,21 @@ TEST_F(Watching, TheReportRefusesWhatIsNoRun) {
     expect_refusal("report data -o notes/main.log", {".html"});
 }
 
+TEST_F(Watching, TheReportWaitsOnlyForAShellsPipe) {
+    train("runs/a", "-x 2");
+    fs::create_directory(at("runs/b"));
+    ASSERT_EQ(::mkfifo(at("runs/b/main.log").c_str(), 0600), 0);
+    expect_refusal("report runs/b/main.log", {"main.log", "named pipe"});
+    expect_refusal("report /dev/zero", {"/dev/zero", "device"});
+    expect_refusal("report runs/b", {"main.log", "named pipe"});
+    const Outcome all = succeed("report runs --json");
+    EXPECT_TRUE(all.warns("left out \"runs/b\"")) << all;
+    EXPECT_EQ(Json::parse(all.out)["runs"].size(), 1U);
+    for (const std::string pipe : {"-", "/dev/stdin"}) {
+        const Outcome piped = shell("cat runs/a/main.log | \"$0\" report --json " + pipe);
+        EXPECT_EQ(Json::parse(piped.out)["runs"][0]["steps"], 2) << piped;
+    }
+}
+
 }  // namespace watching_test
 }  // namespace llmc

@@ -108,7 +108,18 @@ inline std::vector<fs::path> log_files_of(const fs::path& run) {
     return files;
 }
 
+// A shell's pipe, as in <(ssh host cat main.log), has a writer. A named one or a device may never end.
+inline void require_log_with_an_end(const fs::path& path) {
+    std::error_code ignored;
+    if (path == kStandardInput || !fs::is_other(path, ignored)) return;
+    if (fs::is_fifo(path, ignored) &&
+        (path.native().starts_with("/dev/") || path.native().starts_with("/proc/")))
+        return;
+    refuse("{} is a device or a named pipe. Name a log's file, or - for standard input.", path);
+}
+
 inline void read_log(const fs::path& path, RunHistory& run) {
+    require_log_with_an_end(path);
     int64_t bytes_read = 0, number = 0, unread = 0, first_unread = 0;
     for (LineReader lines(open_text_stream(path, bytes_read).bytes, false, kMaxJsonBytes); !lines.at_end();) {
         const LineBlock block = lines.next(true);  // The rest of a cut line is unreadable.
