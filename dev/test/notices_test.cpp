@@ -41,6 +41,17 @@ TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
     EXPECT_TRUE(succeed("-x 0 -m 1 -b 1 -s 0 --split lines").says("no effect on the default data: --split"));
 }
 
+TEST_F(Notices, APipedPromptThatIsNotReadIsNamed) {
+    train("run", "-x 1");
+    const std::string generate = "\"$0\" generate -e run -g 1 ", note = "standard input is not read";
+    EXPECT_TRUE(shell("echo abc | " + generate).warns(note));
+    EXPECT_TRUE(shell(generate + "< run/main.log").warns(note));
+    for (const char* rest : {"--interactive", "--prompt a", "< /dev/null"}) {
+        const Outcome outcome = shell("echo abc | " + generate + rest);
+        EXPECT_TRUE(outcome.status == 0 && !outcome.warns(note)) << rest << outcome;
+    }
+}
+
 TEST_F(Notices, EvalAndGenerateNameTheirsOnStandardError) {
     train("run");
     put("choices.bin", header_bytes({20240522, 1, 1, 22}) +

@@ -69,6 +69,11 @@ private:
                      {"-b --batch", "--field", "--prompt-field", "--completion-field", "--chat-template",
                       "--parse-special", "--encoding", "--skip-invalid"},
                      "without --prompts");
+        std::error_code ignored;
+        if (!options_.interactive && !table_.given("--prompt") &&
+            (fs::is_fifo("/dev/stdin", ignored) || fs::is_regular_file("/dev/stdin", ignored)))
+            print_aside(
+                "note: standard input is not read. To continue each of its lines, add --interactive.");
         run_generate(program_, options_);
     }
 
