@@ -148,6 +148,13 @@ TEST_F(Hub, AProxysPlainRefusalIsNotKept) {
     EXPECT_EQ(names_in("cache/hub/me/model"), Strings{});
 }
 
+TEST_F(Hub, AProxysRefusalInJsonIsNotKeptAsTheFirstFile) {
+    serve({http_answer(200, R"({"error":{"code":"blocked"}})")});
+    for (const char* name : {"config.json", "adapter_config.json", "tokenizer.json"})
+        EXPECT_THROW(hub_file_if_any("me/model", name), Unavailable) << name;
+    EXPECT_EQ(names_in("cache/hub/me/model"), Strings{});
+}
+
 TEST_F(Hub, AFileOfAKnownCommitHasToNameIt) {
     serve({http_answer(200, "{}", at_commit(kCommit)),
            http_answer(200, R"({"error":{"code":"blocked"}})", etag("v1"))});
@@ -164,7 +171,10 @@ TEST_F(Hub, AFileOfAKnownCommitHasToNameIt) {
 
 TEST_F(Hub, APlainMirrorNeedsNoHeaders) {
     for (const auto& [name, bytes] :
-         std::vector<std::pair<std::string, std::string>>{{"config.json", "\n{}"},
+         std::vector<std::pair<std::string, std::string>>{{"config.json", "\n{\"model_type\": \"gpt2\"}"},
+                                                          {"adapter_config.json", R"({"peft_type": "LORA"})"},
+                                                          {"tokenizer.json", R"({"model": {"vocab": {}}})"},
+                                                          {"generation_config.json", "{}"},
                                                           {"chat_template.jinja", "Chat:\n{{ messages }}"},
                                                           {"merges.txt", "a b\nab c\n"},
                                                           {"pytorch_model.bin", "PK\3\4"}}) {
