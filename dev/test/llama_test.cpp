@@ -48,8 +48,7 @@ TEST_P(LlamasOnDevice, TheRecipeLearnsSoonerThanGpt2) {
     const std::string budget = device_flags + "--tokens 5K";
     const Outcome fast = succeed(kRecipeRun + budget);
     ASSERT_EQ(fast.losses().size(), 10);
-    EXPECT_NEAR(succeed(kRecipeRun + budget + " --untied").val_losses().front(), std::log(257), 2e-3)
-        << "a head of zeros favours no token";
+    EXPECT_NEAR(fast.val_losses().front(), std::log(257), 2e-3) << "a head of zeros favours no token";
     const Outcome plain =
         succeed("--layers 2 --channels 128 --tokenizer byte -i train.bin -j val.bin -t 8 -b 64 -s 0 -l 3e-3" +
                 budget);
@@ -106,14 +105,23 @@ TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
     EXPECT_TRUE(succeed("--dry-run --recipe fast -e llama:d5").says("5 layers, 384 channels, 3 heads"));
     succeed(kRecipeRun + "--layers 1 --channels 48 --muon-lr 0.05 --tokens 600 -d 512 -o run");
     EXPECT_EQ(setting("run", "--learning-rate"), "0.016");
-    EXPECT_EQ(setting("run", "--final-norm-lr"), "0.0016");
     EXPECT_EQ(setting("run", "--muon-lr"), "0.05");
     EXPECT_EQ(marked_steps("run"), std::vector{2});
-    EXPECT_TRUE(saved_shape("run").llama.value().qk_norm && saved_shape("run").tied);
+    EXPECT_TRUE(saved_shape("run").llama.value().qk_norm && !saved_shape("run").tied);
     EXPECT_EQ(succeed("-y 1 -o run --tokens 2K").losses().size(), 2);
     EXPECT_EQ(succeed("-y 1 -o run -x 5 --recipe fast").losses().size(), 1);
     expect_refusal("-y 1 -o run -x 6 --recipe fast --layers 4", {"1 layer", "4 layers"});
     EXPECT_TRUE(succeed("-y 1 -o run").says("has finished its 5 steps"));
+}
+
+TEST_F(Llamas, TheRecipeTiesTheHeadOfAllButSmallRuns) {
+    succeed(kRecipeRun + "--layers 1 --channels 384 --tokens 600 -o short");
+    EXPECT_FALSE(saved_shape("short").tied);
+    const Outcome tied = succeed(kRecipeRun + "--layers 1 --channels 384 -x 12 -o run");
+    EXPECT_TRUE(saved_shape("run").tied);
+    EXPECT_EQ(setting("run", "--final-norm-lr"), "0.000566");
+    EXPECT_NEAR(tied.val_losses().front(), std::log(257), 0.2);
+    EXPECT_LT(tied.val_losses().back(), tied.val_losses().front() - 1);
 }
 
 TEST(Recipe, TheStepGrowsWithTheBudget) {

@@ -187,6 +187,11 @@ TEST_F(Memory, FlagsThatCannotWorkAreRefusedAndIdleOnesNoted) {
                 "-x 1 --lean --gradients fp32 --optimizer-state fp32 --offload weights --offload optimizer");
     EXPECT_TRUE(idle.says("--lean has no effect") && idle.warns("--offload weights is left out")) << idle;
     EXPECT_FALSE(outcome.says("--lean has no effect")) << outcome;
+    EXPECT_TRUE(succeed(kTinyRun + "-e llama:d1 -x 1 -r 1").says("-r 1 is the same as -r 0"));
+}
+
+TEST_F(Memory, AProfileHasItsOwnStepsOffloadedUpdate) {
+    EXPECT_TRUE(succeed(kTinyRun + "-x 1 --offload optimizer --profile").says("\nadamw "));
 }
 
 TEST_F(Memory, ASavedSettingYieldsToANewOneThatRulesItOut) {

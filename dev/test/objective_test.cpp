@@ -126,6 +126,21 @@ TEST_F(Objective, ABranchHasTheSameBitsInEitherPhase) {
     }
 }
 
+TEST_F(Objective, TheEndOfTheSampledSoftmaxIsNoSpike) {
+    const Outcome outcome = succeed(kTinyRun + "--sampled-softmax 0.9 -l 1e-5 -x 150 -v 0 -sl 6 -sg 6");
+    EXPECT_GT(outcome.losses()[136], outcome.losses()[133] + 1);
+    EXPECT_FALSE(outcome.says("skipping") || outcome.warns("skipping")) << outcome;
+}
+
+TEST_F(Objective, TheSettingsOfAnOlderRecipeRepeatItsRun) {
+    const Outcome old =
+        succeed(kTinyRun + "--recipe fast -x 3 --untied --multi-token 0 --sampled-softmax 0 -o old");
+    Json settings = Json::parse(contents("old/settings.json"));
+    EXPECT_EQ(settings.erase("--multi-token") + settings.erase("--sampled-softmax"), 2);
+    put("old.json", settings.dump());
+    EXPECT_EQ(succeed("--config old.json").losses(), old.losses());
+}
+
 TEST_F(Objective, IsTheSameOnAnyRanks) {
     LLMC_NEEDS_MPI();
     succeed(kRanksRun + kEarly + "-b 24 -x 8 -o alone");

@@ -40,7 +40,10 @@ public:
         values_ = table.values();
         std::erase_if(values_, [&](const auto& entry) { return !table.given(entry.first); });
         is_saved_by_run_ = values_.size() > run_settings({}, kTrainFlags).size() * 2 / 3;
-        if (is_saved_by_run_) drop_derived_values(checked);
+        if (!is_saved_by_run_) return;
+        drop_derived_values(checked);
+        // A run from before these flags trained without them, whatever its recipe would choose today.
+        for (const char* flag : {"--multi-token", "--sampled-softmax"}) values_.emplace(flag, "0");
     }
 
     // Sets each flag as if it had been typed, unless `table` has that flag or one that replaces it. `options`

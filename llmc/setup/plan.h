@@ -152,6 +152,9 @@ inline MemoryPlan resolve_memory(TrainOptions& options, const MemoryNeeds& needs
 // What the planner chose beyond -b and -r.
 inline void note_plan(const TrainOptions& options, const MemoryPlan& plan) {
     options.optimizer.note_full_rank(plan.needs.spec);
+    if (options.given.contains("--recompute") && plan.activations.recompute() == Recompute::gelu &&
+        is_gated(plan.needs.spec.mlp().activation) && !plan.needs.fp8)
+        say("note: -r 1 is the same as -r 0 for a gated MLP, whose activation takes no memory of its own.");
     if ((plan.is_refined() && !options.memory.policy()) ||
         (plan.needs.storage.offload.any() && !options.memory.offload))
         say("note: to fit in memory, the run takes {}.", plan.flags());

@@ -39,6 +39,8 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     const int channels = shape.channels.value();
     if (channels % kHeadSize == 0) o.set_default("--heads", shape.heads, channels / kHeadSize);
     o.set_default("--qk-norm", shape.qk_norm, true);
+    // A tied head learns rare tokens sooner, but starts slowly, and a small run never makes up for that.
+    o.set_default("--untied", shape.untied, channels < 384 || o.total_tokens.value_or(INT64_MAX) < 4'000'000);
     o.set_default("--init", shape.init, InitScheme::zero);
 
     // Adam moves every weight by about its rate, so a wider model needs a lower one. Muon's carries over.

@@ -39,6 +39,7 @@ public:
     // What the loss is the mean over, on all replicas: targets, or pairs. It follows the step's first `read`.
     int64_t loss_terms() const { return loader_ ? loader_->step_loss_terms() : start_->loss_terms(); }
 
+    const ObjectiveSchedule& objective() const { return shape_.objective; }
     int64_t count() const { return count_; }
     bool holds(int64_t index) const { return index >= first_ && index < end_; }
     const TokenBatch& operator[](int64_t index) const { return window_[index - first_]; }

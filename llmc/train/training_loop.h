@@ -157,6 +157,10 @@ private:
                                              return micro_batch(index);
                                          }};
         const float rate = settings_.schedule.rate(progress_.step, parts_.steps);
+        // The loss and the norm rise to new levels when a sampled softmax ends, and those are no spikes.
+        const ObjectiveSchedule& objective = parts_.batches.objective();
+        if (progress_.step > 0 && objective.samples(progress_.step - 1) && !objective.samples(progress_.step))
+            progress_.guard.losses = progress_.guard.norms = {};
         const UpdateRule rule{progress_.step, rate, settings_.clip,
                               progress_.guard.thresholds(settings_.spikes)};
         const StepResult result = parts_.learner.step(micro_batches, rule, parts_.batches.loss_terms());
@@ -171,7 +175,12 @@ private:
 
     StepReport profiled_step() {
         StepReport report{};
-        const std::vector<OpCost> costs = parts_.backend.profile([&] { report = step(); });
+        // An offloaded update would otherwise fall into the step after its own.
+        parts_.learner.await_weights();
+        const std::vector<OpCost> costs = parts_.backend.profile([&] {
+            report = step();
+            parts_.learner.await_weights();
+        });
         print_to(stdout, profile_table(costs, parts_.backend.device()));
         if (report.result.repeats > 0)
             say("note: the table has {} tries at this step, since FP8's scales did not fit. Profile a later "
