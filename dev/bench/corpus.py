@@ -50,7 +50,7 @@ def tokenize(documents: list[str], args: argparse.Namespace) -> int:
     """Returns the status of our `tokenize`, which reports for itself."""
     command = [str(args.trainer.resolve()), "tokenize", "-", "--input-format", "jsonl", "--keep-cr"]
     command += ["-o", args.prefix, "--tokenizer", args.tokenizer, "--holdout", str(args.val_tokens + 1)]
-    # One shard, because llm.c cannot read a last one that is shorter than a batch.
+    # One shard, which is all that the peers read.
     command += ["--shard-tokens", "1000000000"]
     with contextlib.suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         assert process.stdin

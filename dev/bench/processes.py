@@ -14,6 +14,7 @@ from typing import Self
 
 ROOT = Path(__file__).resolve().parents[2]
 TORCH_TRAINER = [sys.executable, "-m", "dev.bench.torch_trainer"]
+NANOCHAT_TRAINER = [sys.executable, "-m", "dev.bench.nanochat_trainer"]
 HF_TRAINER = [sys.executable, "-m", "dev.bench.hf_trainer"]
 UNSLOTH_TRAINER = [sys.executable, "-m", "dev.bench.unsloth_trainer"]
 
