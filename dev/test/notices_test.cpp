@@ -41,6 +41,14 @@ TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
     EXPECT_TRUE(succeed("-x 0 -m 1 -b 1 -s 0 --split lines").says("no effect on the default data: --split"));
 }
 
+TEST_F(Notices, ARateOfZeroLearnsNothing) {
+    const std::string note = "nothing is learned";
+    EXPECT_TRUE(succeed(kTinyRun + "-l 0 -x 2 -o run").says(note));
+    EXPECT_TRUE(succeed("-y 1 -o run -x 3").says(note));
+    EXPECT_FALSE(succeed("-y 1 -o run -x 4 -l 1e-3").says(note));
+    EXPECT_FALSE(succeed(kTinyRun + "-l 0 -x 0").says(note));
+}
+
 TEST_F(Notices, APipedPromptThatIsNotReadIsNamed) {
     train("run", "-x 1");
     const std::string generate = "\"$0\" generate -e run -g 1 ", note = "standard input is not read";

@@ -22,6 +22,9 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
                     "--muon-momentum", "--galore-update-gap", "--galore-scale", "--embedding-lr",
                     "--final-norm-lr", "--multi-token", "--sampled-softmax", "--profile"},
                    "with -x 0, which trains no step");
+    if (schedule.peak == 0 && o.steps != 0)
+        say("note: -l is 0, so the steps change no weight and nothing is learned. To only validate, give -x "
+            "0.");
     unused.note_if(is_constant && schedule.warmup_steps > 0, {"-u --warmup"},
                    "with -k constant. For a warm-up and then a constant rate, leave out -k and -q");
     unused.note_if(is_constant && schedule.final_fraction != 1, {"-q --final-fraction"}, "with -k constant");
