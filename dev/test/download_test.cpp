@@ -323,6 +323,29 @@ TEST_F(Hub, OnlyA404IsRememberedAndOnlyForItsCommit) {
     EXPECT_TRUE(hub_file_if_any("me/model", "a"));
 }
 
+TEST_F(Hub, A404WithoutTheHubsHeadersCountsOnlyWhileThereIsNoAnswer) {
+    const std::string file = http_answer(200, "data", at_commit(kCommit));
+    LoopbackServer& server = serve({file, http_answer(404), file, redirect("/store", at_commit(kCommit)),
+                                    http_answer(404), file, http_answer(404)});
+    get();
+    for (const char* name : {"behind_a_proxy", "behind_a_redirect"}) {
+        EXPECT_FALSE(hub_file_if_any("me/model", name));
+        EXPECT_TRUE(hub_file_if_any("me/model", name));
+    }
+    EXPECT_FALSE(hub_file_if_any("me/model", "absent"));
+    server.stop();
+    EXPECT_FALSE(hub_file_if_any("me/model", "absent"));
+    EXPECT_THROW(hub_file_if_any("me/model", "never_asked_for"), Unavailable);
+}
+
+TEST_F(Hub, AFolderIsAbsentOnceTheHubItselfSaysSo) {
+    const LoopbackServer& server = serve({http_answer(200, "data", at_commit(kCommit)), http_answer(404),
+                                          http_answer(404, "", "X-Error-Code: EntryNotFound\r\n")});
+    get();
+    for (int i = 0; i < 3; ++i) EXPECT_FALSE(hub_file_if_any("me/model", "more/"));
+    EXPECT_EQ(server.requests().size(), 3U);
+}
+
 TEST_F(Hub, ACacheWithoutACommitStillNeedsNoNetwork) {
     const LoopbackServer& server = serve({http_answer(500)});
     put("cache/hub/me/model/w.bin", "ours");

@@ -90,7 +90,7 @@ public:
         return folder_ / name;
     }
 
-    // For a file that a model may lack. A 404 is remembered, so that a cached model needs no network.
+    // For a file that a model may lack. The Hub's 404 is remembered, so that a cached model needs no network.
     // Offline, a file that is not in the cache may or may not exist, and counts as absent.
     std::optional<fs::path> file_if_any(const std::string& name) {
         if (std::optional<fs::path> path = find_cached(name)) return path;
@@ -102,7 +102,8 @@ public:
                 remember_absent(name);
             } else if (error.reason() != Reason::offline) {
                 // `hf download` records no absent files. Like transformers, go on with what it fetched.
-                if (error.reason() == Reason::broken || !find_in_snapshot("")) throw;
+                const bool has_their_files = error.reason() != Reason::broken && find_in_snapshot("");
+                if (!has_their_files && !seemed_absent(name)) throw;
                 options_.notice(fmt::format("note: using only the cached files of {}, because {}",
                                             repository_, error.what()));
             }
@@ -139,6 +140,7 @@ private:
     using Reason = Unavailable::Reason;
     static constexpr const char* kCommitName = ".commit";
     static constexpr const char* kCommitHeader = "x-repo-commit";
+    static constexpr const char* kUnconfirmed = " unconfirmed";
 
     static std::string with_slashes_as(std::string_view text, std::string_view replacement) {
         std::string result;
@@ -206,9 +208,15 @@ private:
                (!commit_.empty() && find_in_their_cache(fs::path(".no_exist") / commit_ / name));
     }
 
-    // If this fails, the Hub is only asked again.
+    // A 404 without the Hub's headers may be a proxy's, so it counts only while no answer can be had.
+    bool seemed_absent(const std::string& name) const {
+        return read_trimmed(folder_ / marker_name(name)) == commit_ + kUnconfirmed;
+    }
+
+    // If this fails, the Hub is only asked again. A mirror that names no commit has no better 404 to give.
     void remember_absent(const std::string& name) const {
-        std::ofstream(folder_ / marker_name(name)) << commit_ << '\n';
+        std::ofstream(folder_ / marker_name(name))
+            << commit_ << (hub_answered_last_ || commit_.empty() ? "" : kUnconfirmed) << '\n';
     }
 
     // huggingface_hub takes no file without X-Repo-Commit. Plain mirrors never send it, so `needs_commit` is
@@ -218,6 +226,9 @@ private:
         std::optional<std::string> commit;  // unset until the Hub has answered
         const auto take_commit = [&](const HttpResponse& response) {
             if (!commit || response.headers.contains(kCommitHeader)) commit = response.header(kCommitHeader);
+            // A folder's listing names no commit.
+            hub_answered_last_ = response.headers.contains(kCommitHeader) ||
+                                 response.header("x-error-code") == "EntryNotFound";
         };
         const auto is_genuine = [&](std::string_view bytes) {
             return commit != "" ||
@@ -254,9 +265,10 @@ private:
     std::string repository_;
     std::string revision_;
     HubOptions options_;
-    std::string commit_;   // empty while it is unknown
-    fs::path own_folder_;  // of the revision
-    fs::path folder_;      // where downloads go
+    std::string commit_;              // empty while it is unknown
+    fs::path own_folder_;             // of the revision
+    fs::path folder_;                 // where downloads go
+    bool hub_answered_last_ = false;  // and not a proxy or the storage behind a redirect
 };
 
 // Two files of one model need not lie in one folder.
