@@ -130,7 +130,7 @@ TEST_F(Signals, TokenizeLeavesOnlyTheEarlierShards) {
     const std::string shard = contents("out/x_train.bin");
     // The pipe never ends, so the signal comes after some shards have been written.
     ASSERT_EQ(::mkfifo(at("pipe").c_str(), 0600), 0);
-    for (const int signal : {SIGTERM, SIGHUP}) {
+    for (const int signal : {SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
         const Descriptor pipe(::open(at("pipe").c_str(), O_RDWR | O_CLOEXEC));
         put("b.txt", std::string(kMiB, '\n'));
         Process process =

@@ -22,7 +22,8 @@ namespace llmc {
 class Leftover {
 public:
     explicit Leftover(std::string path) : path_(std::move(path)) {
-        for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGQUIT}) {
+        // Schedulers send the last three when a job's time runs out.
+        for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU}) {
             struct sigaction action {};
             ::sigaction(number, nullptr, &action);
             if (action.sa_handler != SIG_DFL) continue;
