@@ -1,4 +1,5 @@
 // The trainer's start: flags, refusals, the memory plan, models and the demo.
+#include <latch>
 #include <nlohmann/json.hpp>
 
 #include "dev/test/loopback_server.h"
@@ -205,6 +206,25 @@ TEST_F(Start, TheDemoTakesLlmcsFilesAndItsCpuSettings) {
     EXPECT_EQ(outcome.val_losses().size(), 5);
     const std::string same = "-e gpt2_124M.bin -x 40 -l 1e-4 --beta2 0.999 --clip 0";
     EXPECT_EQ(outcome.losses(), succeed(same).losses());
+}
+
+TEST_F(Start, Sigusr1DoesNotEndARunThatIsStillLoading) {
+    const Ids text = letters(40000);
+    std::latch signalled(1);
+    const LoopbackServer server([&](const std::string&, size_t) {
+        signalled.wait();
+        return http_answer(200, std::string(text.begin(), text.end()));
+    });
+    set_variable("HF_ENDPOINT", server.url());
+    set_variable("LLMC_TINY_SHAKESPEARE_URL", server.url() + "/input.txt");
+    offline = false;
+    Process process = start(kTinyModel + "-x 1 -m 1 -s 0 -o run");
+    EXPECT_TRUE(process.wait_until([&] { return !server.requests().empty(); }));
+    process.send(SIGUSR1);
+    signalled.count_down();
+    const Outcome outcome = process.finish();
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    EXPECT_TRUE(exists("run/DONE_00000001"));
 }
 
 TEST_F(Start, TheDemoReplacesOnlyWhatCannotBeHad) {

@@ -1,6 +1,7 @@
 // The command line of training.
 #pragma once
 
+#include <csignal>
 #include <exception>
 #include <string>
 #include <vector>
@@ -36,6 +37,8 @@ public:
 
     // Returns the exit status.
     int run(Arguments arguments) {
+        // It asks for a save, and must not end a run that has no step to save yet.
+        std::signal(SIGUSR1, SIG_IGN);
         options_.parallel.launched = launched_ranks();
         std::exception_ptr bad_flags;
         bool knows_where_to_meet = false;
