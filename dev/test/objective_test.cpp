@@ -2,6 +2,7 @@
 #include "dev/test/ranks_support.h"
 #include "llmc/cpu/open.h"
 #include "llmc/data/candidate_tokens.h"
+#include "llmc/model/families/families.h"
 #include "llmc/train/learner.h"
 
 namespace llmc {
@@ -154,6 +155,8 @@ TEST_F(Objective, IsRefusedWhereItCannotWorkUnlessTheRecipeChoseIt) {
     succeed(kTinyRun + "-x 0 -o base");
     expect_refusal("-e base -i train.bin --lora 4 --sampled-softmax 0.5", {"head is frozen"});
     succeed("--recipe fast --optimizer adamw --dry-run -pn 2 --tp 2");
+    succeed(kTinyRun + "--recipe fast -d 64 -x 1 -o run");
+    EXPECT_TRUE(succeed("--config run -a 1").says("--multi-token has no effect with -a 1"));
 }
 
 }  // namespace objective_test

@@ -6,11 +6,13 @@
 
 namespace llmc {
 
-// A flag that was given is refused. What a recipe or a checkpoint chose yields.
+// A flag that was given is refused. What a checkpoint or a recipe chose yields, also if it comes by --config.
 inline void resolve_objective(TrainOptions& options, const ModelSpec& spec, bool has_conversations) {
     const auto rule_out = [&](bool is_so, const char* flag, float& value, const char* what) {
         if (!is_so || value == 0) return;
-        if (options.given.contains(flag)) refuse("{} does not go with {}. Leave it out.", flag, what);
+        if (options.given.contains(flag) && !options.recipe)
+            refuse("{} does not go with {}. Leave it out.", flag, what);
+        if (options.is_chosen(flag)) say("note: {} has no effect with {}.", flag, what);
         value = 0;
     };
     auto& [multi_token, sampled, steps] = options.objective;
