@@ -38,7 +38,6 @@ def parse_arguments() -> argparse.Namespace:
     llama.add_argument("--mlp-width", type=int)
     llama.add_argument("--qk-norm", action="store_true")
     llama.add_argument("--untied", action="store_true")
-    llama.add_argument("--init", choices=["normal", "zero"], default="normal")
     parser.add_argument("-i", dest="train", required=True, help="token files, as a glob")
     parser.add_argument("-j", dest="val", required=True)
     parser.add_argument("-b", dest="batch", type=int, default=4)
@@ -92,9 +91,9 @@ def new_model(args: argparse.Namespace) -> Model:
     if is_llama:
         config = llama_config(shape, args.kv_heads, args.mlp_width)
         llama = Llama(replace(config, qk_norm=args.qk_norm, tied=not args.untied), args.device, args.as_ours)
-        llama.initialise(args.seed, drawn_on, zero=args.init == "zero")
+        llama.initialise(args.seed, drawn_on)
         return llama
-    if args.kv_heads or args.mlp_width or args.qk_norm or args.untied or args.init != "normal":
+    if args.kv_heads or args.mlp_width or args.qk_norm or args.untied:
         raise SystemExit(f"-e {args.model} is a GPT-2. Leave out the flags that --help lists for a Llama.")
     gpt2 = Gpt2(shape, args.device, mask_padding=args.as_ours)
     gpt2.initialise(args.seed, drawn_on)

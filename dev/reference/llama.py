@@ -130,22 +130,22 @@ class Llama(nn.Module):
         self.sines = nn.Buffer(angles.sin().float(), persistent=False)
 
     @torch.no_grad()
-    def initialise(self, seed: int = 42, device: str = "cpu", zero: bool = False) -> None:
-        """Drawn on the CPU, these are the weights that our trainers start from. `zero` is `--init zero`."""
+    def initialise(self, seed: int = 42, device: str = "cpu") -> None:
+        """Drawn on the CPU, these are the weights that our trainers start from."""
         generator = torch.Generator(device).manual_seed(seed)
 
         def draw(weight: Tensor, deviation: float) -> None:
             values = torch.zeros(weight.shape, device=device)
-            weight.copy_(values.normal_(0, deviation, generator=generator) if deviation else values)
+            weight.copy_(values.normal_(0, deviation, generator=generator))
 
-        draw(self.token_embedding[: self.config.vocab], 1 if zero else 0.02)
+        draw(self.token_embedding[: self.config.vocab], 0.02)
         for name, layer in self.named_modules():
             if isinstance(layer, nn.Linear) and name.endswith("_out"):
-                draw(layer.weight, 0 if zero else 0.02 / math.sqrt(2 * self.config.layers))
+                draw(layer.weight, 0.02 / math.sqrt(2 * self.config.layers))
             elif isinstance(layer, nn.Linear):
-                draw(layer.weight, 1 / math.sqrt(3 * layer.in_features) if zero else 0.02)
+                draw(layer.weight, 0.02)
         if not self.config.tied:
-            draw(self.head[: self.config.vocab], 0 if zero else 0.02)
+            draw(self.head[: self.config.vocab], 0.02)
 
     def logits(self, inputs: Tensor) -> Tensor:
         x, length = functional.embedding(inputs, self.token_embedding), inputs.shape[1]
