@@ -2,6 +2,7 @@
 #include "dev/test/ranks_support.h"
 #include "llmc/cpu/open.h"
 #include "llmc/data/candidate_tokens.h"
+#include "llmc/data/objective_schedule.h"
 #include "llmc/model/families/families.h"
 #include "llmc/train/learner.h"
 
