@@ -153,6 +153,18 @@ TEST_F(Notices, ARunThatSavesBesideItsDataFindsTheSameDataAgain) {
     expect_refusal(kTinyModel + "-i run", {"is a run folder", "-e"});
 }
 
+TEST_F(Notices, ALogBesideTheTextIsNotTrainedOn) {
+    put("text/a.txt", std::string(3000, 'a'));
+    put("text/errors", "an earlier job's\n");
+    const std::string run = kTinyModel + "-i text -s 0 -m 1 -y 1 ";
+    for (const char* steps : {"1", "2"})
+        EXPECT_EQ(shell(fmt::format("$0 {}-o run -x {} >> text/log 2>> text/errors", run, steps)).status, 0);
+    EXPECT_NE(contents("text/log").find("leaving out 2 file(s) that this command prints to"),
+              std::string::npos);
+    succeed(run + "-i text/a.txt -o alone -x 2");
+    EXPECT_TRUE(same_file("run/model_00000002.bin", "alone/model_00000002.bin"));
+}
+
 TEST_F(Notices, ShardsOfTheOtherFormatKeepTheirTokenizer) {
     put("a.txt", "abcabcabcabc");
     succeed("tokenize a.txt --tokenizer char -o x");

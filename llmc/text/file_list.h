@@ -2,6 +2,8 @@
 #pragma once
 
 #include <glob.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -125,6 +127,24 @@ inline void skip_run_files(std::vector<ListedFile>& files, SkippedFiles& skipped
     });
 }
 
+inline bool is_redirected_to(int stream, const fs::path& path) {
+    struct stat output {
+    }, file{};
+    return ::fstat(stream, &output) == 0 && S_ISREG(output.st_mode) && ::stat(path.c_str(), &file) == 0 &&
+           file.st_dev == output.st_dev && file.st_ino == output.st_ino;
+}
+
+// A log beside the data, such as nohup.out, would be trained on, and would change the data at each resume.
+inline void skip_own_output(std::vector<ListedFile>& files, SkippedFiles& skipped) {
+    std::erase_if(files, [&](const ListedFile& file) {
+        if (file.named ||
+            !(is_redirected_to(STDOUT_FILENO, file.path) || is_redirected_to(STDERR_FILENO, file.path)))
+            return false;
+        skipped.add("file(s) that this command prints to", file.path);
+        return true;
+    });
+}
+
 constexpr const char* kPipeRemedy =
     "To read a pipe, pass it through `tokenize -` first; save conversations to a file.";
 
@@ -149,6 +169,7 @@ inline std::vector<ListedFile> list_files(const std::string& pattern, const Noti
             files.push_back({path, exists});
         }
     }
+    skip_own_output(files, skipped);
     skip_run_files(files, skipped);
     skipped.report(notice);
     if (files.empty()) {
