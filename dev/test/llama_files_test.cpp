@@ -102,6 +102,25 @@ TEST_F(LlamaFiles, TensorsThatTheConfigDoesNotCallForAreRefused) {
     expect_refusal("generate -e hf", {"model.layers.0.self_attn.k_norm.weight"});
 }
 
+TEST_F(LlamaFiles, AFileThatThePinnedCommitLacksComesWithTheWayToANewerOne) {
+    const std::string commit(40, 'a'), header = "X-Repo-Commit: " + commit + "\r\n";
+    const LoopbackServer hub([&](const std::string& request, size_t) {
+        const auto asks = [&](const char* name) { return request.find(name) != request.npos; };
+        if (asks("/squashed/")) return http_answer(404, "", "X-Error-Code: RevisionNotFound\r\n");
+        if (asks("/uploading/") && asks("/config.json")) return http_answer(200, kLlamaConfig, header);
+        return http_answer(404, "", header);
+    });
+    use_hub_at(hub.url());
+    put("cache/hub/me/squashed/.commit", commit);
+    expect_refusal("generate -e hf:me/empty", {"config.json"});
+    for (const std::string name : {"me/empty", "me/uploading", "me/squashed"})
+        expect_refusal("generate -e hf:" + name, {"at commit " + commit, "delete", "cache/hub/" + name});
+    put("hf/hub/models--you--uploading/refs/main", commit);
+    expect_refusal("generate -e hf:you/uploading", {"model.safetensors", "hf download"});
+    const Outcome named = run("generate -e hf:me/uploading@" + commit);
+    EXPECT_TRUE(named.warns("has no model.safetensors") && !named.warns("The cache holds")) << named;
+}
+
 TEST_F(LlamaFiles, ARefusalOrAPlanComesBeforeTheWeightsAreDownloaded) {
     const LoopbackServer hub([](const std::string& request, size_t) {
         const auto asks = [&](const char* name) { return request.find(name) != request.npos; };

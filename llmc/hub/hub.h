@@ -81,6 +81,14 @@ public:
         return revision == "main" ? repository_ : repository_ + "@" + revision;
     }
 
+    // For a message that a file is missing. A later push may have added it, which the pin hides.
+    std::string pin_advice() const {
+        if (commit_.empty() || is_commit_hash(revision_)) return {};
+        return fmt::format(
+            " The cache holds {} at commit {}. If it has changed since, {}.", repository_, commit_,
+            folder_ == own_folder_ ? fmt::format("delete {}", own_folder_) : "update it with `hf download`");
+    }
+
     // Downloads it if need be. Throws Unavailable if it cannot be had.
     fs::path file(const std::string& name) {
         if (const std::optional<fs::path> path = find_cached(name)) return *path;
@@ -224,7 +232,9 @@ private:
     void fetch(const std::string& url, const fs::path& path, bool needs_commit) {
         const std::string token = hub_token();
         std::optional<std::string> commit;  // unset until the Hub has answered
+        bool is_commit_gone = false;        // as after the repository's history was squashed
         const auto take_commit = [&](const HttpResponse& response) {
+            is_commit_gone = response.header("x-error-code") == "RevisionNotFound";
             if (!commit || response.headers.contains(kCommitHeader)) commit = response.header(kCommitHeader);
             // A folder's listing names no commit.
             hub_answered_last_ = response.headers.contains(kCommitHeader) ||
@@ -242,8 +252,10 @@ private:
                       .is_genuine = is_genuine},
                      path, options_);
         } catch (const Unavailable& error) {
-            if (error.reason() == Reason::not_found) pin(commit.value_or(""));
-            throw;
+            if (error.reason() != Reason::not_found && !is_commit_gone) throw;
+            const std::string advice = pin_advice();  // of an earlier pin, since a new one hides nothing yet
+            if (!is_commit_gone) pin(commit.value_or(""));
+            throw Unavailable(error.reason(), error.what() + advice);
         }
         if (commit_.empty() && commit == "") commit = commit_by_head(url, token);
         pin(commit.value_or(""));

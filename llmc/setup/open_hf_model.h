@@ -106,9 +106,12 @@ inline OpenedModel open_hub_model(const std::string& repository, const HubOption
         OpenedModel model = open_hf_files(find, repository, with_companions);
         if (!with_companions) model.unread_files = files_on_hub(repository, hub);
         return model;
-    } catch (const Error&) {
-        if (!missing.empty() && is_offline(hub)) hub_file(repository, missing, hub);  // says it is not cached
+    } catch (const Unavailable&) {
         throw;
+    } catch (const Error& error) {
+        if (missing.empty()) throw;
+        if (is_offline(hub)) hub_file(repository, missing, hub);  // says it is not cached
+        refuse("{}{}", error.what(), HubModel(repository, hub).pin_advice());
     }
 }
 
