@@ -120,9 +120,13 @@ TEST_F(LongRun, AnUnwritableFolderIsRefusedAtTheStart) {
 
 TEST_F(LongRun, TheUsersFilesAreNoEarlierRun) {
     put("mine/settings.json", "{}");
+    put("mine/settings.json.new.tmp", "{}");
+    put("mine/settings.json.123.tmp", "{");
     EXPECT_FALSE(succeed(kTinyRun + "-x 1 -o mine").says("earlier run"));
     EXPECT_TRUE(succeed(kTinyRun + "-x 1 -o mine").says("earlier run"));
     EXPECT_EQ(contents("mine/settings.json"), "{}");
+    EXPECT_TRUE(exists("mine/settings.json.new.tmp"));
+    EXPECT_FALSE(exists("mine/settings.json.123.tmp")) << "a killed run's";
     put("data/metrics.jsonl", R"({"text": "mine"})");
     expect_refusal(kTinyRun + "-i data/metrics.jsonl -o data", {"metrics.jsonl", "is an input"});
     put("study/settings.json", R"({"--schedule": "linear"})");

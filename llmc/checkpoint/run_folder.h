@@ -161,8 +161,11 @@ private:
     // What AtomicFile leaves when its process is killed: NAME.PID.tmp.
     void delete_temporaries() const {
         for (const std::string& name : names_in(path_)) {
-            const bool is_temporary = name.ends_with(".tmp") && is_run_file(fs::path(name).stem().stem());
-            if (is_temporary) fs::remove(path_ / name);
+            const fs::path stem = fs::path(name).stem();
+            const std::string pid = stem.extension();
+            const bool has_pid =
+                pid.size() > 1 && pid.find_first_not_of("0123456789", 1) == std::string::npos;
+            if (name.ends_with(".tmp") && has_pid && is_run_file(stem.stem())) fs::remove(path_ / name);
         }
     }
 
