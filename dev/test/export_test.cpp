@@ -179,6 +179,27 @@ TEST_F(Export, ATrainedModelStopsAtTheEndTokensOfItsTraining) {
     EXPECT_EQ(json("trained/generation_config.json")["bos_token_id"], kBegin);
 }
 
+TEST_F(Export, AFourthEndTokenIsNamedAsGgufHoldsThree) {
+    train_chat_model();
+    Json tokenizer = json("hf/tokenizer.json");
+    for (Json& token : tokenizer["added_tokens"]) token["special"] = true;
+    put("hf/tokenizer.json", tokenizer.dump());
+    put("hf/generation_config.json", Json{{"eos_token_id", {kEnd, kTurn, kBegin, kThink}}}.dump());
+    const Outcome outcome = succeed("export -e hf --format gguf -o model.gguf");
+    EXPECT_TRUE(outcome.warns("three end tokens, so <t> is left out")) << outcome;
+    EXPECT_NE(contents("model.gguf").find("eom_token_id" + raw_bytes(Ids{4, kBegin})), std::string::npos);
+}
+
+TEST_F(Export, BrokenJsonIsNamedWithoutTheLibrarysErrorCode) {
+    train_chat_model();
+    for (const char* text : {"{\"a\": }", "{\"a\": 1e999}"}) {
+        put("hf/config.json", text);
+        const Outcome outcome = run("export -e hf --format gguf -o model.gguf");
+        EXPECT_TRUE(outcome.status == 2 && outcome.warns("config.json") && !outcome.warns("json.exception"))
+            << outcome;
+    }
+}
+
 TEST_F(Export, NoBosTokenIsInvented) {
     train("run");
     succeed("export -e run --format hf -o hf");
