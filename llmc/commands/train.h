@@ -167,7 +167,7 @@ private:
         note_unused_train_flags(options_, device_, inputs.data.validation.size() > 1,
                                 inputs.has_conversations(), resumes_own_folder());
         note_plan(options_, plan);
-        note_objective(options_.objective);
+        note_objective(options_.objective, resumed_ ? resumed_->progress.step : 0);
         note_cut_questions(inputs.choices, inputs.model.spec.context, print_notice);
     }
 
