@@ -1,6 +1,6 @@
 """Fine-tunes SmolLM2-135M-Instruct on GSM8K with our defaults, then with TRL at the same settings.
 
-transformers scores both adapters on the test file, and llama.cpp answers its first questions.
+transformers scores both adapters on the test file, and both answer its first questions, ours in llama.cpp.
 
 python -m dev.reference.check_gsm8k gsm8k_train.jsonl gsm8k_test.jsonl --llama-bin FOLDER
 """
@@ -25,7 +25,9 @@ from dev.reference.model_checks import expect, expect_near, output_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK = 16
-QUESTIONS = 5
+QUESTIONS = 25
+ANSWER_TOKENS = 400
+LAST_LINE = r"\n#### \S+ *"
 
 Record = dict[str, str]
 
@@ -34,8 +36,8 @@ def read_records(path: Path) -> list[Record]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def load_base() -> Any:
-    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+def load_base(dtype: torch.dtype = torch.float32) -> Any:
+    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype)
 
 
 def encode(records: list[Record], model: str = MODEL) -> list[dict[str, list[int]]]:
@@ -60,7 +62,9 @@ def loss_on(model: Any, records: list[Record]) -> float:
     return total / count
 
 
-def train_with_trl(records: list[Record], settings: dict[str, str], steps: int, folder: Path) -> Any:
+def train_with_trl(
+    records: list[Record], settings: dict[str, str], steps: int, bf16: bool, folder: Path
+) -> Any:
     """A step takes as many whole conversations as ours hold on average, one at a time to save padding."""
     epochs = float(settings["--epochs"])
     config = SFTConfig(
@@ -84,18 +88,42 @@ def train_with_trl(records: list[Record], settings: dict[str, str], steps: int, 
     )
     adapter = LoraConfig(task_type="CAUSAL_LM", r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
     examples = Dataset.from_list(encode(records))
-    trainer: Any = SFTTrainer(load_base(), args=config, train_dataset=examples, peft_config=adapter)
+    base = load_base(torch.bfloat16 if bf16 else torch.float32)
+    trainer: Any = SFTTrainer(base, args=config, train_dataset=examples, peft_config=adapter)
     trainer.train()
-    return trainer.model.cpu()
+    trainer.model.save_pretrained(folder)
+    return PeftModel.from_pretrained(load_base(), folder)
 
 
-def check_answers(llama_bin: Path, gguf: Path, records: list[Record]) -> None:
-    """So small a model can repeat itself for ever, so one answer may fail to end."""
+def llama_answers(llama_bin: Path, gguf: Path, records: list[Record], *sampling: object) -> list[bool]:
+    """Whether each answer ends with #### and a number, and stops."""
     chat = [llama_bin / "llama-completion", "-m", gguf, "--jinja", "--single-turn", "--no-display-prompt"]
-    answers = [output_of(*chat, "--temp", 0, "-n", 400, "-p", record["question"]) for record in records]
-    ended = sum(bool(re.search(r"\n#### \S+ *\[end of text\]", answer)) for answer in answers)
-    print(*answers, f"{ended} of {len(answers)} answers end with #### and a number, and stop.", sep="\n")
-    expect("the answers have the new form", ended >= len(answers) - 1, True)
+    answers = (output_of(*chat, *sampling, "-n", ANSWER_TOKENS, "-p", one["question"]) for one in records)
+    return [bool(re.search(LAST_LINE + r"\[end of text\]", answer)) for answer in answers]
+
+
+def greedy_answers(model: Any, records: list[Record]) -> list[bool]:
+    """The same, in transformers."""
+    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    questions = [[{"role": "user", "content": record["question"]}] for record in records]
+    batch = tokenizer.apply_chat_template(
+        questions, add_generation_prompt=True, padding=True, return_tensors="pt"
+    )
+    tokens = model.eval().generate(**batch, do_sample=False, max_new_tokens=ANSWER_TOKENS, use_cache=True)
+    answers = tokenizer.batch_decode(tokens[:, batch["input_ids"].shape[1] :])
+    return [bool(re.search(LAST_LINE + re.escape(tokenizer.eos_token), answer)) for answer in answers]
+
+
+def check_answers(llama_bin: Path, gguf: Path, rival: Any, records: list[Record]) -> None:
+    """So small a model often repeats itself under greedy decoding, so there TRL's sets the standard."""
+    sampled = sum(llama_answers(llama_bin, gguf, records, "--seed", 1))
+    ours, theirs = llama_answers(llama_bin, gguf, records, "--temp", 0), greedy_answers(rival, records)
+    print(f"Of {len(records)} answers, these end with #### and a number, and stop:")
+    print(f"{sampled} with llama.cpp's own sampling; {sum(ours)} greedy ones; {sum(theirs)} of TRL's, greedy")
+    expect("four in five sampled answers have the new form", sampled >= 0.8 * len(records), True)
+    # A sign test, at two standard deviations.
+    differing = sum(a != b for a, b in zip(ours, theirs, strict=True))
+    expect("greedy answers stop as often as TRL's", sum(theirs) - sum(ours) <= 2 * differing**0.5, True)
 
 
 def main() -> None:
@@ -123,9 +151,11 @@ def main() -> None:
         steps = int(re.findall(r"(\d+) steps of", log)[0])
         records = random.Random(0).sample(read_records(args.train), examples)
         settings = json.loads((run / "settings.json").read_text())
-        theirs = loss_on(train_with_trl(records, settings, steps, Path(scratch, "trl")), test)
+        bf16 = bool(re.search(r"precision +\| BF16", log))
+        rival = train_with_trl(records, settings, steps, bf16, Path(scratch, "trl"))
+        theirs = loss_on(rival, test)
         expect_near(f"test loss: {ours:.4f} ours, {theirs:.4f} TRL's", abs(ours / theirs - 1), 0.01)
-        check_answers(args.llama_bin, gguf, test[:QUESTIONS])
+        check_answers(args.llama_bin, gguf, rival, test[:QUESTIONS])
 
 
 if __name__ == "__main__":
