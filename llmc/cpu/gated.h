@@ -42,11 +42,11 @@ inline void gated_backward(const LinearInputGrad& op) {
         if (op.activation == Activation::swiglu) {
 #pragma omp simd
             for (int64_t i = 0; i < width; ++i) put(i, sigmoid(gate[i]), 1);
-        } else {
-#pragma omp simd
-            for (int64_t i = 0; i < width; ++i)
-                put(i, gelu_gate(gate[i]), 2 * kGeluScale * (1 + 3 * kGeluCubic * gate[i] * gate[i]));
+            return;
         }
+#pragma omp simd
+        for (int64_t i = 0; i < width; ++i)
+            put(i, gelu_gate(gate[i]), 2 * kGeluScale * (1 + 3 * kGeluCubic * gate[i] * gate[i]));
     });
 }
 
