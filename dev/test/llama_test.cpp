@@ -105,6 +105,7 @@ TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
     EXPECT_TRUE(succeed("--dry-run --recipe fast -e llama:d5").says("5 layers, 384 channels, 3 heads"));
     succeed(kRecipeRun + "--layers 1 --channels 48 --muon-lr 0.05 --tokens 600 -d 512 -o run");
     EXPECT_EQ(setting("run", "--learning-rate"), "0.016");
+    EXPECT_EQ(setting("run", "--embedding-lr"), "0.1");
     EXPECT_EQ(setting("run", "--muon-lr"), "0.05");
     EXPECT_EQ(marked_steps("run"), std::vector{2});
     EXPECT_TRUE(saved_shape("run").llama.value().qk_norm && !saved_shape("run").tied);

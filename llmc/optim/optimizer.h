@@ -49,10 +49,7 @@ public:
           replica_(replica),
           is_streamed_(plan.streams_update()),
           settings_(settings),
-          fp8_(plan.shards_state() || plan.stores_weights() || is_streamed_ ||
-                       plan.storage().is_low_precision()
-                   ? nullptr
-                   : fp8),
+          fp8_(plan.shards_state() || is_streamed_ || plan.storage().is_low_precision() ? nullptr : fp8),
           step_(backend.allocate(DType::f32, 1, kUpdateStepFloats)),
           state_(backend, plan, settings.muon.has_value(),
                  settings.master_weights && backend.device().precision != DType::f32,
@@ -83,7 +80,8 @@ public:
             add_to_adam(*segment.row, range_of(segment));
     }
 
-    // Whether an update leaves the weights' FP8 copies fresh. Under ZeRO a rank updates no whole matrix.
+    // Whether an update leaves the weights' FP8 copies fresh. Under ZeRO or offload, no op updates a whole
+    // matrix.
     bool quantizes_weights() const { return fp8_ != nullptr; }
 
     // An update is `prepare`, a ClipOrSkip op on `step`, and `update`. The last two can be recorded.

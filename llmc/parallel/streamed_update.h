@@ -43,7 +43,7 @@ public:
         const int64_t most = on_host.empty() ? size : room / block_bytes * kMomentBlock;
         for (int64_t first = 0; first < size; first += most) {
             buckets_[bucket].pieces[pieces_added_++ % kStreams.size()].push_back(
-                {slice(range, first, std::min(most, size - first)), on_host, rule});
+                {slice(range, first, most), on_host, rule});
         }
     }
 
@@ -93,7 +93,7 @@ private:
         return members;
     }
 
-    // `first` starts a block of 8-bit codes.
+    // At most `count` elements. `first` starts a block of 8-bit codes.
     static UpdateRange slice(UpdateRange range, int64_t first, int64_t count) {
         count = std::min(count, range.weights.size() - first);
         for (Tensor* values :

@@ -30,8 +30,7 @@ inline void resolve_objective(TrainOptions& options, const ModelSpec& spec, bool
 inline void note_objective(const ObjectiveSchedule& objective, int64_t first_step) {
     if (!objective.samples(first_step) || objective.steps == 0) return;
     say("note: the first {:.0f}% of the steps take a sampled softmax, if they use under half of the "
-        "vocabulary. "
-        "Until it ends, the training loss reads low and the validation loss high.",
+        "vocabulary. Until it ends, the training loss reads low and the validation loss high.",
         100 * objective.sampled_softmax);
 }
 

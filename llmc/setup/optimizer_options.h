@@ -53,8 +53,7 @@ struct OptimizerOptions {
         if ((is_muon() || embedding_rate || final_norm_rate) && peak_rate < kLeastRate) {
             refuse(
                 "the rates of Muon, the embeddings and the final norm follow the schedule of -l, which must "
-                "then be at "
-                "least {:g}.",
+                "then be at least {:g}.",
                 kLeastRate);
         }
     }
