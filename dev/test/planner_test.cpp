@@ -73,7 +73,7 @@ TEST(Planner, OffloadsOnlyWhatDoesNotFitOtherwise) {
     EXPECT_TRUE(small.needs.storage.offload.gradients && small.needs.storage.offload.weights);
     EXPECT_LE(small.to_allocate(), 4000 * kMiB);
     EXPECT_TRUE(is_refused([&] { flags(needs, least - 1, {.offload = Offload{}}); },
-                           {"do not fit", "These flags fit", "--offload " + offload_text(overlapped)}));
+                           {"do not fit", "These flags fit", "--offload gradients,activations"}));
     EXPECT_TRUE(is_refused(
         [&] {
             Planner(needs, {80000 * kMiB, 1000 * kMiB}).plan({.offload = Offload{.optimizer = true}});

@@ -74,6 +74,10 @@ inline double share_without_attention(const MemoryNeeds& needs) {
     return left / (left + attention.query_width() * (spec.channels + kAttentionSlowness * keys));
 }
 
+inline double updates_per_micro_batch(const MemoryNeeds& needs, int batch) {
+    return std::min(1.0, static_cast<double>(batch) / needs.replica_sequences);
+}
+
 // The bytes that cross the host's link in its busier direction, for each parameter and micro-batch.
 struct LinkBytes {
     double in_passes;  // on the copy streams
@@ -84,7 +88,7 @@ inline LinkBytes link_bytes(const MemoryNeeds& needs, int batch) {
     const Storage& storage = needs.storage;
     const Offload& offload = storage.offload;
     const double rows = static_cast<double>(batch) * needs.seq_len;
-    const double updates = std::min(1.0, static_cast<double>(batch) / needs.replica_sequences);
+    const double updates = updates_per_micro_batch(needs, batch);
     const auto width = static_cast<double>(size_of(needs.precision));
     const double state = 2.0 * size_of(storage.moments) + (needs.master_weights ? size_of(DType::f32) : 0);
     const double gradient = offload.gradients ? size_of(storage.gradients) : 0,
@@ -116,7 +120,7 @@ inline double relative_time(const MemoryNeeds& needs, int batch, const Activatio
     const LinkBytes link = link_bytes(needs, batch);
     const double copying = kTokensForAByteOnTheLink * link.in_passes / rows;
     const double updating = kTokensForAByteOnTheLink * link.in_update / rows;
-    const double first_forward = std::min(1.0, static_cast<double>(batch) / needs.replica_sequences) / 4;
+    const double first_forward = updates_per_micro_batch(needs, batch) / 4;
     return std::max(time, copying) + std::min(time, copying) / 10 +
            std::max(updating - first_forward, updating / 10);
 }
