@@ -165,6 +165,17 @@ TEST_F(Notices, ALogBesideTheTextIsNotTrainedOn) {
     EXPECT_TRUE(same_file("run/model_00000002.bin", "alone/model_00000002.bin"));
 }
 
+TEST_F(Notices, AUsersLockFileStays) {
+    put("out/.lock", "");
+    expect_refusal(kTinyModel + "-i missing.txt -o out", {"missing.txt"});
+    expect_refusal(kTinyRun + "-o out -t 64", {"64"});
+    EXPECT_TRUE(exists("out/.lock"));
+    put("a.txt", "some text");
+    put("out/.x.lock", "mine");
+    succeed("tokenize a.txt --tokenizer byte -o out/x");
+    EXPECT_EQ(contents("out/.x.lock"), "mine");
+}
+
 TEST_F(Notices, ShardsOfTheOtherFormatKeepTheirTokenizer) {
     put("a.txt", "abcabcabcabc");
     succeed("tokenize a.txt --tokenizer char -o x");

@@ -85,9 +85,7 @@ public:
         // A holder may remove the file as it leaves, and a lock on a file without a name keeps nobody out.
         for (struct stat status{}; status.st_nlink == 0; ::fstat(lock_.get(), &status)) {
             fs::create_directories(path_, error);
-            if (!error)
-                lock_ =
-                    Descriptor(::open((path_ / kRunLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+            if (!error) open_lock();
             if (error || !lock_ || ::access(path_.c_str(), W_OK) != 0) {
                 refuse("-o {} cannot be written: {}. Choose a writable folder.", path_,
                        error ? error.message() : last_os_error());
@@ -97,7 +95,8 @@ public:
             if (errno != EWOULDBLOCK) break;
             refuse("another run is writing to {}. Wait for it, or choose another folder with -o.", path_);
         }
-        if (!holds_our_settings(path_)) new_lock_ = std::make_unique<Leftover>(path_ / kRunLockName);
+        if (has_made_lock_ && !holds_our_settings(path_))
+            new_lock_ = std::make_unique<Leftover>(path_ / kRunLockName);
         if (fs::exists(path_ / kMoving)) move_run_aside();
         delete_temporaries();
     }
@@ -108,7 +107,7 @@ public:
     // folder as a run's.
     ~RunFolder() {
         std::error_code ignored;
-        if (!lock_ || holds_our_settings(path_)) return;
+        if (!lock_ || !has_made_lock_ || holds_our_settings(path_)) return;
         new_lock_.reset();
         fs::remove(path_ / kRunLockName, ignored);
     }
@@ -152,6 +151,13 @@ public:
 private:
     static constexpr const char* kMoving = "previous.moving";
 
+    void open_lock() {
+        const fs::path file = path_ / kRunLockName;
+        lock_ = Descriptor(::open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+        has_made_lock_ = static_cast<bool>(lock_);
+        if (!lock_) lock_ = Descriptor(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    }
+
     bool belongs_to_run(const std::string& name) const {
         if (name == kSettingsName) return holds_our_settings(path_);
         if (name == kTokenizerName) return !fs::exists(path_ / "config.json");  // or else to that model
@@ -172,6 +178,7 @@ private:
     fs::path path_;
     NewFolders created_;
     Descriptor lock_;
+    bool has_made_lock_ = false;  // otherwise the file may be the user's
     std::unique_ptr<Leftover> new_lock_;
 };
 

@@ -22,7 +22,8 @@ public:
         : path_(result.parent_path() / fmt::format(".{}.lock", result.filename().string())) {
         const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
         // A holder removes the file as it leaves, so a waiter may have locked one that no longer has a name.
-        for (struct stat status{}; status.st_nlink == 0;) {
+        struct stat status {};
+        while (status.st_nlink == 0) {
             file_ = Descriptor(make_writable_folder(folder)
                                    ? ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)
                                    : -1);
@@ -35,11 +36,13 @@ public:
             }
             ::fstat(file_.get(), &status);
         }
-        leftover_.emplace(path_);
+        // Ours are empty, also one that a killed process left. Any other is the user's, and stays.
+        if (status.st_size == 0) leftover_.emplace(path_);
     }
     WorkLock(const WorkLock&) = delete;
     WorkLock& operator=(const WorkLock&) = delete;
     ~WorkLock() {
+        if (!leftover_) return;
         const Leftover::Delay delay;  // once the name is free, it may be another holder's
         leftover_.reset();
         ::unlink(path_.c_str());
