@@ -176,6 +176,27 @@ TEST_F(Notices, AUsersLockFileStays) {
     EXPECT_EQ(contents("out/.x.lock"), "mine");
 }
 
+TEST_F(Notices, EveryCountOfTokensTakesAnAmount) {
+    put("a.txt", std::string(2999, 'a'));
+    succeed("tokenize a.txt --tokenizer byte --holdout 1.1K --shard-tokens 1.5e3 -o x");
+    EXPECT_EQ(TokenShard(at("x_val.bin")).size(), 1100);
+    EXPECT_EQ(TokenShard(at("x_train_000001.bin")).size(), 1500);
+    succeed(kTinyModel + "-i a.txt -x 1 -s 0 --holdout 1k --val-tokens 0.32K -d 0.256K -g 1K -o run");
+    const Json settings = read_json_file(at("run/settings.json"));
+    for (const auto& [flag, value] : std::map<std::string, std::string>{{"--holdout", "1000"},
+                                                                        {"--val-tokens", "320"},
+                                                                        {"--step-tokens", "256"},
+                                                                        {"--sample-tokens", "1000"}})
+        EXPECT_EQ(settings.at(flag), value) << flag;
+    const auto loss = [&](const std::string& count) {
+        return Json::parse(succeed("eval -e run -j val.bin --json --val-tokens " + count).out).at("loss");
+    };
+    EXPECT_EQ(loss("0.1K"), loss("100"));
+    EXPECT_NE(loss("0.1K"), loss("10M"));
+    for (const std::string count : {"10MB", "1.5", "0K", "3B"})
+        expect_refusal("tokenize a.txt -o y --shard-tokens " + count, {"--shard-tokens", count, "20M"});
+}
+
 TEST_F(Notices, ShardsOfTheOtherFormatKeepTheirTokenizer) {
     put("a.txt", "abcabcabcabc");
     succeed("tokenize a.txt --tokenizer char -o x");

@@ -14,7 +14,7 @@ TEST_F(Start, NumbersMustBeWholeAndInRange) {
     for (const char* flags : {"-l 3,0e-4", "-l nan",    "-l inf",    "-l -1",  "-b 4x",
                               "-b 0",      "-b 1.5",    "-t 0",      "-u -1",  "-x 99999999999999999999",
                               "-x -2",     "-v -1",     "-r 4",      "-k cos", "-y yes",
-                              "-q 2",      "--beta2 1", "--seed -1", "-d 5e5", "--precision fp4"}) {
+                              "-q 2",      "--beta2 1", "--seed -1", "-d 1.5", "--precision fp4"}) {
         const std::vector<std::string> words = split(flags, ' ');
         expect_refusal(kTinyRun + flags, {words[0], "'" + words[1] + "'"});
     }

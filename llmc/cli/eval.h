@@ -26,7 +26,7 @@ public:
         table_.text(
             "-j --val-data", "PATH", options_.data,
             "measure the loss on this text, these conversations or token shards: a file, a folder or a glob");
-        table_.number(
+        table_.count(
             "--val-tokens", options_.limit, {1, 1e15},
             "score only this many tokens, rounded up to whole sequences for conversations (default: all)");
         table_.number("-t --seq-len", options_.seq_len, {1, kMaxContext},
@@ -49,8 +49,8 @@ public:
         table_.text(
             "--answers", "FILE", options_.answers,
             "have the model answer these questions, and count the final answers that match, as in GSM8K");
-        table_.number("-g --sample-tokens", options_.answer_tokens, {1},
-                      "allow this many tokens in each of those answers");
+        table_.count("-g --sample-tokens", options_.answer_tokens, {1},
+                     "allow this many tokens in each of those answers");
         table_.flag("--json", options_.json, "print the results as one JSON object");
         table_.flag("--per-question", options_.per_question,
                     "with --json, add the model's answer to each question of --choices");

@@ -37,7 +37,7 @@ struct Bounds {
 
 // The whole text must be the number: "3,0e-4" and "4x" are mistakes, not 3 and 4.
 template <class T>
-T parse_number(std::string_view flag, std::string_view text, Bounds bounds) {
+T parse_number(std::string_view flag, std::string_view text, Bounds bounds, std::string_view hint = "") {
     T value{};
     const char* const end = text.data() + text.size();
     const auto [stop, error] = read_number(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
@@ -50,12 +50,12 @@ T parse_number(std::string_view flag, std::string_view text, Bounds bounds) {
     // The examples show the notation, and must not be refused themselves.
     const char* const kind =
         bounds.low <= 3e-4 && bounds.high >= 0.5 ? "a number (such as 0.5 or 3e-4)" : "a number";
-    refuse("{} needs {} from {:.10g} to {:.10g}, not '{}'.", flag,
-           std::is_integral_v<T> ? "a whole number" : kind, bounds.low, bounds.high, text);
+    refuse("{} needs {} from {:.10g} to {:.10g}, not '{}'.{}", flag,
+           std::is_integral_v<T> ? "a whole number" : kind, bounds.low, bounds.high, text, hint);
 }
 
-// A large count, such as 300000, 3e5, 300K, 20M or 2.5B.
-inline int64_t parse_amount(std::string_view flag, std::string_view text) {
+// A large count, such as 300000, 3e5, 300K, 20M or 2.5B; 0 for any other text.
+inline double read_amount(std::string_view text) {
     constexpr std::string_view kThousands = "KMBT";
     const size_t suffix =
         text.empty()
@@ -65,8 +65,21 @@ inline int64_t parse_amount(std::string_view flag, std::string_view text) {
     double amount = 0;
     const bool is_number = read_number(text.data(), end, amount).ptr == end;
     if (suffix != kThousands.npos) amount *= std::pow(1e3, suffix + 1);
-    if (is_number && amount >= 1 && amount <= 1e15) return std::llround(amount);
+    return is_number && amount >= 1 && amount <= 1e15 ? amount : 0;
+}
+
+inline int64_t parse_amount(std::string_view flag, std::string_view text) {
+    if (const double amount = read_amount(text); amount > 0) return std::llround(amount);
     refuse("{} needs a count from 1 to 1e15, such as 500000, 20M or 2.5B, not '{}'.", flag, text);
+}
+
+// A whole amount, or else any number within the bounds, such as a fraction or -1.
+template <class T>
+T parse_count(std::string_view flag, std::string_view text, Bounds bounds) {
+    const double amount = read_amount(text), whole = std::round(amount);
+    const bool is_whole = std::abs(amount - whole) < 1e-15 * amount;  // 1.1M is off by a rounding
+    if (is_whole && whole >= bounds.low && whole <= bounds.high) return static_cast<T>(whole);
+    return parse_number<T>(flag, text, bounds, " A count may be written as 80K, 20M or 2.5B.");
 }
 
 // The shortest text that parses back to the same value.
@@ -140,13 +153,17 @@ public:
 
     template <class T>
     void number(std::string_view names, T& variable, Bounds bounds, std::string help) {
-        using Number = typename Bare<T>::type;
-        custom(
-            names, std::is_integral_v<Number> ? "N" : "X", std::move(help),
-            [&variable, bounds](std::string_view flag, const std::string& value) {
-                variable = parse_number<Number>(flag, value, bounds);
-            },
-            printer(variable, number_text<Number>));
+        numeric(names, variable, std::move(help), [bounds](std::string_view flag, std::string_view value) {
+            return parse_number<typename Bare<T>::type>(flag, value, bounds);
+        });
+    }
+
+    // For a count of tokens. Not for a model's sizes, where 8K would be taken to mean 8192.
+    template <class T>
+    void count(std::string_view names, T& variable, Bounds bounds, std::string help) {
+        numeric(names, variable, std::move(help), [bounds](std::string_view flag, std::string_view value) {
+            return parse_count<typename Bare<T>::type>(flag, value, bounds);
+        });
     }
 
     template <class T>
@@ -282,6 +299,17 @@ private:
             return !flag.empty() && (flag == short_name || flag == long_name);
         }
     };
+
+    template <class T, class Read>
+    void numeric(std::string_view names, T& variable, std::string help, Read read) {
+        using Number = typename Bare<T>::type;
+        custom(
+            names, std::is_integral_v<Number> ? "N" : "X", std::move(help),
+            [&variable, read](std::string_view flag, const std::string& value) {
+                variable = read(flag, value);
+            },
+            printer(variable, number_text<Number>));
+    }
 
     template <class T, class ToText>
     static Printer printer(const T& variable, ToText to_text) {

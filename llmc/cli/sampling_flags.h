@@ -22,7 +22,7 @@ void list_free_text(OptionTable& table, std::string_view names, T& variable, std
 
 inline void list_sampling_options(OptionTable& table, SamplingOptions& options) {
     table.section("Sampling");
-    table.number("-g --sample-tokens", options.tokens, {}, "write at most this many new tokens");
+    table.count("-g --sample-tokens", options.tokens, {}, "write at most this many new tokens");
     table.flag(
         "--stop-at-end", options.stop_at_end,
         "stop at an end token; --stop-at-end=0 goes on (default: stop if the model has a chat template)");

@@ -36,13 +36,13 @@ public:
         table_.choice("--format", options_.dataset.format,
                       {{"llmc", ShardFormat::llmc}, {"megatron", ShardFormat::megatron}},
                       "write llm.c's shards, or Megatron-LM's PREFIX_text_document.bin and .idx");
-        table_.number("--holdout", holdout_, {0, 1e15},
-                      "keep this fraction or number of the first tokens for validation (default 10%, at most "
-                      "10M; megatron: 0)");
+        table_.count("--holdout", holdout_, {0, 1e15},
+                     "keep this fraction or number of the first tokens for validation (default 10%, at most "
+                     "10M; megatron: 0)");
         table_.flag("--spread-holdout", options_.dataset.spreads_holdout,
                     "take the validation tokens from the start of every file, in proportion to its size");
-        table_.number("--shard-tokens", options_.dataset.shard_tokens, {1, INT32_MAX},
-                      "start a new shard after this many tokens");
+        table_.count("--shard-tokens", options_.dataset.shard_tokens, {1, INT32_MAX},
+                     "start a new shard after this many tokens");
         table_.flag("--replace", options_.dataset.replace,
                     "also overwrite or delete files that tokenize did not write");
         table_.section("Other");

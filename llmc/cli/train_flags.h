@@ -25,7 +25,7 @@ inline void list_input_options(OptionTable& table, TrainOptions& o) {
     list_mix_option(table, o.mix);
     table.text("-j --val-data", "PATH", o.val_data,
                "validate on this data, which the model does not train on (default: the end of -i)");
-    table.number(
+    table.count(
         "--holdout", o.holdout, {0, 1e15},
         "without -j, keep this fraction or number of tokens for validation (default 10%, at most 10M)");
     table.text("--tokenizer", "NAME|PATH", o.tokenizer,
@@ -91,9 +91,9 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
     table.number("-t --seq-len", o.seq_len, {1, kMaxContext},
                  "put this many tokens in each sequence (default 1024, on the CPU 64, or the model's context "
                  "if that is shorter)");
-    table.number("-d --step-tokens", o.step_tokens, {-1, 1 << 30},
-                 "update the weights once for this many tokens, adding up the gradients of several "
-                 "micro-batches; -1 is one micro-batch");
+    table.count("-d --step-tokens", o.step_tokens, {-1, 1 << 30},
+                "update the weights once for this many tokens, adding up the gradients of several "
+                "micro-batches; -1 is one micro-batch");
     table.number("-x --steps", o.steps, {-1, kMaxSteps},
                  "train for this many steps; -1 is one pass over the data");
     table.custom(
@@ -152,8 +152,8 @@ inline void list_output_options(OptionTable& table, TrainOptions& o) {
                  "measure the validation loss every N steps, and before the first and after the last");
     table.number("-m --val-batches", o.val_batches, {-1},
                  "score this many micro-batches in a validation; -1 is all, and 0 none");
-    table.number("--val-tokens", o.val_tokens, {-1, 1e15},
-                 "score this many tokens in a validation, in place of -m");
+    table.count("--val-tokens", o.val_tokens, {-1, 1e15},
+                "score this many tokens in a validation, in place of -m");
     table.toggle("-h --hellaswag", o.hellaswag,
                  "also score the HellaSwag benchmark at each validation but the first");
     table.text("--choices", "PATH", o.benchmarks,
@@ -163,8 +163,8 @@ inline void list_output_options(OptionTable& table, TrainOptions& o) {
                  "show the model this many solved examples before each question of --choices (default 0)");
     table.number("-s --sample-every", o.loop.sample_every, {-1},
                  "print text from the model every N steps and after the last; 0 never does");
-    table.number("-g --sample-tokens", o.loop.sample_tokens, {0, kMaxContext},
-                 "write this many tokens in a sample");
+    table.count("-g --sample-tokens", o.loop.sample_tokens, {0, kMaxContext},
+                "write this many tokens in a sample");
 
     table.section("Run folder");
     Retention& saving = o.loop.saving;
