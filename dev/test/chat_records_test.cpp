@@ -13,6 +13,26 @@ protected:
     }
 };
 
+TEST_F(ChatRecords, ARecordPastTheLimitIsRefusedAsWhatItIs) {
+    const std::string start = R"({"prompt":"Hi","completion":"Yes","unused":")";
+    const std::string longest = start + std::string(kLongestRecord - start.size() - 2, 'a') + "\"}";
+    const std::string longer = "{ " + longest.substr(1), usual = start + "\"}";
+    for (const auto& [open, between, close] : {std::array{"", "\r\n", "\n"}, std::array{"[", ",\n", "]"}}) {
+        const auto count = [&, path = put("a.json", open + longer + between + usual + between + longer +
+                                                        close)](const TextOptions& text) {
+            int records = 0;
+            for_each_record(path, text, ignore_notice, [&](const OrderedJson& /*record*/) { ++records; });
+            return records;
+        };
+        EXPECT_TRUE(is_refused([&] { count({}); }, {"line 1", "longer than 32 MiB"}));
+        EXPECT_EQ(count({.skip_invalid = true}), 1);
+        put("a.json", open + longest + close);
+        EXPECT_EQ(count({}), 1);
+        EXPECT_TRUE(holds_chat("b.json", open + longer + close));
+        EXPECT_FALSE(holds_chat("b.json", open + (R"({"text":"a",)" + longest.substr(1)) + close));
+    }
+}
+
 TEST_F(ChatRecords, EveryFormGivesTheSameConversation) {
     for (
         const char* line : {

@@ -197,7 +197,7 @@ TEST_F(TextTables, ATextColumnAloneIsNotDecodedToTellTheKindOfData) {
 TEST_F(TextTables, ParquetPastTheLimitsIsRefusedWithItsRow) {
     EXPECT_TRUE(is_refused(
         [&] { records_in(kLongParquet, ChatOptions{.prompt_field = "huge", .completion_field = "huge"}); },
-        {"row 1", "longer than 256 MiB"}));
+        {"row 1", "longer than 32 MiB"}));
     EXPECT_TRUE(is_refused(
         [&] { records_in(kLongParquet, ChatOptions{.prompt_field = "list", .completion_field = "list"}); },
         {"row 1", "more than 2000000 JSON values"}));
@@ -205,8 +205,14 @@ TEST_F(TextTables, ParquetPastTheLimitsIsRefusedWithItsRow) {
         [&] {
             records_in(kLongParquet, ChatOptions{.prompt_field = "nested", .completion_field = "nested"});
         },
-        {"row 1", "longer than 256 MiB"}));
+        {"row 1", "longer than 32 MiB"}));
     EXPECT_EQ(tokens_of({kLongParquet, "--field", "huge", "--skip-invalid"}), repeated("|b", 69));
+}
+
+TEST_F(TextTables, ACsvRowPastTheLimitIsRefused) {
+    const std::string row = std::string(kLongestCsvRow - 2, 'a') + ",b";
+    EXPECT_EQ(tokens_of({put("a.csv", "id,text\n" + row + "\n")}), "|b");
+    EXPECT_TRUE(is_refused([&] { run({put("b.csv", "id,text\na" + row + "\n")}); }, {"line 2", "64 MiB"}));
 }
 
 TEST_F(TextTables, NewParquetBesideOldShardsIsRefused) {

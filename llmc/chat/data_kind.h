@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "llmc/chat/record_reader.h"
@@ -31,6 +32,22 @@ struct RecordKinds {
                 prompt_field = name;
         }
     }
+
+    // A record that would take long to parse is judged by its first keys. `names` are those of records.
+    // Returns whether they tell.
+    bool count_start(std::string_view line, const std::string& text_field,
+                     const std::vector<std::string>& names) {
+        bool is_text = false, has_form = false;
+        const auto see = [&](int depth, Json::parse_event_t event, const Json& key) {
+            if (depth != 1 || event != Json::parse_event_t::key) return true;
+            is_text |= key == text_field;
+            has_form |= key != "id" && std::ranges::count(names, key.get<std::string>()) > 0;
+            return true;
+        };
+        std::ignore = Json::parse(line.substr(0, kSniffBytes), see, false);
+        (is_text ? texts : conversations) += is_text || has_form ? 1 : 0;
+        return is_text || has_form;
+    }
 };
 
 inline void sample_record_kinds(const std::vector<ListedFile>& files, TextOptions options,
@@ -43,9 +60,13 @@ inline void sample_record_kinds(const std::vector<ListedFile>& files, TextOption
     for (int seen = 0; seen < kRecords && reader.bytes_read() < kMiB;) {
         std::optional<TextChunk> chunk = reader.next();
         if (!chunk) break;
+        if (!chunk->long_line.empty()) kinds.count_start(chunk->long_line, options.field, wanted.names);
         for_each_json_line(chunk->text, 1, [&](int64_t /*number*/, std::string_view line) {
             OrderedJson record;
             if (seen++ >= kRecords) return;
+            if (line.size() > kLongJson && line.find(json_text(options.field)) == line.npos &&
+                kinds.count_start(line, options.field, wanted.names))
+                return;
             if (parse_record(line, record).empty()) return kinds.count(record, options.field);
             // It is past the limits of a conversation and is no text either, so its refusal should name
             // those.

@@ -157,7 +157,7 @@ inline void append_value(Value value, std::string& json) {
     if (value.array->IsNull(value.index)) {
         json += "null";
     } else if (const std::optional<std::string_view> text = text_of(value)) {
-        if (text->size() > kLongestCell) throw TextTooLong();
+        if (json.size() + text->size() > kLongestRecord) throw TextTooLong();
         if (!is_json) return append_json_string(*text, json);
         for (const char letter : *text) json += letter == '\n' ? ' ' : letter;
     } else if (id == Type::STRUCT || id == Type::MAP) {
@@ -378,7 +378,7 @@ public:
     bool append_json(size_t column, std::string& json) const override {
         if (texts_.contains(column)) {
             const std::optional<std::string_view> cell = text(column);
-            if (cell && cell->size() > kLongestCell) return false;
+            if (cell && json.size() + cell->size() > kLongestRecord) return false;
             cell ? append_json_string(*cell, json) : void(json += "null");
             return true;
         }

@@ -20,7 +20,8 @@ constexpr size_t kLongestCsvRow = 64 * kMiB;
 
 // Whether a cell is a list of messages in JSON, rather than a text.
 inline bool holds_json_messages(const std::string& cell) {
-    if (!cell.starts_with('[') || !json_excess(cell, kMaxJsonValues).empty()) return false;
+    if (!cell.starts_with('[') || cell.size() > kLongestRecord || !json_excess(cell, kMaxJsonValues).empty())
+        return false;
     const Json list = Json::parse(cell, nullptr, false);
     return list.is_array() && !list.empty() && std::ranges::all_of(list, [](const Json& message) {
                return (message.contains("role") && message.contains("content")) ||
@@ -112,7 +113,7 @@ private:
         // Many TSV files quote nothing, so that a text may begin with a quote of its own.
         if ((row.bytes == 0 || row.has_stray_quote) && separator_ == '\t')
             row = library_.first_csv_row(lines_beyond(0), separator_, false);
-        if (row.bytes == 0) refuse_endless_row();
+        if (row.bytes == 0 || row.bytes - 1 > kLongestCsvRow) refuse_endless_row();
         may_be_several_ =
             separator_ == '\t' && reads_as_several_rows(std::string_view(text_).substr(used_, row.bytes));
         next_line_ += count_newlines(std::string_view(text_).substr(used_, row.bytes));

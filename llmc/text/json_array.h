@@ -1,7 +1,9 @@
 // Reads a JSON array of records as if it were JSON Lines, so that it is never in memory as a whole.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -29,22 +31,26 @@ struct RecordBlock {
 // It only finds where records end. Whoever parses them checks the rest.
 class JsonArrayReader {
 public:
+    // Gets the line and the start of a record past the limit. If it returns, that record becomes a blank
+    // line.
+    using RejectLong = std::function<void(int64_t, std::string_view)>;
+
     // `name` is the file's, for messages.
-    JsonArrayReader(std::unique_ptr<ByteStream> stream, std::string name)
-        : stream_(std::move(stream)), name_(std::move(name)) {
+    JsonArrayReader(std::unique_ptr<ByteStream> stream, std::string name, size_t longest)
+        : stream_(std::move(stream)), name_(std::move(name)), longest_(longest) {
         skip_spaces();
         stream_->skip(1);
     }
 
     bool at_end() const { return is_closed_; }
 
-    RecordBlock next(size_t bytes) {
+    RecordBlock next(size_t bytes, const RejectLong& reject_long) {
         RecordBlock block{.first_record = records_ + 1};
         while (!is_closed_ && block.text.size() < bytes) {
             skip_spaces();
             const int64_t line = line_;
             const size_t start = block.text.size();
-            is_closed_ = append_record(block.text, line) == ']';
+            is_closed_ = append_record(block.text, line, reject_long) == ']';
             if (block.text.size() == start) continue;
             block.text += '\n';
             block.lines.push_back(line);
@@ -69,35 +75,47 @@ private:
     }
 
     // Returns the comma or the bracket that follows the record.
-    char append_record(std::string& text, int64_t first_line) {
+    char append_record(std::string& text, int64_t first_line, const RejectLong& reject_long) {
+        const auto is_special = [](char letter) { return letter == '"' || letter == '\\' || letter == '\n'; };
         const size_t start = text.size();
         int64_t depth = 0;
-        bool in_string = false, is_escaped = false;
+        bool in_string = false, is_escaped = false, is_long = false;
         for (std::string_view rest; !(rest = stream_->peek(1)).empty();) {
-            for (const char letter : rest) {
-                stream_->skip(1);
+            size_t at = 0;
+            for (; at < rest.size(); ++at) {
+                if (in_string && !is_escaped)
+                    at = std::find_if(rest.begin() + at, rest.end() - 1, is_special) - rest.begin();
+                const char letter = rest[at];
                 if (letter == '\n' && in_string) reject(line_, "a JSON string has no closing quote");
                 if (letter == '\n') ++line_;
                 if (in_string) {
                     in_string = is_escaped || letter != '"';
                     is_escaped = !is_escaped && letter == '\\';
                 } else if (depth <= 0 && (letter == ',' || letter == ']')) {
-                    return letter;
+                    break;
                 } else {
                     in_string = letter == '"';
                     if (letter == '{' || letter == '[') ++depth;
                     if (letter == '}' || letter == ']') --depth;
                 }
-                text += letter == '\n' ? ' ' : letter;
             }
-            if (text.size() - start > kLongestJsonLine)
-                reject(first_line, fmt::format("a record is longer than {}", format_mib(kLongestJsonLine)));
+            if (!is_long && text.size() - start + at > longest_) {
+                reject_long(first_line, std::string_view(text).substr(start));
+                text.replace(start, text.npos, " ");
+                is_long = true;
+            }
+            if (!is_long) text += rest.substr(0, at);
+            stream_->skip(std::min(at + 1, rest.size()));
+            if (at == rest.size()) continue;
+            for (size_t end = start; (end = text.find('\n', end)) != text.npos;) text[end] = ' ';
+            return rest[at];
         }
         reject(first_line, "the JSON array is not closed after this record");
     }
 
     std::unique_ptr<ByteStream> stream_;
     std::string name_;
+    size_t longest_;
     int64_t line_ = 1;
     int64_t records_ = 0;
     bool is_closed_ = false;

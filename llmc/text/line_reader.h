@@ -42,6 +42,21 @@ public:
 
     bool at_end() { return stream_->peek(1).empty(); }
 
+    // The start of the next block.
+    std::string_view upcoming() { return stream_->peek(kSniffBytes).substr(0, kSniffBytes); }
+
+    // Goes past the rest of a line that was cut, without holding it.
+    void skip_line() {
+        for (std::string_view rest; !(rest = stream_->peek(1)).empty(); stream_->skip(rest.size())) {
+            const size_t end = std::min(rest.find('\n'), keep_cr_ ? rest.npos : rest.find('\r'));
+            if (end == rest.npos) continue;
+            stream_->skip(end);
+            stream_->skip(stream_->peek(2).starts_with("\r\n") ? 2 : 1);
+            ++line_;
+            return;
+        }
+    }
+
     // Where blocks end depends on the text alone, not on how a pipe delivered it. With `drop_cut`, a block
     // that is cut in a line comes without its text.
     LineBlock next(bool drop_cut = false) {
@@ -63,7 +78,7 @@ public:
 private:
     std::string_view next_bytes(bool& cut_in_line) {
         for (size_t size = kBlockBytes;; size = std::min(2 * size, longest_line_)) {
-            const std::string_view bytes = stream_->peek(size + 1);
+            const std::string_view bytes = stream_->peek(size + 2);
             if (bytes.size() <= size) return bytes;
             // On a very long line, searching forwards finds fastest that there is no such byte.
             const auto last = [start = bytes.substr(0, size)](char byte) {
@@ -72,6 +87,8 @@ private:
             };
             size_t end = last('\n');
             if (end == std::string_view::npos && !keep_cr_) end = last('\r');
+            const bool ends_here = bytes[size] == '\n' || (!keep_cr_ && bytes[size] == '\r');
+            if (end == std::string_view::npos && size >= longest_line_ && ends_here) end = size;
             if (end != std::string_view::npos)
                 return bytes.substr(0, end + (bytes.substr(end, 2) == "\r\n" ? 2 : 1));
             if (size < longest_line_) continue;

@@ -88,34 +88,27 @@ private:
         }
     }
 
-    void reject_long_text(TextChunk& chunk) const {
-        reject_line(chunk, row_, fmt::format("it is longer than {}", format_mib(kLongestCell)), options_);
-    }
-
     void add_text(TextChunk& chunk) const {
         const ChosenColumn& column = chosen_.at(0);
         const std::optional<std::string_view> text = file_->text(column.index);
         if (!text) return reject_line(chunk, row_, fmt::format("\"{}\" is null", column.name), options_);
-        if (text->size() > kLongestCell) return reject_long_text(chunk);
+        if (text->size() > kLongestCell) return reject_long_line(chunk, row_, "", kLongestCell, options_);
         chunk.text += *text;
         chunk.cells.push_back({text->size(), row_});
     }
 
     void add_record(TextChunk& chunk) const {
-        std::string& json = chunk.text;
-        const size_t start = json.size();
-        json += '{';
+        std::string json = "{";
         for (const ChosenColumn& column : chosen_) {
             append_json_key(column.name, json);
             if (!column.is_read) {
                 json += kUnreadValue;
             } else if (!file_->append_json(column.index, json)) {
-                json.resize(start);
-                json += '\n';  // so that the next rows keep their numbers
-                return reject_long_text(chunk);
+                chunk.text += '\n';  // so that the next rows keep their numbers
+                return reject_long_line(chunk, row_, json, kLongestRecord, options_);
             }
         }
-        json += "}\n";
+        chunk.text.append(json) += "}\n";
     }
 
     fs::path path_;

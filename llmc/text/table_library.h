@@ -13,6 +13,8 @@ namespace llmc {
 
 constexpr int64_t kMostRecordValues = 2'000'000;
 constexpr size_t kLongestCell = size_t{256} << 20;
+// As JSON. It has room for the longest question, and for the longest conversation with every letter escaped.
+constexpr size_t kLongestRecord = size_t{32} << 20;
 
 struct TableColumn {
     std::string name;
@@ -33,7 +35,7 @@ public:
     virtual void next_row() = 0;
     // Nothing for a null. Valid until the next row.
     virtual std::optional<std::string_view> text(size_t column) const = 0;
-    // False, with `json` unfinished, if the value has a text longer than kLongestCell.
+    // False, with `json` unfinished, if a text would take it past kLongestRecord.
     virtual bool append_json(size_t column, std::string& json) const = 0;
 };
 

@@ -33,6 +33,7 @@ struct TextChunk {
     bool cut_in_word = false;          // at a place that may change the ids
     std::vector<int64_t> array_lines;  // where each record of a JSON array or a CSV file begins
     std::vector<TextCell> cells;       // if any, `text` is these in a row
+    std::string long_line;             // the start of one that was skipped for its length
 
     // Where a line of `text` is, for a message.
     std::string place(int64_t line) const {
@@ -49,6 +50,13 @@ inline void reject_line(TextChunk& chunk, int64_t line, const std::string& cause
         refuse("{}: {}. Correct it, or skip such lines with --skip-invalid.", chunk.place(line), cause);
     }
     ++chunk.skipped_lines;
+}
+
+inline void reject_long_line(TextChunk& chunk, int64_t line, std::string_view start, size_t limit,
+                             const TextOptions& options) {
+    reject_line(chunk, line, fmt::format("it is longer than {}", format_mib(static_cast<int64_t>(limit))),
+                options);
+    chunk.long_line = start.substr(0, kSniffBytes);
 }
 
 // Why a line of `chunk` is not valid UTF-8 from `rest` on.

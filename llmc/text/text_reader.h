@@ -94,6 +94,7 @@ public:
 
 private:
     bool is_open() const { return lines_ || array_ || table_; }
+    size_t longest_json() const { return wanted_.as_records ? kLongestRecord : kLongestJsonLine; }
 
     void open(const ListedFile& file) {
         if (reads_as_parquet(file.path, options_)) {
@@ -131,11 +132,10 @@ private:
         (json_lines_ ? met_json_lines_ : met_plain_text_) = true;
         if (!json_lines_ && options_.input_format == InputFormat::automatic) note_misnamed(file.path, text);
         if (json_lines_ && starts_json_array(*text.bytes)) {
-            array_.emplace(std::move(text.bytes), input_name(file.path));
+            array_.emplace(std::move(text.bytes), input_name(file.path), longest_json());
             return;
         }
-        lines_.emplace(std::move(text.bytes), options_.keep_cr,
-                       json_lines_ ? kLongestJsonLine : kLongestWord);
+        lines_.emplace(std::move(text.bytes), options_.keep_cr, json_lines_ ? longest_json() : kLongestWord);
     }
 
     // For a file that is read as plain text.
@@ -186,7 +186,9 @@ private:
     }
 
     TextChunk take_array_records(TextChunk chunk) {
-        RecordBlock block = array_->next(LineReader::kBlockBytes);
+        RecordBlock block = array_->next(LineReader::kBlockBytes, [&](int64_t line, std::string_view start) {
+            reject_long_line(chunk, line, start, longest_json(), options_);
+        });
         chunk.text = std::move(block.text);
         chunk.first_line = block.first_record;
         chunk.array_lines = std::move(block.lines);
@@ -196,12 +198,11 @@ private:
     }
 
     void take_json_lines(TextChunk& chunk) {
+        const std::string start(lines_->upcoming());
         LineBlock block = lines_->next(true);
         if (block.cut_in_line) {
-            reject_line(chunk, block.first_line,
-                        fmt::format("it is longer than {}", format_mib(kLongestJsonLine)), options_);
-            while (block.cut_in_line) block = lines_->next(true);
-            block.text.erase(0, block.text.find('\n'));
+            reject_long_line(chunk, block.first_line, start, longest_json(), options_);
+            lines_->skip_line();
         }
         chunk.text = std::move(block.text);
         chunk.first_line = block.first_line;
