@@ -165,6 +165,44 @@ TEST_F(Notices, ALogBesideTheTextIsNotTrainedOn) {
     EXPECT_TRUE(same_file("run/model_00000002.bin", "alone/model_00000002.bin"));
 }
 
+TEST_F(Notices, ALogThatAnotherProgramWritesIsNotTrainedOn) {
+    put("text/a.txt", std::string(3000, 'a'));
+    const std::string run = kTinyModel + "-s 0 -m 1 -y 1 -nk 1 ";
+    for (const char* steps : {"1", "2"}) {
+        const Outcome outcome =
+            shell(fmt::format("$0 {}-i text -o run -x {} 2>&1 | tee text/train.log", run, steps));
+        EXPECT_TRUE(outcome.says("The model is saved") && !outcome.says("changed")) << outcome;
+    }
+    const std::string log = succeed(run + "-i text/a.txt -o alone -x 2").out;
+    EXPECT_TRUE(same_file("run/model_00000002.bin", "alone/model_00000002.bin"));
+
+    const Outcome scored = shell("$0 eval -e run -j text 2>&1 | tee text/eval.log");
+    EXPECT_TRUE(scored.says("leaving out 2 log(s)") && scored.says("tokens 3000")) << scored;
+
+    put("text/slurm-6.out", "modules loaded\n0: | Parameter             | Value      |\n");
+    put("text/slurm-7.out", "modules loaded\n");
+    put("text/job.e5", "error: unknown flag\n");
+    put("text/log.txt", "");
+    put("text/ship.log", "calm sea\n");
+    fs::last_write_time(at("text/ship.log"), fs::file_time_type::clock::now() - std::chrono::seconds(1));
+    put("text/second.txt", log);
+    set_variable("SLURM_JOB_ID", "7");
+    const std::string tokenize = "tokenize --tokenizer byte -o x ";
+    const Outcome outcome = succeed(tokenize + "text");
+    for (const char* words : {"leaving out 6 log(s) of this program", "3 document(s)",
+                              "second.txt\" is read as text, but looks like a log"})
+        EXPECT_TRUE(outcome.says(words)) << words << outcome;
+    for (const char* logs : {"text/train.log", "text/slurm-6*"})
+        EXPECT_TRUE(succeed(tokenize + logs).says("1 document(s)")) << logs;
+}
+
+TEST_F(Notices, ALogDoesNotMakeShardsStale) {
+    put("text/a.txt", std::string(3000, 'a'));
+    put("text/tokenize.log", succeed("tokenize text --tokenizer byte -o text/x").out);
+    fs::last_write_time(at("text/tokenize.log"), fs::file_time_type::clock::now() + std::chrono::hours(1));
+    EXPECT_TRUE(succeed(kTinyModel + "-i text -x 1 -s 0 -m 1").says("leaving out 1 log(s)"));
+}
+
 TEST_F(Notices, AUsersLockFileStays) {
     put("out/.lock", "");
     expect_refusal(kTinyModel + "-i missing.txt -o out", {"missing.txt"});

@@ -49,6 +49,8 @@ inline void trim_heap();
 
 inline timespec modification_time(const struct stat& file);
 inline timespec change_time(const struct stat& file);
+// The clock that gives files those times, which may lag behind the exact one.
+inline clockid_t file_clock();
 
 // These two return false and set errno if they fail.
 inline bool sync_to_disk(int file);
@@ -98,6 +100,7 @@ inline void trim_heap() {}
 
 inline timespec modification_time(const struct stat& file) { return file.st_mtimespec; }
 inline timespec change_time(const struct stat& file) { return file.st_ctimespec; }
+inline clockid_t file_clock() { return CLOCK_REALTIME; }
 
 // Here fsync leaves the data in the drive's cache, but it is all that some network file systems have.
 inline bool sync_to_disk(int file) { return ::fcntl(file, F_FULLFSYNC) == 0 || ::fsync(file) == 0; }
@@ -184,6 +187,7 @@ inline void trim_heap() {
 
 inline timespec modification_time(const struct stat& file) { return file.st_mtim; }
 inline timespec change_time(const struct stat& file) { return file.st_ctim; }
+inline clockid_t file_clock() { return CLOCK_REALTIME_COARSE; }
 
 inline bool sync_to_disk(int file) { return ::fsync(file) == 0; }
 inline bool allocate_on_disk(int empty_file, int64_t bytes) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <glob.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +15,7 @@
 #include "llmc/core/files.h"
 #include "llmc/core/notice.h"
 #include "llmc/core/run_files.h"
+#include "llmc/text/own_log.h"
 
 namespace llmc {
 
@@ -127,20 +127,19 @@ inline void skip_run_files(std::vector<ListedFile>& files, SkippedFiles& skipped
     });
 }
 
-inline bool is_redirected_to(int stream, const fs::path& path) {
-    struct stat output {
-    }, file{};
-    return ::fstat(stream, &output) == 0 && S_ISREG(output.st_mode) && ::stat(path.c_str(), &file) == 0 &&
-           file.st_dev == output.st_dev && file.st_ino == output.st_ino;
-}
-
-// A log beside the data, such as nohup.out, would be trained on, and would change the data at each resume.
+// A pattern that matches only logs is meant to, unless this command prints to them.
 inline void skip_own_output(std::vector<ListedFile>& files, SkippedFiles& skipped) {
     std::erase_if(files, [&](const ListedFile& file) {
         if (file.named ||
             !(is_redirected_to(STDOUT_FILENO, file.path) || is_redirected_to(STDERR_FILENO, file.path)))
             return false;
         skipped.add("file(s) that this command prints to", file.path);
+        return true;
+    });
+    if (std::ranges::all_of(files, is_own_log, &ListedFile::path)) return;
+    std::erase_if(files, [&](const ListedFile& file) {
+        if (!is_own_log(file.path) || is_written_by_run(file.path)) return false;
+        skipped.add("log(s) of this program", file.path);
         return true;
     });
 }

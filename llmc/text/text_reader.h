@@ -131,6 +131,12 @@ private:
                                                  : options_.input_format == InputFormat::json_lines);
         (json_lines_ ? met_json_lines_ : met_plain_text_) = true;
         if (!json_lines_ && options_.input_format == InputFormat::automatic) note_misnamed(file.path, text);
+        if (!json_lines_ && !file.named && has_own_line(text.start()) && !std::exchange(met_log_, true)) {
+            notice_(
+                fmt::format("note: {} is read as text, but looks like a log of this program. If it is one, "
+                            "move it away or end its name in .log.",
+                            file.path));
+        }
         if (json_lines_ && starts_json_array(*text.bytes)) {
             array_.emplace(std::move(text.bytes), input_name(file.path), longest_json());
             return;
@@ -261,6 +267,7 @@ private:
     bool met_plain_text_ = false;
     bool met_misnamed_file_ = false;
     bool met_utf8_file_ = false;
+    bool met_log_ = false;
     std::string text_;  // valid plain text, of which `used_` bytes have gone into chunks
     size_t used_ = 0;
 };
