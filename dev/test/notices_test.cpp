@@ -334,5 +334,33 @@ TEST_F(Notices, ExtendingADecayedRunGivesBothRates) {
     EXPECT_FALSE(succeed("-y 1 -o warming -x 20").says("jumps"));
 }
 
+TEST_F(Notices, AGlobSaysWhatItDoesNotMatch) {
+    train("run", "-x 1");
+    for (const char* name : {"g/a.txt", "g/x/b.txt", "g/x/y/c.txt"}) put(name, std::string(2000, 'a'));
+    put("q.jsonl", R"({"goal":"a","sol1":"b","sol2":"c","label":0})");
+    const auto count = [&](const std::string& command, const std::string& words) {
+        const Outcome outcome = succeed(command);
+        return std::ranges::count_if(split(outcome.out + outcome.err, '\n'),
+                                     [&](const std::string& line) { return line.find(words) != line.npos; });
+    };
+    const std::string training = kTinyModel + "-b 1 -x 1 -s 0 ";
+    for (const std::string& command : std::vector<std::string>{
+             "tokenize --tokenizer byte -o out ", "train-tokenizer -o t.json ", training + "-i ",
+             training + "--dry-run -i ", "eval -e run -j ", "inspect "}) {
+        EXPECT_EQ(count(command + "g/**/*.txt", "leaves out any files at other depths"), 1) << command;
+        EXPECT_EQ(count(command + "g/{a,bb}.txt", "no file matches \"g/bb.txt\""), 1) << command;
+        EXPECT_EQ(count(command + "g/{,*/,*/*/}*.txt", "no file matches"), 0) << command;
+    }
+    for (const std::string& command :
+         std::vector<std::string>{training + "-i ", "eval -e run -j ", "inspect "})
+        EXPECT_EQ(count(command + "{train,lost}.bin", "no file matches \"lost.bin\""), 1) << command;
+    EXPECT_EQ(count("eval -e run --choices {q,r}.jsonl", "no file matches \"r.jsonl\""), 1);
+    EXPECT_EQ(count("eval -e run -j g/{a,x/{b,d}}.txt", "no file matches \"g/x/d.txt\""), 1);
+    EXPECT_EQ(count("eval -e run -j g/{a,*}.txt", "read more than once"), 1);
+    EXPECT_EQ(count("eval -e run --choices {q,*}.jsonl", "read more than once"), 1);
+    EXPECT_EQ(count("tokenize --tokenizer byte -o out g/{,*/,*/*/}*.txt", "3 document(s)"), 1);
+    expect_refusal("tokenize --tokenizer byte -o out g/**/c.txt", {"no file matches", "one level"});
+}
+
 }  // namespace notices_test
 }  // namespace llmc

@@ -95,6 +95,7 @@ inline std::vector<ListedFile> list_record_files(const std::string& pattern, con
         return true;
     });
     skipped.report(notice);
+    note_overlap(files, notice);
     return files;
 }
 

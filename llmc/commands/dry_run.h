@@ -143,7 +143,8 @@ inline void dry_run(TrainOptions& options, const Program& program, const Setting
         return print_dry_run(options, program, inputs.model, &inputs, resumes);
     }
     warn_of_unknown_fields(options);
-    if (options.given.contains("--choices")) list_text_files(options.benchmarks);  // refuses what is missing
+    if (options.given.contains("--choices"))
+        list_text_files(options.benchmarks, print_notice);  // refuses what is missing
     const ModelSource model = model_for_text(options, program, codec, resumed);
     options.dpo_beta.reset();
     resolve_batches(options, program, model.spec, nullptr);

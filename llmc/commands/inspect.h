@@ -240,7 +240,10 @@ inline int run_inspect(std::span<const std::string> paths) {
         }
     };
     std::vector<std::string> subjects;
-    for (const std::string& path : paths) std::ranges::copy(subjects_in(path), std::back_inserter(subjects));
+    for (const std::string& path : paths) {
+        note_gaps_of_glob(path, [](const std::string& line) { print_to(stderr, line + "\n"); });
+        std::ranges::copy(subjects_in(path), std::back_inserter(subjects));
+    }
     for (const std::string& path : subjects) {
         if (is_uncheckable(path)) {
             say("{}: not checked: inspect reads runs, models, token shards, tokenizers and llm.c's choices "

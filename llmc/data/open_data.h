@@ -45,10 +45,15 @@ struct ShardListing {
     std::vector<fs::path> others;      // files that have nothing to do with shards
 };
 
+// Megatron-LM's users name a dataset without the ending.
+inline bool is_megatron_prefix(const std::string& pattern) {
+    std::error_code ignored;
+    return !fs::exists(pattern, ignored) && has_megatron_index(pattern + ".bin");
+}
+
 inline ShardListing list_shards(const std::string& pattern, DataRole role) {
     std::error_code ignored;
-    // Megatron-LM's users name a dataset without the ending.
-    if (!fs::exists(pattern, ignored) && has_megatron_index(pattern + ".bin")) return {{pattern + ".bin"}};
+    if (is_megatron_prefix(pattern)) return {{pattern + ".bin"}};
     const std::vector<ListedFile> files = list_files(pattern);
     const auto is_shard = [&](const fs::path& path) {
         return has_megatron_index(path) ||
@@ -97,7 +102,7 @@ inline void report_shards(const std::string& pattern, const ShardListing& listin
     for (const fs::path& path : listing.other_role)
         skipped.add(options.role == DataRole::training ? "validation shard(s)" : "training shard(s)", path);
     skipped.report(options.notice);
-    if (std::error_code ignored; fs::is_directory(pattern, ignored)) list_files(pattern, options.notice);
+    if (!is_megatron_prefix(pattern)) list_files(pattern, options.notice);
     if (const std::string flags = changed_text_flags(options.text); !flags.empty())
         options.notice(fmt::format("note: {} holds tokens, on which these flags have no effect: {}.",
                                    fs::path(pattern), flags));

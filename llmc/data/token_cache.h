@@ -12,6 +12,7 @@
 #include "llmc/core/environment.h"
 #include "llmc/core/platform.h"
 #include "llmc/data/dataset_writer.h"
+#include "llmc/text/input_notes.h"
 
 namespace llmc {
 
@@ -70,6 +71,7 @@ inline std::optional<DataSplit> find_cached_dataset(const std::string& name, con
 inline DataSplit open_cached_dataset(const std::string& pattern, const Tokenizer& tokenizer,
                                      const DatasetOptions& options) {
     const std::vector<ListedFile> files = list_text_files(pattern, options.notice);
+    note_overlap(files, options.notice);
     const fs::path folder = cached_dataset_folder(pattern, files, tokenizer, options);
     // What was said about the text when it was tokenized holds for each later use too.
     const auto reuse = [&](const DataSplit& data) {

@@ -110,6 +110,7 @@ inline ModelSource planned_model(const TrainOptions& options, const Program& pro
     for (const std::string& pattern : options.all_data()) {
         const std::vector<fs::path> shards = find_shards(pattern);
         if (shards.empty()) list_text_files(pattern);  // refuses what is missing
+        note_gaps_of_glob(pattern, print_notice);
         if (!shards.empty() && !tokenizer) tokenizer = TokenData(pattern, shards).recorded_tokenizer();
     }
     const std::string name = model_to_open(options, program);

@@ -1,7 +1,6 @@
 // The files that a user means by a path, a folder or a glob.
 #pragma once
 
-#include <glob.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 #include "llmc/core/files.h"
 #include "llmc/core/notice.h"
 #include "llmc/core/run_files.h"
+#include "llmc/text/glob.h"
 #include "llmc/text/own_log.h"
 
 namespace llmc {
@@ -77,35 +77,6 @@ inline void list_folder(const fs::path& folder, std::vector<ListedFile>& files, 
     } catch (const fs::filesystem_error& error) {
         refuse("cannot list all of {}: {}. Check its permissions.", folder, error.code().message());
     }
-}
-
-// A glob that matches only `text` itself.
-inline std::string glob_escaped(std::string_view text) {
-    std::string escaped;
-    for (const char letter : text) {
-        if (std::string_view("\\*?[]{}").find(letter) != std::string_view::npos ||
-            (letter == '~' && escaped.empty()))
-            escaped += '\\';
-        escaped += letter;
-    }
-    return escaped;
-}
-
-// The folders that the pattern starts with are taken literally as far as they exist, as in "dir [x]/*.txt".
-inline std::vector<fs::path> expand_glob(std::string pattern) {
-    std::error_code ignored;
-    size_t literal = pattern.rfind('/');
-    while (literal != std::string::npos && literal > 0 &&
-           !fs::is_directory(pattern.substr(0, literal), ignored))
-        literal = pattern.rfind('/', literal - 1);
-    if (literal != std::string::npos) pattern.replace(0, literal, glob_escaped(pattern.substr(0, literal)));
-    glob_t found{};
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): only called while inputs are opened
-    const bool any = ::glob(pattern.c_str(), GLOB_NOSORT | GLOB_TILDE | GLOB_BRACE, nullptr, &found) == 0;
-    std::vector<fs::path> paths;
-    if (any) paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-    ::globfree(&found);
-    return paths;
 }
 
 // The same files, from any working folder.
@@ -171,9 +142,10 @@ inline std::vector<ListedFile> list_files(const std::string& pattern, const Noti
     skip_own_output(files, skipped);
     skip_run_files(files, skipped);
     skipped.report(notice);
+    note_gaps_of_glob(pattern, notice);
     if (files.empty()) {
-        refuse("{} {}. Check the path.", exists ? "there is no file in the folder" : "no file matches",
-               fs::path(pattern));
+        refuse("{} {}. {}", exists ? "there is no file in the folder" : "no file matches", fs::path(pattern),
+               seems_recursive(pattern) ? kOneLevel : "Check the path.");
     }
     std::ranges::sort(files, {},
                       [](const ListedFile& file) -> const std::string& { return file.path.native(); });
