@@ -362,5 +362,43 @@ TEST_F(Notices, AGlobSaysWhatItDoesNotMatch) {
     expect_refusal("tokenize --tokenizer byte -o out g/**/c.txt", {"no file matches", "one level"});
 }
 
+TEST_F(Notices, AnInputOnStandardInputIsNeverOverwritten) {
+    train("run", "-x 2");
+    const std::string log = contents("run/main.log");
+    for (const auto& [command, file] : {std::pair("train-tokenizer - -o t.json", "t.json"),
+                                        {"report - -o m.html", "m.html"},
+                                        {"tokenize - --tokenizer byte -o w", "w_train.bin"}}) {
+        put(file, log);
+        const Outcome outcome = shell(fmt::format("\"$0\" {} --replace < {}", command, file));
+        EXPECT_TRUE(outcome.status == 2 && outcome.warns("both an input and an output")) << outcome;
+        EXPECT_EQ(contents(file), log);
+    }
+}
+
+TEST_F(Notices, AnOutputThatTheUserHasEditedNeedsReplace) {
+    train("run", "-x 2");
+    put("a.txt", "abc abc abd");
+    const auto check = [&](const std::string& command, const std::string& file, const std::string& from,
+                           const std::string& to) {
+        succeed(command);
+        succeed(command);
+        std::string edited = contents(file);
+        for (size_t at = 0; (at = edited.find(from, at)) != edited.npos; at += to.size())
+            edited.replace(at, from.size(), to);
+        put(file, edited);
+        expect_refusal(command, {file, "--replace"});
+        EXPECT_EQ(contents(file), edited);
+        succeed(command + " --replace");
+        EXPECT_NE(contents(file), edited);
+    };
+    check("train-tokenizer a.txt -o t_tokenizer.json", "t_tokenizer.json", "<|im_end|>", "<|stop|>");
+    check("tokenize a.txt --tokenizer t_tokenizer.json -o w", "w_tokenizer.json", "<|im_end|>", "<|stop|>");
+    check("report run -o page.html", "page.html", "Training loss", "My loss");
+    const std::string page = contents("page.html");
+    put("page.html", page.substr(0, page.rfind("<!-- ")) + "</html>\n");  // as the first release ends one
+    succeed("report run -o page.html");
+    expect_refusal("tokenize a.txt --tokenizer byte -o t", {"t_tokenizer.json", "--replace"});
+}
+
 }  // namespace notices_test
 }  // namespace llmc

@@ -26,8 +26,8 @@ inline void check_report_output(const ReportOptions& options) {
                options.json ? " --json prints to standard output." : "");
     }
     std::error_code ignored;
-    const bool is_earlier_report =
-        fs::is_regular_file(options.output, ignored) && is_report_page(MappedFile(options.output).bytes());
+    const bool is_earlier_report = fs::is_regular_file(options.output, ignored) &&
+                                   is_unedited_report(MappedFile(options.output).bytes());
     OverwriteRule({options.runs.begin(), options.runs.end()}, options.replace)
         .check(options.output, is_earlier_report);
 }

@@ -12,6 +12,7 @@
 
 #include "llmc/chat/data_kind.h"
 #include "llmc/commands/word_counter.h"
+#include "llmc/core/crc32.h"
 #include "llmc/core/new_folders.h"
 #include "llmc/core/overwrite.h"
 #include "llmc/core/shell.h"
@@ -43,10 +44,20 @@ inline Vocabulary vocabulary_of(const BpeTrainer& trainer, const TrainTokenizerO
     return vocabulary;
 }
 
-inline bool is_trained_tokenizer(const fs::path& path) {
+// The text of the file. Its checksum tells whether the user has edited it since.
+inline std::string with_own_checksum(Json document) {
+    document["model"][kUsageKey].erase("checksum");
+    const uint32_t checksum = crc32_of(json_text(document));
+    document["model"][kUsageKey]["checksum"] = checksum;
+    return json_text(document);
+}
+
+inline bool is_unedited_tokenizer(const fs::path& path) {
     try {
-        const Json root = parse_json(MappedFile(path).bytes(), in_quotes(path), kMaxTokenizerValues);
-        return root.contains(Json::json_pointer("/model") / kUsageKey / kTrainedOnKey);
+        const MappedFile file(path);
+        const Json root = parse_json(file.bytes(), in_quotes(path), kMaxTokenizerValues);
+        return root.contains(Json::json_pointer("/model") / kUsageKey / kTrainedOnKey) &&
+               with_own_checksum(root) == file.bytes();
     } catch (const Error&) {
         return false;
     }
@@ -98,7 +109,7 @@ inline void run_train_tokenizer(const TrainTokenizerOptions& options) {
     const std::vector<ListedFile> files = tokenizer_training_files(options, notice);
     std::vector<fs::path> inputs;
     std::ranges::transform(files, std::back_inserter(inputs), &ListedFile::path);
-    OverwriteRule(inputs, options.replace).check(options.output, is_trained_tokenizer(options.output));
+    OverwriteRule(inputs, options.replace).check(options.output, is_unedited_tokenizer(options.output));
     const NewFolders created = create_folder_for(options.output);
     AtomicFile output(options.output);  // before the work, since it may be refused
     if (options.text.append_eod) notice("note: --append-eod has no effect on a tokenizer's training.");
@@ -115,7 +126,7 @@ inline void run_train_tokenizer(const TrainTokenizerOptions& options) {
         const Vocabulary vocabulary = vocabulary_of(trainer, options);
         Json document = Json::parse(to_tokenizer_json(vocabulary));
         document["model"][kUsageKey][kTrainedOnKey] = bytes;
-        output.write(json_text(document));
+        output.write(with_own_checksum(std::move(document)));
         output.commit();
         say("wrote {}: {} ids, {:.3f} bytes a token on this text, in {:.2f} s", options.output,
             vocabulary.size(), static_cast<double>(bytes) / static_cast<double>(trainer.text_tokens()),

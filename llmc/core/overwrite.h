@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <set>
 #include <string>
@@ -28,11 +29,12 @@ inline void require_local_output(const std::string& output) {
 // Before its work starts, a command calls `check` on every file that it will write or delete.
 class OverwriteRule {
 public:
-    // `inputs` are the files and folders that the command reads. `replace` is its --replace flag.
+    // `inputs` are the files and folders that the command reads, or "-". `replace` is its --replace flag.
     OverwriteRule(const std::vector<fs::path>& inputs, bool replace) : replace_(replace) {
         // By device and inode, so that a link or another spelling of the path is the same file.
         for (const fs::path& input : inputs) {
-            if (struct stat status{}; ::stat(input.c_str(), &status) == 0)
+            struct stat status {};
+            if ((input == "-" ? ::fstat(STDIN_FILENO, &status) : ::stat(input.c_str(), &status)) == 0)
                 inputs_.emplace(status.st_dev, status.st_ino);
         }
     }

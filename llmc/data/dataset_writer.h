@@ -79,8 +79,7 @@ inline uint32_t text_checksum_below(const fs::path& folder, const std::vector<Li
 
 inline OverwriteRule overwrite_rule(const std::vector<ListedFile>& files, const DatasetOptions& options) {
     std::vector<fs::path> inputs{options.tokenizer_file};
-    for (const ListedFile& file : files)
-        inputs.push_back(file.path == kStandardInput ? "/dev/stdin" : file.path);
+    for (const ListedFile& file : files) inputs.push_back(file.path);
     return {inputs, options.replace};
 }
 
@@ -132,7 +131,7 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
     const std::string tokenizer_json = to_tokenizer_json(tokenizer.vocabulary());
     const bool has_tokenizer =
         is_recognized([&] { return MappedFile(tokenizer_file).bytes() == tokenizer_json; });
-    if (!has_tokenizer) rule.check(tokenizer_file, is_our_tokenizer_file(tokenizer_file));
+    if (!has_tokenizer) rule.check(tokenizer_file, is_our_tokenizer_file(tokenizer_file, earlier));
     if (!has_tokenizer && !options.replace && fs::exists(tokenizer_file))
         require_unused(tokenizer_file, tokenizer.id(), earlier);
 

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/crc32.h"
 #include "llmc/report/chart.h"
 #include "llmc/report/comparison.h"
 
@@ -62,9 +63,17 @@ summary { cursor: pointer; }
 <h1>Training report</h1>
 )";
 
-inline bool is_report_page(std::string_view html) {
-    return html.starts_with("<!DOCTYPE html>\n") &&
-           html.substr(0, 4096).find("</style>\n<h1>Training report</h1>\n") != html.npos;
+// Ends a page. The checksum tells whether the user has edited it since.
+inline std::string page_end(std::string_view before) {
+    return fmt::format("<!-- {:08x} -->\n</html>\n", crc32_of(before));
+}
+
+inline bool is_unedited_report(std::string_view html) {
+    if (!html.starts_with("<!DOCTYPE html>\n") ||
+        html.substr(0, 4096).find("</style>\n<h1>Training report</h1>\n") == html.npos)
+        return false;
+    const size_t end = html.rfind("<!-- ");  // which the first release's pages lack
+    return end == html.npos || html.substr(end) == page_end(html.substr(0, end));
 }
 
 inline std::string run_label(const RunHistory& run, size_t index) {
@@ -286,7 +295,8 @@ inline std::string report_page(std::span<const RunHistory> runs) {
                        shared_settings_html(runs) + charts_html(runs);
     page += "<div class=\"panels samples\">\n";
     for (size_t i = 0; i < runs.size(); ++i) page += samples_html(runs[i], i);
-    return page + "</div>\n</html>\n";
+    page += "</div>\n";
+    return page + page_end(page);
 }
 
 }  // namespace llmc
