@@ -400,5 +400,18 @@ TEST_F(Notices, AnOutputThatTheUserHasEditedNeedsReplace) {
     expect_refusal("tokenize a.txt --tokenizer byte -o t", {"t_tokenizer.json", "--replace"});
 }
 
+TEST_F(Notices, ATableWithAnotherEndingIsNotTakenForTextSilently) {
+    const auto tokenize = [&](const std::string& name) {
+        put(name, "text,id\nabc,1\nde,2\n");
+        return run("tokenize --tokenizer byte --holdout 0 -o out " + name);
+    };
+    EXPECT_TRUE(tokenize("data.csv.bak").says("--input-format csv"));
+    // The note comes also from a build that cannot read tables.
+    const Outcome numbered = tokenize("data.csv.1");
+    EXPECT_TRUE(numbered.says("\"data.csv.1\" is read as a table")) << numbered;
+    EXPECT_EQ(numbered.out.find("read as a table"), numbered.out.rfind("read as a table"));
+    EXPECT_FALSE(numbered.says("1 document(s)"));
+}
+
 }  // namespace notices_test
 }  // namespace llmc

@@ -55,9 +55,18 @@ inline bool is_named_as_binary(const fs::path& path) {
     return std::ranges::count(kEndings, lower_extension(path)) > 0;
 }
 
+// Also before a number, as wget names a second download and logrotate an older file.
 inline bool has_csv_extension(const fs::path& path) {
     const std::string ending = text_extension(path);
+    if (ending.size() > 1 && ending.find_first_not_of("0123456789", 1) == std::string::npos)
+        return has_csv_extension(path.stem());
     return ending == ".csv" || ending == ".tsv";
+}
+
+// Such as "a.csv.bak".
+inline bool name_suggests_csv(const fs::path& path) {
+    const std::string name = lower_case(path.filename().string());
+    return !has_csv_extension(path) && (name.find(".csv.") != name.npos || name.find(".tsv.") != name.npos);
 }
 
 // Whether its header decides how it is read. A pipe's header cannot be looked at beforehand.

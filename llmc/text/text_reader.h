@@ -152,6 +152,11 @@ private:
                             "reads those.",
                             path));
         }
+        if (options_.tables && name_suggests_csv(path) && !std::exchange(met_misnamed_file_, true)) {
+            notice_(fmt::format(
+                "note: {} is read as plain text, by the end of its name. --input-format csv reads a table.",
+                path));
+        }
         if (!text.is_compressed && is_named_as_binary(path)) {
             notice_(fmt::format("note: {} is no {} file, and is read as plain text. Did its download fail?",
                                 path, lower_extension(path)));
