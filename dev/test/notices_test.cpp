@@ -413,5 +413,11 @@ TEST_F(Notices, ATableWithAnotherEndingIsNotTakenForTextSilently) {
     EXPECT_FALSE(numbered.says("1 document(s)"));
 }
 
+TEST_F(Notices, AFileOfQuestionsPastItsLimitIsRefusedUnread) {
+    train("run", "-x 1");
+    fs::resize_file(put("q.jsonl", "{not a question\n"), 256 * kMiB + 1);
+    expect_refusal("eval -e run --choices q.jsonl", {"q.jsonl", "over 256 MiB"});
+}
+
 }  // namespace notices_test
 }  // namespace llmc

@@ -121,6 +121,13 @@ private:
     QuestionFile read_text(const fs::path& path) const {
         QuestionFile file;
         RecordNotes notes;
+        const auto require_fit = [&](size_t size) {
+            if (size > kMostTextBytes)
+                refuse("{} has over {} of questions. Use a part of it.", path, format_mib(kMostTextBytes));
+        };
+        // Parsing up to the limit takes seconds.
+        if (std::error_code ignored; path != kStandardInput && fs::is_regular_file(path, ignored))
+            require_fit(fs::file_size(path));
         size_t bytes = 0;
         for_each_record(path.string(), text_, notice_, [&](const OrderedJson& record) {
             const BenchmarkForm form = file.form ? *file.form : benchmark_form_of(record, options_.hellaswag);
@@ -130,8 +137,7 @@ private:
                 if (!value.is_null() && !form.knows(name)) notes.unread_fields.insert(name);
             }
             bytes += bytes_of(question);
-            if (bytes > kMostTextBytes)
-                refuse("{} has over {} of questions. Use a part of it.", path, format_mib(kMostTextBytes));
+            require_fit(bytes);
         });
         if (!file.form) refuse("{} holds no questions. Name another file.", input_name(path));
         notes.report(path.string(), notice_);
