@@ -112,7 +112,7 @@ TEST_F(Generate, AnswersEachLineAndSurvivesABadOne) {
     const Outcome outcome = answer("\xEF\xBB\xBFklm\r\n\xFF\nab", "-e run -g 3 --temperature 0");
     EXPECT_EQ(outcome.status, 0);
     EXPECT_EQ(outcome.out, "klmnop\nabcde\n");
-    EXPECT_TRUE(outcome.warns("not UTF-8"));
+    EXPECT_TRUE(outcome.warns("line 2 is left out") && outcome.warns("not UTF-8")) << outcome;
 }
 
 TEST_F(Generate, RefusesWhatItCannotContinue) {

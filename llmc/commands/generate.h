@@ -86,11 +86,11 @@ private:
     void converse(Generator& generator, const ModelSpec& spec) {
         LineEditor lines;
         if (lines.is_terminal()) print_aside("Type the start of a text and press Enter. Ctrl-D ends.");
-        while (const std::optional<std::string> line = lines.read()) {
+        for (int64_t number = 1; const std::optional<std::string> line = lines.read(); ++number) {
             try {
                 set_prompt(*line);
             } catch (const Error& error) {
-                warn("{}", error.what());
+                warn("line {} is left out: {}", number, error.what());
                 continue;
             }
             continue_prompt(generator, spec);
