@@ -119,5 +119,26 @@ TEST_F(RunChoice, ABranchTakesNewFlagsAndRefusesWhatCannotWork) {
     EXPECT_FALSE(exists("new"));
 }
 
+TEST_F(RunChoice, ACheckpointNamedByItsFileIsCheckedAsByItsStep) {
+    succeed(kTinyRun + "-x 4 -n 2 -o run");
+    ASSERT_EQ(run("-y 1 -o run -x 20 -l 1e6").status, 1);
+    std::string model = contents("run/model_00000002.bin");
+    model[model.size() - 4] ^= 1;
+    put("run/model_00000002.bin", model);
+    put("run/state_00000004_00000.safetensors", "damaged");
+    fs::create_symlink("run/model_00000002.bin", at("link.bin"));
+    for (const std::string command : {"eval -j val.bin -e ", "export --format llmc -o out.bin --replace -e ",
+                                      "-i train.bin -t 16 -x 0 -s 0 -e "}) {
+        expect_refusal(command + "run/model_00000002.bin", {"step 2", "checksum", "copy"});
+        expect_refusal(command + "link.bin", {"step 2", "checksum"});
+        EXPECT_FALSE(succeed(command + "run/model_00000004.bin").warns("diverged"));
+        EXPECT_TRUE(run(command + "run/model_00000020.bin").warns("had diverged by step 20"));
+    }
+    put("alone/model_00000002.bin", model);
+    succeed("eval -j val.bin -e alone/model_00000002.bin");
+    put("run/DONE_00000004", "damaged");
+    EXPECT_TRUE(succeed("eval -j val.bin -e run/model_00000004.bin").warns("cannot be checked"));
+}
+
 }  // namespace run_choice_test
 }  // namespace llmc

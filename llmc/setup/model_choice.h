@@ -29,8 +29,8 @@ inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& ste
     const auto is_saved = [&](int64_t step) { return std::ranges::binary_search(steps, step); };
     const std::optional<Progress> newest = recorded_progress(folder, steps.back(), kMaxVocab);
     if (newest && newest->best && is_saved(newest->best->step)) return newest->best->step;
-    RunHistory history = read_run_history(folder);
     std::optional<BestCheckpoint> best;
+    RunHistory history = read_run_history(folder);
     for (const auto& [step, loss] : history.curves["val_loss"]) {
         if (is_saved(step) && loss < (best ? best->loss : INFINITY)) best = {step, loss};
     }
@@ -70,12 +70,6 @@ inline void report_choice(const fs::path& folder, const Checkpoint& checkpoint, 
                             progress.best->step, progress.best->loss);
     }
     notice(line + ".");
-    if (!progress.health.has_diverged) return;
-    LastGoodCheckpoint last_good;
-    offer_saved_checkpoints(last_good, folder, checkpoint.step, vocab);
-    warn(
-        "the run had diverged by step {}.{}", checkpoint.step,
-        last_good.step() ? fmt::format(" --step {} takes its last good checkpoint.", *last_good.step()) : "");
 }
 
 // "gpt2" and "d12" mean the same in every folder, so that a command does too.
@@ -108,12 +102,30 @@ inline bool names_run_folder(const std::string& name, std::optional<int64_t> ste
     return is_run;
 }
 
+inline void warn_if_diverged(const fs::path& folder, int64_t step, int vocab) {
+    const std::optional<Progress> progress = recorded_progress(folder, step, vocab);
+    if (!progress || !progress->health.has_diverged) return;
+    LastGoodCheckpoint last_good;
+    offer_saved_checkpoints(last_good, folder, step, vocab);
+    warn("the run had diverged by step {}.{}", step,
+         last_good.step() ? fmt::format(" --step {} takes its last good checkpoint, with -e {}.",
+                                        *last_good.step(), model_argument(folder))
+                          : "");
+}
+
 // `base` is --base.
 inline OpenedModel open_chosen_model(const std::string& name, std::optional<int64_t> step,
                                      const HubOptions& hub, const std::string& base = "") {
-    if (!names_run_folder(name, step)) return open_model(name, hub, base);
+    if (!names_run_folder(name, step)) {
+        OpenedModel model = open_model(name, hub, base);
+        const fs::path file = is_model_path(name) ? fs::weakly_canonical(name) : fs::path();
+        if (const std::optional<int64_t> own = checkpoint_step(file.filename()))
+            warn_if_diverged(file.parent_path(), *own, model.spec.vocab);
+        return model;
+    }
     const Checkpoint checkpoint = choose_checkpoint(name, step);
     report_choice(name, checkpoint, step, hub.notice);
+    warn_if_diverged(name, checkpoint.step, checkpoint.model.spec.vocab);
     require_use_of_base(checkpoint.model.spec, name, base);
     return model_of(checkpoint, hub, base);
 }

@@ -24,6 +24,31 @@ inline std::optional<OpenedModel> model_of_checkpoint_file(const fs::path& path)
     }
 }
 
+// Only the model's own file has to be whole, so that it can be saved from a checkpoint that is not.
+inline void verify_checkpoint_file(const fs::path& name, const Notice& notice) {
+    const fs::path path = fs::weakly_canonical(name), folder = path.parent_path();
+    const std::optional<int64_t> step = checkpoint_step(path.filename());
+    std::error_code error;
+    // llm.c's marks are empty.
+    if (!step || fs::file_size(folder / mark_name(*step), error) == 0 || error) return;
+    CheckpointMark mark;
+    try {
+        mark = read_mark(folder, *step);
+    } catch (const Error& fault) {
+        return notice(fmt::format("note: {} cannot be checked for damage, because {}", name, fault.what()));
+    }
+    try {
+        for (const MarkedFile& file : mark.files) {
+            if (file.name == path.filename()) file.verify(folder);
+        }
+    } catch (const Error& fault) {
+        refuse(
+            "the checkpoint of step {} in {} cannot be used: {} Name another, or copy the file out of that "
+            "folder to use it as it is.",
+            *step, folder, fault.what());
+    }
+}
+
 inline bool knows_its_tokenizer(const OpenedModel& model) {
     return model.tokenizer || !model.tokenizer_fault.empty();
 }
@@ -70,6 +95,7 @@ public:
         }
         if (is_peft_file(name)) return open_folder(fs::absolute(name).parent_path());
         OpenedModel model = contents_of_file(name);
+        verify_checkpoint_file(name, hub_.notice);
         model.origin.name = lasting_path(name);
         return with_base(model, !model.is_from_run);
     }
