@@ -140,5 +140,23 @@ TEST_F(RunChoice, ACheckpointNamedByItsFileIsCheckedAsByItsStep) {
     EXPECT_TRUE(succeed("eval -j val.bin -e run/model_00000004.bin").warns("cannot be checked"));
 }
 
+TEST_F(RunChoice, TheBestStepCountsFromAChangeOfValidation) {
+    succeed(kTinyRun + "-x 20 -n 2 -v 2 -o run");
+    EXPECT_FALSE(succeed("-y 1 -o run -x 22").says("validation has changed"));
+    put("val.bin", token_file(Ids(500, '?')));  // never trained on, so every loss is higher
+    const Outcome resumed = succeed("-y 1 -o run -x 26");
+    EXPECT_TRUE(resumed.says("validation has changed")) << resumed;
+    const std::vector<double> losses = resumed.val_losses();
+    ASSERT_EQ(losses.size(), 2U);
+    const int best = losses[0] <= losses[1] ? 24 : 26;
+    EXPECT_TRUE(succeed("generate -g 1 -e run --step best").warns(fmt::format("step {} in", best)));
+    const Outcome report = succeed("report run --json");
+    EXPECT_TRUE(report.warns("changed at step 24")) << report;
+    EXPECT_EQ(Json::parse(report.out)["runs"][0]["best_validation"]["step"], best);
+    EXPECT_FALSE(succeed("-y 1 -o run -x 28").says("validation has changed"));
+    EXPECT_TRUE(succeed("-y 1 -o run -x 30 -j train.bin").says("validation has changed"));
+    EXPECT_TRUE(succeed("report run --json").warns("changed at step 30"));
+}
+
 }  // namespace run_choice_test
 }  // namespace llmc

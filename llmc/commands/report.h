@@ -35,6 +35,11 @@ inline void check_report_output(const ReportOptions& options) {
 inline void run_report(const ReportOptions& options) {
     if (!options.output.empty()) check_report_output(options);
     const std::vector<RunHistory> runs = read_runs(options.runs);
+    for (const RunHistory& run : runs) {
+        if (run.validation_change)
+            warn("the validation of {} changed at step {}, so its best loss counts from there.",
+                 fs::path(run.path), *run.validation_change);
+    }
     if (!options.output.empty()) {
         const NewFolders created = create_folder_for(options.output);
         write_file(options.output, report_page(runs));

@@ -172,9 +172,11 @@ private:
     }
 
     // For the closing plot of a run that goes on. It can do without.
-    RunHistory earlier_history() const {
+    RunHistory earlier_history(bool new_validation) const {
         try {
-            return resumed_ ? read_run_history(options_.output) : RunHistory();
+            RunHistory history = resumed_ ? read_run_history(options_.output) : RunHistory();
+            history.curves["val_loss"] = new_validation ? Curve() : history.comparable_validations();
+            return history;
         } catch (const Error&) {
             return {};
         }
@@ -185,8 +187,10 @@ private:
         const Corpus& data = inputs.data.train;
         Validation validation = open_validation(options_, inputs);
         const uint32_t validation_data = validation.checksum();
+        const bool new_validation =
+            resumed_ && !validation.is_empty() && has_new_validation(*resumed_, settings(), validation_data);
         const Progress progress =
-            resumed_ ? resumed_progress(*resumed_, options_, settings(), validation_data) : Progress{};
+            resumed_ ? resumed_progress(*resumed_, options_, new_validation) : Progress{};
         const TrainLoaderOptions loading = loader_options(options_, spec, progress);
         StepBatches batches(data, loading, options_.step_tokens, options_.overfit);
         HealthSetup health = health_setup(options_, data, loading, validation_data, resumes_own_folder());
@@ -206,9 +210,10 @@ private:
         const StepWork work = step_work(inputs);
         StepLines lines(work, options_.style == OutputStyle::verbose);
         std::optional<LiveDisplay> live;
-        if (options_.style == OutputStyle::live) live.emplace(work, earlier_history());
+        if (options_.style == OutputStyle::live) live.emplace(work, earlier_history(new_validation));
         RunDisplay& display = live ? static_cast<RunDisplay&>(*live) : lines;
         RunLog log(folder_ ? &*folder_ : nullptr, work, display);
+        if (new_validation) log.mark_new_validation();
         TrainingLoop loop({.backend = *backend_,
                            .job = job_,
                            .learner = learner,

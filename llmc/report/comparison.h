@@ -38,11 +38,9 @@ inline RunSummary summary_of(const RunHistory& run) {
         std::ranges::sort(values);
         summary.tokens_per_s = values[values.size() / 2];
     }
-    if (const Curve* losses = run.find("val_loss")) {
-        for (const auto& [step, loss] : *losses) {
-            if (loss < (summary.best_validation ? summary.best_validation->second : INFINITY))
-                summary.best_validation = {step, loss};
-        }
+    for (const auto& [step, loss] : run.comparable_validations()) {
+        if (loss < (summary.best_validation ? summary.best_validation->second : INFINITY))
+            summary.best_validation = {step, loss};
     }
     return summary;
 }

@@ -32,11 +32,17 @@ struct RunHistory {
     std::string name;                     // the path, without what it shares with the other runs'
     std::map<std::string, Curve> curves;  // by their names in metrics.jsonl
     std::map<int64_t, std::string> samples;
-    Settings settings;      // empty if the run has saved none
-    Curve tokens, seconds;  // of training so far; empty if the logs do not tell
+    Settings settings;                         // empty if the run has saved none
+    Curve tokens, seconds;                     // of training so far; empty if the logs do not tell
+    std::optional<int64_t> validation_change;  // the first step that was scored on the present data
 
     const Curve* find(const std::string& key) const {
         return curves.contains(key) ? &curves.at(key) : nullptr;
+    }
+
+    Curve comparable_validations() const {
+        const Curve* losses = find("val_loss");
+        return losses ? Curve(losses->lower_bound(validation_change.value_or(0)), losses->end()) : Curve();
     }
 
     // llm.c logs steps again after a resume, and the later ones count.
@@ -64,6 +70,7 @@ inline bool read_metrics_line(std::string_view line, RunHistory& run) {
             const Json& value = entry.value();
             if (entry.key() == "sample" && value.is_string())
                 run.samples[step] = shortened_sample(value.get_ref<const std::string&>());
+            if (entry.key() == "val_changed") run.validation_change = step;
             if (entry.key() == "step" || !(value.is_number() || value.is_null())) continue;
             if (run.curves.size() >= kMostCurves && !run.curves.contains(entry.key())) return false;
             run.add(entry.key(), step, value.is_null() ? NAN : value.get<double>());

@@ -30,8 +30,7 @@ inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& ste
     const std::optional<Progress> newest = recorded_progress(folder, steps.back(), kMaxVocab);
     if (newest && newest->best && is_saved(newest->best->step)) return newest->best->step;
     std::optional<BestCheckpoint> best;
-    RunHistory history = read_run_history(folder);
-    for (const auto& [step, loss] : history.curves["val_loss"]) {
+    for (const auto& [step, loss] : read_run_history(folder).comparable_validations()) {
         if (is_saved(step) && loss < (best ? best->loss : INFINITY)) best = {step, loss};
     }
     if (best) return best->step;

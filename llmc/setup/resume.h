@@ -193,17 +193,18 @@ inline bool validates_differently(Settings before, Settings now) {
 }
 
 // `now` are the settings with which it goes on, and `validation_data` the checksum of what it validates on.
-inline Progress resumed_progress(const ResumedRun& run, const TrainOptions& options, const Settings& now,
-                                 uint32_t validation_data) {
+inline bool has_new_validation(const ResumedRun& run, const Settings& now, uint32_t validation_data) {
+    if (run.checkpoint.is_from_llmc()) return false;
+    const std::optional<Measurement>& latest = run.progress.health.validation;
+    return latest ? latest->data != validation_data : validates_differently(run.settings, now);
+}
+
+inline Progress resumed_progress(const ResumedRun& run, const TrainOptions& options, bool new_validation) {
     Progress progress = run.progress;
     if (run.checkpoint.is_from_llmc()) progress.tokens = progress.step * options.step_tokens;
-    if (run.is_branch) progress.best.reset();  // whose files are the other run's
-    const std::optional<Measurement>& latest = progress.health.validation;
-    if (progress.best &&
-        (latest ? latest->data != validation_data : validates_differently(run.settings, now))) {
-        say("note: validation has changed, so its best loss counts from here.");
-        progress.best.reset();
-    }
+    // A branch has none of the other run's files.
+    if (run.is_branch || new_validation) progress.best.reset();
+    if (new_validation) say("note: validation has changed, so its best loss counts from here.");
     return progress;
 }
 

@@ -120,10 +120,14 @@ public:
         event(report.step + 1, numbers, report.verdict.skip != Skip::no ? R"(,"skipped":true)" : "");
     }
 
+    // The next validation loss does not compare with those that the logs hold.
+    void mark_new_validation() { has_new_validation_ = true; }
+
     void validation(int64_t step, const PreferenceScore& score) {
         display_.validation(step, score);
         main_.append(fmt::format("s:{} tel:{:.4f}", step, score.loss));
-        event(step, {{"val_loss", score.loss}});
+        event(step, {{"val_loss", score.loss}},
+              std::exchange(has_new_validation_, false) ? R"(,"val_changed":true)" : "");
         if (!work_.has_pairs) return;
         event(step, {{"val_reward_margin", score.margin}, {"val_reward_accuracy", score.accuracy}});
     }
@@ -177,6 +181,7 @@ private:
     LogFile metrics_;
     LogFile events_;
     bool has_trained_ = false;
+    bool has_new_validation_ = false;
 };
 
 }  // namespace llmc
