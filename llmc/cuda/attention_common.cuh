@@ -91,27 +91,43 @@ struct QueryStats {
     }
 };
 
-// Eight lanes for each query, 32 queries of one batch-head for each block. Heads vary fastest, to read whole
-// rows.
+// Eight lanes for each query, and 128 queries of one batch-head for each block, so that a thread has the
+// loads of four in flight. Heads vary fastest, to read whole rows.
 template <class T, int kWidth>
 __global__ void query_stats_kernel(AttentionBackward op, AttentionShape shape, QueryStats stats) {
+    constexpr int kQueries = 4;
     await_previous_kernel();
-    const int bands = shape.padded_len() / 32, block = gridDim.x - 1 - blockIdx.x;
+    const int bands = shape.padded_len() / 128, block = gridDim.x - 1 - blockIdx.x;
     const int batch_head = block / (shape.heads * bands) * shape.heads + block % shape.heads;
-    const int position = block / shape.heads % bands * 32 + threadIdx.x / 8;
-    float delta = 0, log_sum = INFINITY;
-    if (position < shape.seq_len) {
-        const T* out = HeadRows<T>(op.out, shape, batch_head)[position];
-        const T* d_out = HeadRows<T>(op.d_out, shape, batch_head)[position];
-        log_sum = elements<float>(op.log_sum_exp)[int64_t{batch_head} * shape.seq_len + position] * kLog2E;
-        for (int col = threadIdx.x % 8 * kWidth; col < shape.head_size; col += 8 * kWidth) {
-            delta += dot(load<kWidth>(out + col), load<kWidth>(d_out + col));
+    const int first = block / shape.heads % bands * 128 + threadIdx.x / 8, lane = threadIdx.x % 8;
+    const HeadRows<T> out(op.out, shape, batch_head), d_out(op.d_out, shape, batch_head);
+    // In the end, a query's statistics are written by the lane with its number.
+    const int own = first + 32 * lane;
+    const bool is_real = lane < kQueries && own < shape.seq_len;
+    const float log_sum =
+        is_real ? elements<float>(op.log_sum_exp)[int64_t{batch_head} * shape.seq_len + own] * kLog2E
+                : INFINITY;
+    float sums[kQueries] = {}, delta = 0;
+#pragma unroll 1
+    for (int col = lane * kWidth; col < shape.head_size; col += 8 * kWidth) {
+        Pack<T, kWidth> outs[kQueries], d_outs[kQueries];
+#pragma unroll
+        for (int i = 0; i < kQueries; ++i) {
+            const int position = min(first + 32 * i, shape.seq_len - 1);
+            outs[i] = load_pack<kWidth>(out[position] + col);
+            d_outs[i] = load_pack<kWidth>(d_out[position] + col);
         }
+#pragma unroll
+        for (int i = 0; i < kQueries; ++i) sums[i] += dot(outs[i].floats(), d_outs[i].floats());
     }
-    delta = warp_sum<8>(delta);
-    if (threadIdx.x % 8 != 0) return;
-    stats.log_sum[stats.index(shape, batch_head, position)] = log_sum;
-    stats.delta[stats.index(shape, batch_head, position)] = delta * shape.scale;
+#pragma unroll
+    for (int i = 0; i < kQueries; ++i) {
+        const float sum = warp_sum<8>(sums[i]);
+        if (is_real && i == lane) delta = sum;
+    }
+    if (lane >= kQueries) return;
+    stats.log_sum[stats.index(shape, batch_head, own)] = log_sum;
+    stats.delta[stats.index(shape, batch_head, own)] = delta * shape.scale;
 }
 
 // A thread for each key. first_keys never falls, so it searches by bisection.
@@ -133,7 +149,7 @@ inline QueryStats query_stats(Queue& queue, const AttentionBackward& op, const A
                            op.first_keys ? queue.take<int>(op.out.rows) : nullptr};
     if (op.first_keys) launch(queue, query_ends_kernel, flat_grid(op.out.rows), shape, stats.query_ends);
     with_packs(op.out.dtype, shape.head_size, [&]<class T, int kWidth>() {
-        launch(queue, query_stats_kernel<T, kWidth>, flat_grid(8 * count), op, shape, stats);
+        launch(queue, query_stats_kernel<T, kWidth>, {dim3(count / 128), 256}, op, shape, stats);
     });
     return stats;
 }

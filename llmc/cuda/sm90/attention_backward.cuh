@@ -12,7 +12,8 @@
 // pipeline, and queries into another.
 // - Two consumer warpgroups take 64 keys each. Scores are transposed, (keys, queries), so that they feed the
 // GEMMs for dK and dV from registers. For dQ both write their dS to shared memory, and each makes half of the
-// partial sum, one step late so that neither waits for the other.
+// partial sum, one step late so that neither waits for the other. Where there is room for two tiles of keys,
+// that also holds from one tile to the next.
 // - Two dQ reduction warps, one thread each, move partial sums between shared and global memory. One takes
 // the even steps and one the odd, because a reduction, with its waits on global memory, lasts about as long
 // as a step.
@@ -24,9 +25,9 @@
 
 namespace llmc::cuda::sm90 {
 
-// A tile of dQ: 64 x 64 values for each warpgroup, in the order in which its threads hold them.
+// A tile of dQ: 16 x 64 values for each consumer warp, in the order in which its lanes hold them.
 struct alignas(128) DqTile {
-    Floats<4> values[2][8][kWarpgroupThreads];
+    Floats<4> values[8][8][32];
 };
 
 struct BackwardArguments {
@@ -66,6 +67,41 @@ struct Backward {
     __device__ static bool completes(int query, int first_key, int oldest_from) {
         return kMasked ? query >= oldest_from : first_key == 0;
     }
+
+    // A step whose dS is in shared memory, and whose term of dQ is still to be made.
+    struct PendingStep {
+        typename Pipeline<kKvStages>::State keys;
+        Pipeline<2>::State queries;
+        int query = -1;  // before the block's first step
+        bool completes;
+        bool has_sum;  // of other tiles' terms
+    };
+
+    // The statistics of a fragment's columns. A load from shared memory waits behind the GEMMs that were
+    // issued before it, so as many as there are registers for are loaded ahead of those.
+    class ColumnStats {
+    public:
+        __device__ explicit ColumnStats(const float* stats) : own_(stats + QueryStats::index_of_col(0)) {
+#pragma unroll
+            for (int i = 0; i < kAhead; ++i) ahead_[i] = cuda::load<4>(own_ + 16 * i);
+        }
+
+        // Calls body(i, first, second) for each pair of the fragment's elements.
+        template <class Body>
+        __device__ void for_pairs(const Body& body) const {
+#pragma unroll
+            for (int group = 0; group < kQueries / 16; ++group) {
+                const Floats<4> of_col = group < kAhead ? ahead_[group] : cuda::load<4>(own_ + 16 * group);
+#pragma unroll
+                for (int i = 0; i < 8; i += 2) body(8 * group + i, of_col[i / 4 * 2], of_col[i / 4 * 2 + 1]);
+            }
+        }
+
+    private:
+        static constexpr int kAhead = 4;  // groups of 16 columns
+        const float* own_;
+        Floats<4> ahead_[kAhead];
+    };
 
     Tile<kKeys, kHeadSize> keys[kKvStages], values[kKvStages];
     Tile<kQueries, kHeadSize> queries[2], d_out[2];
@@ -197,61 +233,79 @@ struct Backward {
     __device__ void compute(const BackwardArguments& arguments, int warp) {
         StagedQuantizer<kType> quantizer(arguments.d_qkv_fp8);
         const AttentionShape& shape = arguments.shape;
-        const int warpgroup = warp / 4, thread = threadIdx.x % kWarpgroupThreads;
+        const int warpgroup = warp / 4;
         const int dq_row = kHeadSize == 64 ? 64 * warpgroup : 0,
                   dq_col = kHeadSize == 64 ? 0 : 64 * warpgroup;
         const float scale_log2 = shape.scale * kLog2E;
         typename Pipeline<kKvStages>::State next_key;
-        Pipeline<2>::State next_query, state;
+        Pipeline<2>::State next_query;
         Pipeline<1>::State next_sum;
+        PendingStep pending;
+
+        const auto start_d_q = [&](float(&d_q)[32]) {
+            wgmma_batch<kKeys / 16>([&](int step) {
+                wgmma(d_q, d_scores[pending.queries.stage].mn_major(step, dq_row),
+                      keys[pending.keys.stage].mn_major(step, dq_col), step > 0);
+            });
+        };
+        const auto store_d_q = [&](const float(&d_q)[32]) {
+            auto& own = partial.values[warp];
+            partial_free.wait(pending.queries.stage ^ 1);
+            if (!pending.completes) {
+#pragma unroll
+                for (int i = 0; i < 32; i += 4)
+                    store(own[i / 4][lane_id()].values,
+                          Floats<4>{d_q[i], d_q[i + 1], d_q[i + 2], d_q[i + 3]});
+                return;
+            }
+            if (pending.has_sum) sum_landed.wait(next_sum.advance().phase);
+            uint32_t total[16];
+#pragma unroll
+            for (int i = 0; i < 32; i += 4) {
+                const Floats<4> sum =
+                    pending.has_sum ? cuda::load<4>(own[i / 4][lane_id()].values) : Floats<4>{};
+                total[i / 2] = pack_pair(d_q[i] + sum[0], d_q[i + 1] + sum[1]);
+                total[i / 2 + 1] = pack_pair(d_q[i + 2] + sum[2], d_q[i + 3] + sum[3]);
+            }
+            // It leaves through the half of `own` that borders on the neighbouring warp's.
+            write_gradient(arguments, quantizer, warp, work[pending.keys.stage], kQuery,
+                           pending.query + dq_row + warp % 4 * 16, dq_col, total,
+                           shared_address(own[warp % 2 == 0 ? 4 : 0]));
+        };
+        // Where no next step takes the pending one along. `meanwhile` runs beside its GEMM.
+        const auto flush = [&](const auto& meanwhile) {
+            float d_q[32];
+            d_scores_full[pending.queries.stage].wait(pending.queries.phase);
+            start_d_q(d_q);
+            meanwhile();
+            wgmma_wait<0>(d_q);
+            store_d_q(d_q);
+            fence_shared_for_async();
+            kv_pipeline.release(pending.keys);
+            partial_done[pending.queries.stage].arrive();
+        };
+
         while (true) {
             const auto kv_state = next_key.advance();
             kv_pipeline.await_full(kv_state);
             const KeyTile& tile = work[kv_state.stage];
-            if (tile.is_end()) return quantizer.finish();
+            const bool has_pending = kKvStages > 1 && pending.query >= 0;
+            if (tile.is_end()) {
+                if (has_pending) flush([] {});
+                return quantizer.finish();
+            }
             const int first_key = __shfl_sync(kAllLanes, tile.first_key, 0);
             const int end_query = kMasked ? __shfl_sync(kAllLanes, tile.masked_end, 0) : shape.seq_len;
+            const int oldest_from = kMasked ? __shfl_sync(kAllLanes, tile.oldest_from, 0) : 0;
             const auto &k = keys[kv_state.stage], &v = values[kv_state.stage];
             float d_k[kHeadSize / 2] = {}, d_v[kHeadSize / 2] = {};
 
-            const auto start_d_q = [&](float(&d_q)[32], uint32_t stage) {
-                wgmma_batch<kKeys / 16>([&](int step) {
-                    wgmma(d_q, d_scores[stage].mn_major(step, dq_row), k.mn_major(step, dq_col), step > 0);
-                });
-            };
-            // dQ leaves through the warp's own rows of the d_scores that it will write next. Both warpgroups
-            // finished reading those before they wrote the others.
-            const auto store_d_q = [&](const float(&d_q)[32], int query, uint32_t stage) {
-                auto& values_of = partial.values[warpgroup];
-                partial_free.wait(stage ^ 1);
-                if (!completes(query, first_key, tile.oldest_from)) {
-#pragma unroll
-                    for (int i = 0; i < 32; i += 4) {
-                        store(values_of[i / 4][thread].values,
-                              Floats<4>{d_q[i], d_q[i + 1], d_q[i + 2], d_q[i + 3]});
-                    }
-                    return;
-                }
-                const bool has_sum = query >= first_key + kKeys;
-                if (has_sum) sum_landed.wait(next_sum.advance().phase);
-                uint32_t total[16];
-#pragma unroll
-                for (int i = 0; i < 32; i += 4) {
-                    const Floats<4> sum =
-                        has_sum ? cuda::load<4>(values_of[i / 4][thread].values) : Floats<4>{};
-                    total[i / 2] = pack_pair(d_q[i] + sum[0], d_q[i + 1] + sum[1]);
-                    total[i / 2 + 1] = pack_pair(d_q[i + 2] + sum[2], d_q[i + 3] + sum[3]);
-                }
-                write_gradient(arguments, quantizer, warp, tile, kQuery, query + dq_row + warp % 4 * 16,
-                               dq_col, total, d_scores[stage ^ 1].address(16 * warp, 0));
-            };
-
-            const auto run_step = [&]<bool kHasEarlierStep>(int query) {
-                const auto before = state;
-                state = next_query.advance();
+            const auto run_step = [&]<bool kHasPending>(int query) {
+                const auto state = next_query.advance();
                 const auto &q = queries[state.stage], &d_o = d_out[state.stage];
                 float scores[kQueries / 2], d_p[kQueries / 2], d_q[32];
                 q_pipeline.await_full(state);
+                const ColumnStats log_sums(log_sum[state.stage]);
                 wgmma_batch<kHeadSize / 16>([&](int step) {
                     wgmma(scores, k.k_major(step, 64 * warpgroup), q.k_major(step), step > 0);
                 });
@@ -261,52 +315,60 @@ struct Backward {
 
                 wgmma_wait<1>(scores);
                 uint32_t p[kQueries / 4];
-                for_pairs(log_sum[state.stage], [&](int i, float first, float second) {
+                log_sums.for_pairs([&](int i, float first, float second) {
                     p[i / 2] = pack_pair(fast_exp2(fmaf(scores[i], scale_log2, -first)),
                                          fast_exp2(fmaf(scores[i + 1], scale_log2, -second)));
                 });
-                if (!kHasEarlierStep || (kQueries < kKeys && query < first_key + kKeys))
-                    zero_future(p, query - first_key - 16 * warp);
+                if (query < first_key + kKeys) zero_future(p, query - first_key - 16 * warp);
                 // The tile's keys are hidden only from queries to which it is the oldest.
-                if (kMasked && query + kQueries > tile.oldest_from)
+                if (kMasked && query + kQueries > oldest_from)
                     zero_past(p, arguments, tile.sequence, first_key + 16 * warp, query);
                 fence_registers(p);
                 fence_registers(d_v);
-                if constexpr (kHasEarlierStep) d_scores_full[before.stage].wait(before.phase);
+                const ColumnStats deltas(delta[state.stage]);
+                const uint32_t lane = fresh_lane_id();  // reading it would wait in the same way
+                if constexpr (kHasPending) d_scores_full[pending.queries.stage].wait(pending.queries.phase);
                 wgmma_batch<kQueries / 16>(
                     [&](int step) { wgmma(d_v, p + 4 * step, d_o.mn_major(step), true); });
-                if constexpr (kHasEarlierStep) start_d_q(d_q, before.stage);
+                if constexpr (kHasPending) start_d_q(d_q);
 
-                wgmma_wait<kHasEarlierStep ? 2 : 1>(d_p);
+                wgmma_wait<kHasPending ? 2 : 1>(d_p);
                 uint32_t d_s[kQueries / 4];
-                for_pairs(delta[state.stage], [&](int i, float first, float second) {
+                deltas.for_pairs([&](int i, float first, float second) {
                     d_s[i / 2] = multiply_pairs(p[i / 2], pack_pair(fmaf(d_p[i], shape.scale, -first),
                                                                     fmaf(d_p[i + 1], shape.scale, -second)));
                 });
+                // Both warpgroups finished reading this buffer before they filled the other.
+#pragma unroll
+                for (int col = 0; col < kQueries; col += 64)
+                    store_matrices<16>(d_scores[state.stage].address(16 * warp, col), 128, d_s + col / 4,
+                                       lane);
                 fence_registers(d_s);
                 fence_registers(d_k);
                 wgmma_batch<kQueries / 16>(
                     [&](int step) { wgmma(d_k, d_s + 4 * step, q.mn_major(step), true); });
-                if constexpr (kHasEarlierStep) {
+                if constexpr (kHasPending) {
                     wgmma_wait<1>(d_q, d_v, p);
-                    store_d_q(d_q, query - kQueries, before.stage);
-                }
-                __syncwarp();
-#pragma unroll
-                for (int col = 0; col < kQueries; col += 64) {
-                    store_matrices<16>(d_scores[state.stage].address(16 * warp, col), 128, d_s + col / 4);
+                    store_d_q(d_q);
                 }
                 fence_shared_for_async();
                 d_scores_full[state.stage].arrive();
-                if constexpr (kHasEarlierStep) partial_done[before.stage].arrive();
+                if constexpr (kHasPending) partial_done[pending.queries.stage].arrive();
+                if (kHasPending && kKvStages > 1 && query == first_key) kv_pipeline.release(pending.keys);
                 wgmma_wait<0>(d_k, d_v, d_s);
-                if constexpr (!kHasEarlierStep) fence_registers(p);
+                if constexpr (!kHasPending) fence_registers(p);
                 q_pipeline.release(state);
+                pending = {kv_state, state, query, completes(query, first_key, oldest_from),
+                           query >= first_key + kKeys};
             };
 
             int query = first_key;
-            run_step.template operator()<false>(query);
-            while (query + kQueries < end_query) run_step.template operator()<true>(query += kQueries);
+            if (!has_pending) {
+                run_step.template operator()<false>(query);
+                query += kQueries;
+            }
+#pragma unroll 1
+            for (; query < end_query; query += kQueries) run_step.template operator()<true>(query);
 
             // These leave through the warp's own rows of the values, which it has done with.
             const auto write_all = [&](Part part, const float(&gradient)[kHeadSize / 2]) {
@@ -319,27 +381,7 @@ struct Backward {
                 }
             };
             write_all(kValue, d_v);
-            float d_q[32];
-            d_scores_full[state.stage].wait(state.phase);
-            start_d_q(d_q, state.stage);
-            write_all(kKey, d_k);
-            wgmma_wait<0>(d_q);
-            store_d_q(d_q, query, state.stage);
-            fence_shared_for_async();
-            kv_pipeline.release(kv_state);
-            partial_done[state.stage].arrive();
-        }
-    }
-
-    // Calls body(i, first, second) for each pair of a fragment's elements,
-    // with the statistics of their columns.
-    template <class Body>
-    __device__ static void for_pairs(const float* stats, const Body& body) {
-#pragma unroll
-        for (int first = 0; first < kQueries / 2; first += 8) {
-            const Floats<4> of_col = cuda::load<4>(stats + QueryStats::index_of_col(first));
-#pragma unroll
-            for (int i = 0; i < 8; i += 2) body(first + i, of_col[i / 4 * 2], of_col[i / 4 * 2 + 1]);
+            kKvStages > 1 ? write_all(kKey, d_k) : flush([&] { write_all(kKey, d_k); });
         }
     }
 

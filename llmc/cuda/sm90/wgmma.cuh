@@ -82,8 +82,8 @@ __device__ inline uint32_t fresh_lane_id() {
 
 // Writes a packed fragment into 16 swizzled rows that start at `address`.
 template <int kWords>
-__device__ void store_matrices(uint32_t address, int row_bytes, const uint32_t* packed) {
-    const uint32_t lane = fresh_lane_id();
+__device__ void store_matrices(uint32_t address, int row_bytes, const uint32_t* packed,
+                               uint32_t lane = fresh_lane_id()) {
 #pragma unroll
     for (int i = 0; i < kWords; i += 4) {
         asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
