@@ -72,7 +72,8 @@ __device__ inline uint32_t add_pairs(uint32_t a, uint32_t b) {
 }
 
 __device__ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
-    asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    // Before sm_90 there is only this form. Adding -0 changes nothing.
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
     return a;
 }
 

@@ -7,8 +7,11 @@
 // a quarter of the columns and adds them to the running sum (see dq_accumulator.cuh).
 //
 // There is one barrier for each step. It protects both buffers and dS, and stands between a semaphore and the
-// additions that it orders.
+// additions that it orders. A semaphore costs a round trip to the L2 cache, so each serves a group of as many
+// queries as a tile has keys.
 #pragma once
+
+#include <climits>
 
 #include "llmc/cuda/dq_accumulator.cuh"
 #include "llmc/cuda/sm80/attention_backward_wide.cuh"
@@ -24,9 +27,26 @@ struct Backward {
 
     Tile<kKeys, kCols> k, v;
     Tile<kStep, kCols> q[2], d_out[2];
-    Tile<kKeys, kStep> d_scores[2];
-    float stats[2][2][kStep];  // log_sum and delta, for each buffer
+    Tile<kKeys, kStep> d_scores[2];  // a row holds one lane's queries after another's, for wide stores
+    float stats[2][2][kStep];        // log_sum and delta, for each buffer
     Work work;
+
+    // `packed` is the band of dS from `row` on.
+    __device__ void store_d_scores(int buffer, int row, const uint32_t (&packed)[kStep / 4]) {
+        const uint32_t own = d_scores[buffer].address(lane_id() / 4, lane_id() % 4);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(own + (row + 8 * half) * 2 * kStep),
+                         "r"(packed[half]), "r"(packed[half + 2]), "r"(packed[half + 4]),
+                         "r"(packed[half + 6])
+                         : "memory");
+        }
+    }
+
+    // The query, within the step, of the i-th element in a band of dQ.
+    __device__ static int query_of(int band, int i) {
+        return lane_id() / 8 * 8 + 4 * band + 2 * fragment_half(i) + lane_id() / 4 % 2;
+    }
 
     // The warp's quarter of the columns, for two bands of queries.
     __device__ void multiply_d_q(float (&d_q)[2][kDqValues / 2], int buffer) const {
@@ -46,16 +66,16 @@ struct Backward {
     }
 };
 
-__device__ inline void add_in_memory(float* address, const float* four) {
+__device__ inline void add_in_memory(float4& sum, const float* four) {
 #if __CUDA_ARCH__ >= 900
-    atomicAdd(reinterpret_cast<float4*>(address), float4{four[0], four[1], four[2], four[3]});
+    atomicAdd(&sum, float4{four[0], four[1], four[2], four[3]});
 #else
 #pragma unroll
-    for (int i = 0; i < 4; ++i) atomicAdd(address + i, four[i]);
+    for (int i = 0; i < 4; ++i) atomicAdd(&sum.x + i, four[i]);
 #endif
 }
 
-template <int kCols>
+template <int kCols, bool kDropout>
 __global__ void __launch_bounds__(kThreads)
     backward_kernel(const __grid_constant__ AttentionBackward op,
                     const __grid_constant__ AttentionShape shape, QueryStats stats, DqAccumulator accumulator,
@@ -90,87 +110,111 @@ __global__ void __launch_bounds__(kThreads)
 
         const int first_sum = accumulator.first_sum(tile);
         const unsigned start = accumulator.first_value(tile, schedule);
-        const auto semaphore = [&](int query) { return accumulator.semaphores + first_sum + query / kStep; };
-        const auto terms_before = [&](int query) { return (query - first_key) / kKeys; };
-        const auto release = [&](int query) {
-            set_semaphore(semaphore(query),
-                          start + (query >= oldest_from ? schedule.tiles : terms_before(query) + 1));
+        const auto semaphore = [&](unsigned query) {
+            return accumulator.semaphores + first_sum + query / kKeys;
         };
+        const auto terms_before = [&](unsigned query) { return (query - first_key) / kKeys; };
+        // An older tile goes on with a group unless this one completes all of it.
+        const auto release = [&](int query) {
+            const bool completes = query / kKeys * kKeys >= oldest_from;
+            set_semaphore(semaphore(query), start + (completes ? schedule.tiles : terms_before(query) + 1));
+        };
+        float* const sums = accumulator.sums + int64_t{first_sum} * kKeys * kCols + 4 * threadIdx.x;
         const auto add_d_q = [&](int query, int buffer) {
-            float d_q[2][Block::kDqValues / 2] = {};
+            constexpr int kPerBand = Block::kDqValues / 2;
+            float d_q[2][kPerBand] = {};
+            const auto for_each_four = [&](const auto& body) {
+#pragma unroll
+                for (int i = 0; i < 2 * kPerBand; i += 4)
+                    body(*reinterpret_cast<float4*>(sums + query * kCols + i * kThreads),
+                         d_q[i / kPerBand] + i % kPerBand);
+            };
+            const bool is_first = query < first_key + kKeys, is_last = query >= oldest_from;
+            if (is_last && !is_first) {
+                for_each_four([](float4& sum, float* own) {
+                    const float4 others = __ldcg(&sum);
+                    own[0] = others.x, own[1] = others.y, own[2] = others.z, own[3] = others.w;
+                });
+            }
             shared.multiply_d_q(d_q, buffer);
-            float* sum =
-                accumulator.sums + int64_t{first_sum + query / kStep} * kStep * kCols + 4 * threadIdx.x;
-            const bool is_first = terms_before(query) == 0, is_last = query >= oldest_from;
+            if (is_last) {
+                const HeadRows<bf16> out(op.d_qkv, shape, tile.batch_head, kQuery);
 #pragma unroll
-            for (int band = 0; band < 2; ++band) {
-#pragma unroll
-                for (int i = 0; i < Block::kDqValues / 2; i += 4, sum += 4 * kThreads) {
-                    float* own = d_q[band] + i;
-                    if (is_last && !is_first) {
-                        const float4 others = __ldcg(reinterpret_cast<float4*>(sum));
-                        own[0] += others.x, own[1] += others.y, own[2] += others.z, own[3] += others.w;
-                    }
-                    if (!is_last && is_first) store(sum, Floats<4>{own[0], own[1], own[2], own[3]});
-                    if (!is_last && !is_first) add_in_memory(sum, own);
+                for (int n = 0; n < 2 * kPerBand; n += 2) {
+                    const int band = n / kPerBand, i = n % kPerBand, row = query + Block::query_of(band, i),
+                              col = threadIdx.x / 32 * (kCols / 4) + fragment_col(i);
+                    if (row < shape.seq_len && col < shape.head_size)
+                        store(out[row] + col, Floats<2>{d_q[band][i], d_q[band][i + 1]});
                 }
-                if (is_last)
-                    store_fragment({op.d_qkv, shape, tile.batch_head, kQuery},
-                                   {query + 16 * band, threadIdx.x / 32 * (kCols / 4)}, d_q[band], shape);
+            } else if (is_first) {
+                for_each_four([](float4& sum, float* own) { sum = {own[0], own[1], own[2], own[3]}; });
+            } else {
+                for_each_four(add_in_memory);
             }
         };
 
         const int warp_key = first_key + warp_first_row<kBands>();
+        const int masked_from = shape.first_keys ? oldest_from : INT_MAX;
         const auto band_at = [&](int i) { return Band<true>{shape, tile.batch_head, warp_key + 16 * i}; };
         float d_k[kBands][kCols / 2] = {}, d_v[kBands][kCols / 2] = {};
-        int query = first_key;
-        for (int buffer = 0;; query += kStep, buffer ^= 1) {
-            // Two warps share the waits on global memory.
-            if (threadIdx.x == 0 && query > first_key)
-                await_semaphore(semaphore(query - kStep), start + terms_before(query - kStep));
+        // The barrier before the step at `query`, and the dQ of the step before that. Two warps share the
+        // waits on global memory.
+        const auto begin_step = [&](int query, int buffer) {
+            const bool begins_group = static_cast<unsigned>(query) % kKeys == kStep;
+            if (begins_group && threadIdx.x == 0)
+                await_semaphore(semaphore(query), start + terms_before(query));
             await_fetches();
-            if (threadIdx.x == 32 && query > first_key + kStep) release(query - 2 * kStep);
             if (query + kStep < end_query) fetch(query + kStep, buffer ^ 1);
+            if (begins_group && threadIdx.x == 32 && query > first_key + kKeys) release(query - kKeys);
             if (query > first_key) add_d_q(query - kStep, buffer ^ 1);
-            if (query >= end_query) break;
-
-            float p[kBands][kStep / 2] = {}, d_p[kBands][kStep / 2] = {};
-            add_dots<kBands>(p, shared.k, shared.q[buffer]);
+        };
+        int query = first_key, buffer = 0;
+        do {
+            begin_step(query, buffer);
+            float scores[kBands][kStep / 2] = {}, d_p[kBands][kStep / 2] = {};
+            add_dots<kBands>(scores, shared.k, shared.q[buffer]);
+            if (query < warp_key + 16 * kBands || query + kStep > masked_from) {
+#pragma unroll
+                for (int i = 0; i < kBands; ++i) band_at(i).mask(scores[i], query, stats);
+            }
+            // Calls body(band, i, first, second) for each pair of elements, with their columns' statistics.
+            const auto for_pairs = [&](const float* of_queries, const auto& body) {
+#pragma unroll
+                for (int first = 0; first < kStep / 2; first += 8) {
+                    const Floats<4> of_col = load<4>(of_queries + stats.index_of_col(first));
+#pragma unroll
+                    for (int n = 0; n < 8 * kBands; n += 2)
+                        body(n / 8, first + n % 8, of_col[n / 4 % 2 * 2], of_col[n / 4 % 2 * 2 + 1]);
+                }
+            };
+            uint32_t p[kBands][kStep / 4], d_s[kBands][kStep / 4];
+            for_pairs(shared.stats[buffer][0], [&](int band, int i, float first, float second) {
+                float* pair = scores[band] + i;
+                pair[0] = fast_exp2(fmaf(pair[0], shape.scale * kLog2E, -first));
+                pair[1] = fast_exp2(fmaf(pair[1], shape.scale * kLog2E, -second));
+                p[band][i / 2] = pack_pair(pair[0], pair[1]);
+            });
             add_dots<kBands>(d_p, shared.v, shared.d_out[buffer]);
 #pragma unroll
-            for (int i = 0; i < kBands; ++i) {
-                band_at(i).mask(p[i], query, stats);
-                band_at(i).drop(d_p[i], op.dropout, query);
+            for (int i = 0; kDropout && i < kBands; ++i) band_at(i).drop(d_p[i], op.dropout, query);
+            for_pairs(shared.stats[buffer][1], [&](int band, int i, float first, float second) {
+                d_s[band][i / 2] =
+                    multiply_pairs(p[band][i / 2], pack_pair(fmaf(d_p[band][i], shape.scale, -first),
+                                                             fmaf(d_p[band][i + 1], shape.scale, -second)));
+            });
+#pragma unroll
+            for (int i = 0; kDropout && i < kBands; ++i) {
+                band_at(i).drop(scores[i], op.dropout, query);
+                pack_fragment(p[i], scores[i]);
             }
-            uint32_t packed_p[kBands][kStep / 4], d_scores[kBands][kStep / 4];
+            add_weighted<kBands>(d_v, p, shared.d_out[buffer]);
 #pragma unroll
-            for (int first = 0; first < kStep / 2; first += 8) {
-                const Floats<4> log_sum = load<4>(shared.stats[buffer][0] + stats.index_of_col(first)),
-                                delta = load<4>(shared.stats[buffer][1] + stats.index_of_col(first));
-#pragma unroll
-                for (int n = 0; n < 8 * kBands; ++n) {
-                    const int band = n / 8, i = first + n % 8, stat = n / 4 % 2 * 2 + n % 2;
-                    p[band][i] = fast_exp2(fmaf(p[band][i], shape.scale * kLog2E, -log_sum[stat]));
-                    d_p[band][i] = p[band][i] * fmaf(d_p[band][i], shape.scale, -delta[stat]);
-                }
-            }
-#pragma unroll
-            for (int band = 0; band < kBands; ++band) {
-                band_at(band).drop(p[band], op.dropout, query);
-                pack_fragment(packed_p[band], p[band]);
-                pack_fragment(d_scores[band], d_p[band]);
-#pragma unroll
-                for (int i = 0; i < kStep / 4; ++i) {
-                    const uint32_t chunk = shared.d_scores[buffer].address(
-                        warp_first_row<kBands>() + 16 * band + fragment_row(2 * i), i / 2);
-                    asm volatile("st.shared.b32 [%0], %1;" ::"r"(chunk + 4 * (lane_id() % 4)),
-                                 "r"(d_scores[band][i])
-                                 : "memory");
-                }
-            }
-            add_weighted<kBands>(d_v, packed_p, shared.d_out[buffer]);
-            add_weighted<kBands>(d_k, d_scores, shared.q[buffer]);
-        }
+            for (int i = 0; i < kBands; ++i)
+                shared.store_d_scores(buffer, warp_first_row<kBands>() + 16 * i, d_s[i]);
+            add_weighted<kBands>(d_k, d_s, shared.q[buffer]);
+            buffer ^= 1;
+        } while ((query += kStep) < end_query);
+        begin_step(query, buffer);
         __syncthreads();
         if (threadIdx.x == 32) release(query - kStep);
 #pragma unroll
@@ -187,9 +231,9 @@ inline void attention_backward(Queue queue, const AttentionBackward& op, const A
         using Block = Backward<kCols>;
         const Schedule schedule = backward_schedule(queue, shape, Block::kKeys, kCols);
         const DqAccumulator accumulator =
-            take_dq_accumulator(queue, shape, schedule, 2 * queue.multiprocessors, Block::kStep, kCols);
+            take_dq_accumulator(queue, shape, schedule, 2 * queue.multiprocessors, Block::kKeys, kCols);
         const QueryStats stats = query_stats(queue, op, shape);
-        launch(queue, backward_kernel<kCols>,
+        launch(queue, op.dropout.rate > 0 ? backward_kernel<kCols, true> : backward_kernel<kCols, false>,
                {dim3(shape.batch_heads() * schedule.tiles), kThreads, sizeof(Block)}, op, shape, stats,
                accumulator, schedule);
     };

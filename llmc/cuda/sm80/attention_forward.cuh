@@ -21,7 +21,7 @@ struct Forward {
     Tile<kStep, kCols> k[2], v[2];
 };
 
-template <int kCols>
+template <int kCols, bool kDropout>
 __global__ void __launch_bounds__(kThreads)
     forward_kernel(const __grid_constant__ Attention op, const __grid_constant__ AttentionShape shape) {
     if constexpr (kCompiled) {
@@ -38,6 +38,7 @@ __global__ void __launch_bounds__(kThreads)
         shared.q.fetch({op.qkv, shape, tile.batch_head, kQuery}, tile.first_row, shape);
         fetch(tile.first_streamed, 0);
         const int first_query = tile.first_row + warp_first_row<kBands>();
+        const int masked_before = shape.first_key(tile.sequence, first_query + 16 * kBands - 1);
         OnlineSoftmax softmax[2] = {OnlineSoftmax(shape.scale), OnlineSoftmax(shape.scale)};
         float out[kBands][kCols / 2] = {};
         for (int first = tile.first_streamed, buffer = 0; first < tile.end_streamed;
@@ -51,13 +52,15 @@ __global__ void __launch_bounds__(kThreads)
             const auto band_at = [&](int i) {
                 return Band<false>{shape, tile.batch_head, first_query + 16 * i};
             };
+            if (first + kStep > first_query || first < masked_before) {
 #pragma unroll
-            for (int i = 0; i < kBands; ++i) band_at(i).mask(scores[i], first);
+                for (int i = 0; i < kBands; ++i) band_at(i).mask(scores[i], first);
+            }
 #pragma unroll
             for (int i = 0; i < kBands; ++i) scale_rows(out[i], softmax[i].absorb(scores[i]));
 #pragma unroll
             for (int i = 0; i < kBands; ++i) {
-                band_at(i).drop(scores[i], op.dropout, first);
+                if constexpr (kDropout) band_at(i).drop(scores[i], op.dropout, first);
                 pack_fragment(weights[i], scores[i]);
             }
             add_weighted<kBands>(out, weights, shared.v[buffer]);
@@ -75,7 +78,7 @@ __global__ void __launch_bounds__(kThreads)
 
 inline void attention(const Queue& queue, const Attention& op, const AttentionShape& shape) {
     const auto run = [&]<int kCols>() {
-        launch(queue, forward_kernel<kCols>,
+        launch(queue, op.dropout.rate > 0 ? forward_kernel<kCols, true> : forward_kernel<kCols, false>,
                {ResidentTile::blocks(shape, Forward<kCols>::kQueries), kThreads, sizeof(Forward<kCols>)}, op,
                shape);
     };

@@ -33,40 +33,54 @@ template <int kRows, int kCols>
 struct alignas(128) Tile {
     bf16 values[kRows * kCols];
 
-    // Of a row's `chunk`-th 16 bytes. Two rows of 32 columns share the banks, and so their swizzle.
+    // Of a row's `chunk`-th 16 bytes.
     __device__ uint32_t address(int row, int chunk) const {
-        return shared_address(values) +
-               (kCols == 32 ? row * 64 + (chunk ^ (row / 2 % 4)) * 16 : swizzled(row, chunk, 2 * kCols));
+        return shared_address(values) + offset(row, chunk);
     }
 
-    // Starts the copy. What lies beyond the sequence or the head becomes zero.
+    // Starts the copy. What lies beyond the sequence or the head becomes zero, and is not read.
     __device__ void fetch(const HeadRows<bf16>& rows, int first_row, const AttentionShape& shape) {
         constexpr int kChunks = kCols / kWide, kStride = kThreads / kChunks;
         const int row = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
         const int inside = chunk * kWide < shape.head_size ? shape.seq_len - first_row - row : 0;
-        const bf16* source = rows[first_row + row] + chunk * kWide;
+        const bf16* own = rows[row] + chunk * kWide;
 #pragma unroll
         for (int done = 0; done < kRows; done += kStride) {
-            copy_async(address(row + done, chunk), done < inside ? source + done * rows.stride : rows.first,
-                       done < inside);
+            copy_async(address(row + done % 8, chunk) + done / 8 * 8 * kRowBytes,
+                       own + int64_t{first_row + done} * rows.stride, done < inside);
         }
     }
 
     // The 16 x 16 values from `row` and `col` on, as a left operand, or as the transpose of a right one.
     __device__ void load_left(uint32_t (&words)[4], int row, int col) const {
-        load_matrices(words, address(row + lane_id() % 16, col / kWide + lane_id() / 16));
+        load_matrices(words, in_square(row, col, lane_id() % 16, lane_id() / 16));
     }
     __device__ void load_right_transposed(uint32_t (&words)[4], int row, int col) const {
-        load_matrices(words,
-                      address(row + lane_id() / 16 * 8 + lane_id() % 8, col / kWide + lane_id() / 8 % 2));
+        load_matrices(words, in_square(row, col, lane_id() / 16 * 8 + lane_id() % 8, lane_id() / 8 % 2));
     }
     // The same as a right operand, or as the transpose of a left one.
     __device__ void load_right(uint32_t (&words)[4], int row, int col) const {
-        load_matrices_transposed(words, address(row + lane_id() % 16, col / kWide + lane_id() / 16));
+        load_matrices_transposed(words, in_square(row, col, lane_id() % 16, lane_id() / 16));
     }
     __device__ void load_left_transposed(uint32_t (&words)[4], int row, int col) const {
-        load_matrices_transposed(
-            words, address(row + lane_id() / 16 * 8 + lane_id() % 8, col / kWide + lane_id() / 8 % 2));
+        load_matrices_transposed(words,
+                                 in_square(row, col, lane_id() / 16 * 8 + lane_id() % 8, lane_id() / 8 % 2));
+    }
+
+private:
+    static constexpr int kRowBytes = kCols * sizeof(bf16);
+
+    // Two rows of 32 columns share the banks, and so their swizzle.
+    __device__ static uint32_t offset(uint32_t row, uint32_t chunk) {
+        return kCols == 32 ? row * 64 + (chunk ^ (row / 2 % 4)) * 16 : swizzled(row, chunk, kRowBytes);
+    }
+
+    // `address` within a square whose corner is at multiples of 16. The lane's part stands apart from the
+    // corner's, so that the latter becomes the instruction's constant, and most loads need no arithmetic.
+    __device__ uint32_t in_square(uint32_t row, uint32_t col, int own_row, int own_chunk) const {
+        uint32_t own = offset(own_row, own_chunk);
+        asm("" : "+r"(own));
+        return shared_address(values) + (own ^ col % 64 * 2) + (row * kRowBytes + col / 64 * 128);
     }
 };
 
