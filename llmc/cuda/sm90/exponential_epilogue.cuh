@@ -30,7 +30,7 @@ struct ExponentialEpilogue : RowEpilogue {
 #pragma unroll
         for (int i = 0; i < kWide; ++i) values[i] = exp_for<bf16>(values[i]);
         output.inside &= e != nullptr;
-        output(e, Bf16x8::rounding(values));
+        output.stream(e, Bf16x8::rounding(values));
         return values;
     }
 };

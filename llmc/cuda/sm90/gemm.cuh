@@ -103,8 +103,6 @@ constexpr bool kMnMajorTerm = kMnMajorB || E::kTypeOfA == DType::e5m2;
 template <class E, bool kMnMajorB>
 __device__ void load_stages(GemmShared<kMnMajorB>& shared, const GemmMaps& maps, GemmShape shape) {
     Pipeline<kGemmStages>::State next;
-    const uint64_t of_a = shape.keeps_band ? evict_last() : evict_normally(),
-                   of_b = shape.keeps_band ? evict_first() : evict_normally();
     const auto load = [&](TileCoord corner, const CUtensorMap& a, const CUtensorMap& b, int end,
                           bool mn_major) {
 #pragma unroll 1
@@ -114,15 +112,15 @@ __device__ void load_stages(GemmShared<kMnMajorB>& shared, const GemmMaps& maps,
             landed.arrive_expecting(sizeof shared.a[0] + sizeof shared.b[0]);
 #pragma unroll
             for (int row = 0; row < kGemmRows; row += kBox)
-                load_box(shared.a[state.stage].address(row, 0), a, TileCoord{corner.row + row, depth}, landed,
-                         of_a);
+                load_box(shared.a[state.stage].address(row, 0), a, TileCoord{corner.row + row, depth},
+                         landed);
 #pragma unroll
             for (int box = 0; box < 2; ++box) {
                 const int col = (blockIdx.x % 2 * 2 + box) * kBox;
                 const int from = E::kPairsHalves ? (corner.col + blockIdx.x % 2 * shape.cols) / 2 + box * kBox
                                                  : corner.col + col;
                 load_box_for_pair(shared.b[state.stage].address(0, 0) + col * 128, b,
-                                  mn_major ? TileCoord{depth, from} : TileCoord{from, depth}, landed, of_b);
+                                  mn_major ? TileCoord{depth, from} : TileCoord{from, depth}, landed);
             }
         }
     };
@@ -259,9 +257,9 @@ void gemm(const Queue& queue, Tensor a, Tensor b, const E& epilogue, const LowRa
         maps.left = matrix_map(term.left);
         maps.right = matrix_map(term.right);
     }
-    const int clusters = std::min(shape.pairs(), queue.multiprocessors / 2);
     launch(queue, gemm_kernel<kMnMajorB, E>,
-           {dim3(2 * clusters), kGemmThreads, sizeof(GemmShared<kMnMajorB>)}, maps, shape, epilogue);
+           {dim3(2 * shape.clusters(queue.multiprocessors)), kGemmThreads, sizeof(GemmShared<kMnMajorB>)},
+           maps, shape, epilogue);
 }
 
 }  // namespace llmc::cuda::sm90

@@ -18,17 +18,25 @@ struct GemmShape {
     int low_rank;       // the depth of the LowRankTerm
     unsigned* counter;  // null for the static schedule
     int band_height;    // in pairs of tiles
-    bool keeps_band;    // its rows of a stay in the L2 cache while b streams past
 
     // A small b stays in the L2 cache, so its bands are one pair high. A large one is read once for each
-    // band, so bands are as high as the cache allows. Where that is little, square waves of tiles read the
-    // least.
+    // band, so bands are as high as leaves their rows of a in the cache. Where that is little, square waves
+    // of tiles read the least. If such a wave spans all columns, higher bands would only have it read two at
+    // a time.
     void choose_bands() {
-        const int64_t row_bytes = depth * int64_t{sizeof(bf16)};
-        const int fitting = static_cast<int>(std::min<int64_t>(16 * kMiB / (2 * kGemmRows * row_bytes), 16));
-        const bool is_small = cols * row_bytes <= 12 * kMiB;
-        keeps_band = !is_small && fitting >= 6;
-        band_height = is_small ? 1 : keeps_band ? ceil_div(pair_rows(), ceil_div(pair_rows(), fitting)) : 8;
+        constexpr int kSquare = 8;
+        const int64_t row_bytes = depth * int64_t{sizeof(bf16)},
+                      fitting = 11 * kMiB / (2 * kGemmRows * row_bytes);
+        const bool is_flat = cols * row_bytes <= 12 * kMiB || (fitting < kSquare && col_tiles() <= 12);
+        const int most = static_cast<int>(std::clamp<int64_t>(fitting, kSquare, 2 * kSquare));
+        band_height = is_flat ? 1 : ceil_div(pair_rows(), ceil_div(pair_rows(), most));
+    }
+
+    // The fewest that need no more waves, which then more often hold whole rows of tiles. Claimed tiles come
+    // in no waves.
+    int clusters(int multiprocessors) const {
+        const int most = std::min(pairs(), multiprocessors / 2);
+        return counter != nullptr ? most : ceil_div(pairs(), ceil_div(pairs(), most));
     }
 
     __host__ __device__ int pair_rows() const { return ceil_div(rows, 2 * kGemmRows); }

@@ -36,7 +36,7 @@ struct GeluEpilogue : BiasEpilogue {
     // GELU is taken of the rounded value, which is all that backward and recomputation will have.
     __device__ void apply(Bf16x8 y, Bf16x8 biases, Bf16x8 /*side*/, Output output) const {
         y = y + biases;
-        stream_pack_if(output.inside, pre_gelu + output.at, y);
+        output.stream(pre_gelu, y);
         output(out, Bf16x8::rounding(gelu<bf16>(y.floats())));
     }
 };

@@ -29,6 +29,10 @@ struct Output {
     __device__ void operator()(bf16* matrix, const Bf16x8& values) const {
         store_pack_if(inside, matrix + at, values);
     }
+    // For a result so large that it would only push the operands out of the L2 cache.
+    __device__ void stream(bf16* matrix, const Bf16x8& values) const {
+        stream_pack_if(inside, matrix + at, values);
+    }
 };
 
 // A warp takes a row at a time, a pack in each lane, and the warps take batches of rows in turn. The side

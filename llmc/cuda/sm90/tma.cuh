@@ -42,7 +42,7 @@ CUtensorMap encode_tensor_map(void* data, const std::array<int64_t, kRank>& exte
     CUtensorMap map;
     const CUresult status =
         encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, kRank, data, sizes, byte_strides, box.data(), steps,
-               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (status != CUDA_SUCCESS)
         fail("the GPU's driver refused a tensor map (error {})", static_cast<int>(status));
@@ -73,25 +73,12 @@ struct HeadCoord {
     int col = 0;
 };
 
-// How soon the L2 cache should drop what a copy reads.
-#define LLMC_L2_POLICY(name, priority)                                          \
-    __device__ inline uint64_t name() {                                         \
-        uint64_t policy;                                                        \
-        asm("createpolicy.fractional.L2::" priority ".b64 %0;" : "=l"(policy)); \
-        return policy;                                                          \
-    }
-LLMC_L2_POLICY(evict_first, "evict_first")
-LLMC_L2_POLICY(evict_normally, "evict_normal")
-LLMC_L2_POLICY(evict_last, "evict_last")
-#undef LLMC_L2_POLICY
-
 __device__ inline void load_box(uint32_t destination, const CUtensorMap& map, TileCoord corner,
-                                Barrier& landed, uint64_t policy) {
+                                Barrier& landed) {
     asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "
-        "[%1, {%2, %3}], "
-        "[%4], %5;" ::"r"(destination),
-        "l"(&map), "r"(corner.col), "r"(corner.row), "r"(landed.address()), "l"(policy)
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], "
+        "[%4];" ::"r"(destination),
+        "l"(&map), "r"(corner.col), "r"(corner.row), "r"(landed.address())
         : "memory");
 }
 
@@ -113,12 +100,11 @@ __device__ inline void prefetch_box(const CUtensorMap& map, HeadCoord corner) {
 // Multicast: one read delivers the box to the same address in both blocks of a cluster, and counts at both
 // barriers.
 __device__ inline void load_box_for_pair(uint32_t destination, const CUtensorMap& map, TileCoord corner,
-                                         Barrier& landed, uint64_t policy) {
+                                         Barrier& landed) {
     asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::"
-        "cache_hint "
-        "[%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(destination),
-        "l"(&map), "r"(corner.col), "r"(corner.row), "r"(landed.address()), "h"(uint16_t{0b11}), "l"(policy)
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(destination),
+        "l"(&map), "r"(corner.col), "r"(corner.row), "r"(landed.address()), "h"(uint16_t{0b11})
         : "memory");
 }
 
