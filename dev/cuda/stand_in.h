@@ -3,7 +3,14 @@
 
 namespace llmc {
 
-// Returns at once. For that long, no large block of another stream fits on `count` multiprocessors.
-void hold_multiprocessors(int count, double seconds);
+// While it exists, no large block of another stream fits on `count` multiprocessors, a multiple of four.
+// It gives up after 10 s.
+class StandIn {
+public:
+    explicit StandIn(int count);
+    StandIn(const StandIn&) = delete;
+    StandIn& operator=(const StandIn&) = delete;
+    ~StandIn();
+};
 
 }  // namespace llmc

@@ -4,12 +4,13 @@
 //   time_ops step|attention 1b|3b|8b [BATCH SEQ_LEN LAYERS MICRO_BATCHES WINDOW]   the same for a Llama of
 //   that size
 // The word "fp8" asks for that precision, and "portable" leaves out the kernels for one GPU generation.
-// "ranks" takes the kernels of a run on several ranks, and "held" times the steps again while a stand-in for
-// NCCL holds 16 multiprocessors.
+// "ranks" takes the kernels of a run on several ranks, and "held" compares a step with one in which a
+// stand-in for NCCL holds 16 multiprocessors.
 #include <array>
 #include <chrono>
 #include <cstdio>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,6 @@ struct Job {
     ModelSpec spec;  // its context is the sequence length
     int sequences;
     int micro_batches = 1;
-    bool is_held = false;
 };
 
 // A burst runs at a clock that the card cannot keep, so the first second does not count.
@@ -62,35 +62,89 @@ void fill_normal(std::span<float> values, float deviation) {
     for (size_t i = 0; i < values.size(); ++i) values[i] = deviation * drawn[(first + i) % 1'000'003];
 }
 
-void time_step(Backend& backend, const Job& job) {
-    const ModelSpec& spec = job.spec;
-    TokenBatch batch(job.sequences, spec.context);
+TokenBatch random_batch(const Job& job) {
+    TokenBatch batch(job.sequences, job.spec.context);
     uint64_t drawn = 0;
     for (auto* ids : {&batch.inputs, &batch.targets}) {
-        for (int32_t& id : *ids) id = static_cast<int32_t>(random_bits(1, drawn++) % spec.vocab);
+        for (int32_t& id : *ids) id = static_cast<int32_t>(random_bits(1, drawn++) % job.spec.vocab);
     }
-    const std::vector batches(job.micro_batches, batch);
-    const DeviceInfo& device = backend.device();
-    Learner learner(
-        backend, spec,
-        {spec, device.precision, batch.rows(), Recompute::nothing, {}, 1, spec.context, device.fp8}, {});
+    return batch;
+}
+
+ActivationPlan plan_for(const DeviceInfo& device, const ModelSpec& spec, int64_t rows) {
+    return {spec, device.precision, rows, Recompute::nothing, {}, 1, spec.context, device.fp8};
+}
+
+void load_random_weights(Learner& learner, const ModelSpec& spec) {
     learner.load_weights([&](const ParameterRow& row, std::span<float> values) {
         if (row.decays()) return fill_normal(values, initial_deviation(spec, row, InitScheme::normal));
         std::ranges::fill(values, row.init == Init::ones ? 1.0F : 0.0F);
     });
+}
+
+void time_step(Backend& backend, const Job& job) {
+    const std::vector batches(job.micro_batches, random_batch(job));
+    const int64_t rows = batches.front().rows();
+    Learner learner(backend, job.spec, plan_for(backend.device(), job.spec, rows), {});
+    load_random_weights(learner, job.spec);
     int64_t steps = 0;
     const auto step = [&] { learner.step(batches, {steps++, 1e-5F}); };
     const double seconds = sustained_seconds(backend, step);
-    print_to(stdout, profile_table(backend.profile(step), device));
+    print_to(stdout, profile_table(backend.profile(step), backend.device()));
     say("{:.3f} ms for a step, {:.0f} tokens/s", 1e3 * seconds,
-        static_cast<double>(job.micro_batches * batch.rows()) / seconds);
-    if (!job.is_held) return;
-    constexpr int kHeld = 16;
-    hold_multiprocessors(kHeld, 3 + 12 * seconds);
+        static_cast<double>(job.micro_batches * rows) / seconds);
+}
+
+// NCCL has work from the first finished gradients to the end of the backward pass.
+struct StandInHooks final : BucketHooks {
+    StandInHooks(Backend& backend, int multiprocessors)
+        : backend(backend), multiprocessors(multiprocessors) {}
+
+    void gradients_ready(int /*bucket*/) override {
+        if (stand_in) return;
+        backend.synchronize();
+        stand_in.emplace(multiprocessors);
+    }
+    void finish_pass() {
+        backend.synchronize();
+        stand_in.reset();
+    }
+    void begin_pass(bool /*is_training*/) override {}
+    void await_weights(int /*bucket*/) override {}
+    void prefetch_weights(int /*bucket*/) override {}
+    void prepare_gradients(int /*bucket*/) override {}
+    void serve_other_replicas() override {}
+
+    Backend& backend;
+    int multiprocessors;
+    std::optional<StandIn> stand_in;
+};
+
+// The step without the stand-in has the same two waits on the host.
+void time_held_step(Backend& backend, const Job& job) {
+    const TokenBatch batch = random_batch(job);
+    Learner learner(backend, job.spec, plan_for(backend.device(), job.spec, job.spec.context), {});
+    load_random_weights(learner, job.spec);
+    learner.compute_gradients(
+        std::vector{random_batch({job.spec, 1})});  // gives the update a loss and a norm
+    const OwnedTensor loss_scale = backend.allocate(DType::f32, 1, 1);
+    backend.upload(loss_scale, std::array{1 / static_cast<float>(batch.rows())}.data());
+    StandInHooks hooks(backend, 0);
+    Transformer model(backend, learner.weights(), plan_for(backend.device(), job.spec, batch.rows()), nullptr,
+                      &hooks);
+    const auto step = [&] {
+        model.load(batch);
+        model.forward();
+        model.backward({learner.gradients(), loss_scale, false});
+        hooks.finish_pass();
+        learner.update({0, 1e-5F});
+    };
+    const double free = sustained_seconds(backend, step);
+    hooks.multiprocessors = 16;
     const double held = sustained_seconds(backend, step);
-    print_to(stdout, profile_table(backend.profile(step), device));
-    say("{:.3f} ms without {} of the {} multiprocessors: {:.1f}% fewer tokens/s", 1e3 * held, kHeld,
-        device.gpu.multiprocessors, 100 * (1 - seconds / held));
+    say("{:.3f} ms for a step, and {:.3f} while {} of the {} multiprocessors are held: {:.1f}% longer",
+        1e3 * free, 1e3 * held, hooks.multiprocessors, backend.device().gpu.multiprocessors,
+        100 * (held / free - 1));
 }
 
 void time_attention(Backend& backend, const Job& job) {
@@ -177,9 +231,10 @@ void time_ops(std::vector<std::string> words) {
                            .beside_collectives = std::erase(words, "ranks") > 0};
     if (std::erase(words, "fp8") > 0) options.precision = DType::e4m3;
     const bool is_held = std::erase(words, "held") > 0;
-    Job job = job_of(words);
-    job.is_held = is_held;
-    (words[0] == "step" ? time_step : time_attention)(*open_cuda_backend(options), job);
+    if (is_held && (words[0] != "step" || options.precision)) refuse("held is for steps in BF16");
+    (is_held              ? time_held_step
+     : words[0] == "step" ? time_step
+                          : time_attention)(*open_cuda_backend(options), job_of(words));
 }
 
 }  // namespace
