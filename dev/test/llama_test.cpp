@@ -100,6 +100,23 @@ TEST_F(Llamas, EachRateMovesOnlyItsOwnTensors) {
     }
 }
 
+TEST_F(Llamas, TheOutputFactorLengthensOnlyTheOutputMatricesSteps) {
+    const std::string flags = kLlamaRun + "--optimizer muon -k constant ";
+    succeed(flags + "-x 0 -o start");
+    succeed(flags + "-x 1 -o plain");
+    succeed(flags + "-x 1 --muon-lr 0.06 -o faster");
+    succeed(flags + "-x 1 --muon-output-factor 3 -o outputs");
+    for (const Param param :
+         {Param::value_weight, Param::attention_out_weight, Param::mlp_in_weight, Param::mlp_out_weight}) {
+        const bool is_output = param == Param::attention_out_weight || param == Param::mlp_out_weight;
+        const std::vector<float> found = saved_tensor("outputs", param, 1),
+                                 expected = saved_tensor(is_output ? "faster" : "plain", param, 1);
+        EXPECT_NE(found, saved_tensor("start", param, 1));
+        expect_near({found.begin(), found.end()}, {expected.begin(), expected.end()}, 1e-6);
+    }
+    expect_refusal(kLlamaRun + "--muon-output-factor 3", {"are for --optimizer muon"});
+}
+
 TEST_F(Llamas, TheRecipeScalesWithDepthAndYieldsToFlags) {
     EXPECT_TRUE(succeed("--dry-run --recipe fast").says("768 channels, 6 heads"));
     EXPECT_TRUE(succeed("--dry-run --recipe fast -e llama:d5").says("5 layers, 384 channels, 3 heads"));
@@ -126,12 +143,13 @@ TEST_F(Llamas, TheRecipeTiesTheHeadOfAllButSmallRuns) {
 }
 
 TEST(Recipe, TheStepGrowsWithTheBudget) {
-    EXPECT_EQ(recipe_step_sequences(std::nullopt, 1024), 64);
-    EXPECT_EQ(recipe_step_sequences(1, 1024), 1);
-    EXPECT_EQ(recipe_step_sequences(5'000'000, 1024), 16);
-    EXPECT_EQ(recipe_step_sequences(17'000'000, 1024), 32);
-    EXPECT_EQ(recipe_step_sequences(17'000'000, 256), 128);
-    EXPECT_EQ(recipe_step_sequences(2'500'000'000, 1024), 512);
+    EXPECT_EQ(recipe_step_sequences(std::nullopt, 1024, false), 64);
+    EXPECT_EQ(recipe_step_sequences(1, 1024, false), 1);
+    EXPECT_EQ(recipe_step_sequences(5'000'000, 1024, false), 16);
+    EXPECT_EQ(recipe_step_sequences(17'000'000, 1024, false), 32);
+    EXPECT_EQ(recipe_step_sequences(17'000'000, 256, false), 128);
+    EXPECT_EQ(recipe_step_sequences(2'500'000'000, 1024, false), 512);
+    EXPECT_EQ(recipe_step_sequences(8'000'000, 1024, true), 32);
 }
 
 TEST(Recipe, ItTakesFp8OnlyWhereThatPaysAndNoPrecisionIsGiven) {

@@ -139,7 +139,8 @@ TEST_F(Objective, TheSettingsOfAnOlderRecipeRepeatItsRun) {
     const Outcome old =
         succeed(kTinyRun + "--recipe fast -x 3 --untied --multi-token 0 --sampled-softmax 0 -o old");
     Json settings = Json::parse(contents("old/settings.json"));
-    EXPECT_EQ(settings.erase("--multi-token") + settings.erase("--sampled-softmax"), 2);
+    for (const char* flag : {"--multi-token", "--sampled-softmax", "--batch-ramp", "--muon-output-factor"})
+        EXPECT_EQ(settings.erase(flag), 1);
     put("old.json", settings.dump());
     EXPECT_EQ(succeed("--config old.json").losses(), old.losses());
 }

@@ -43,7 +43,9 @@ public:
         if (!is_saved_by_run_) return;
         drop_derived_values(checked);
         // A run from before these flags trained without them, whatever its recipe would choose today.
-        for (const char* flag : {"--multi-token", "--sampled-softmax"}) values_.emplace(flag, "0");
+        for (const char* flag : {"--multi-token", "--sampled-softmax", "--batch-ramp"})
+            values_.emplace(flag, "0");
+        if (checked.optimizer.is_muon()) values_.emplace("--muon-output-factor", "1");
     }
 
     // Sets each flag as if it had been typed, unless `table` has that flag or one that replaces it. `options`
@@ -169,8 +171,8 @@ private:
             values_.erase(flag);
         };
         drop("--steps", "--tokens",
-             saved.step_tokens > 0 &&
-                 saved.steps == ceil_div(saved.total_tokens.value_or(0), saved.step_tokens));
+             saved.step_tokens > 0 && saved.total_tokens &&
+                 saved.steps == saved.steps_for(*saved.total_tokens));
         drop("--steps", "--epochs", false);
         drop("--val-batches", "--val-tokens", saved.val_batches == TrainOptions().val_batches);
     }

@@ -16,6 +16,8 @@ inline void list_optimizer_options(OptionTable& table, OptimizerOptions& o) {
                  "the peak learning rate of the matrices that Muon updates (default 0.02)");
     table.number("--muon-momentum", o.muon_momentum, {0, 0.9999999},
                  "the share of its momentum that Muon keeps at each step (default 0.95)");
+    table.number("--muon-output-factor", o.muon_output_factor, {0, 1000},
+                 "the factor on Muon's steps for the output matrices of attention and the MLP (default 1)");
     table.number(
         "--galore-rank", o.galore_rank, {1, 1 << 20},
         "the rank to which GaLore projects each matrix's gradient, to save optimizer memory (default 128)");

@@ -94,6 +94,9 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
     table.count("-d --step-tokens", o.step_tokens, {-1, 1 << 30},
                 "update the weights once for this many tokens, adding up the gradients of several "
                 "micro-batches; -1 is one micro-batch");
+    table.number("--batch-ramp", o.batch_ramp, {0, 1},
+                 "in this first fraction of the steps, take a quarter and then half of -d, so that a new "
+                 "model gets more updates from the same tokens");
     table.number("-x --steps", o.steps, {-1, kMaxSteps},
                  "train for this many steps; -1 is one pass over the data");
     table.custom(

@@ -7,18 +7,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "llmc/core/range.h"
+
 namespace llmc {
-
-struct Range {
-    int64_t first = 0;
-    int64_t count = 0;
-
-    int64_t end() const { return first + count; }
-    Range overlap(const Range& other) const {
-        const int64_t start = std::max(first, other.first);
-        return {start, std::max<int64_t>(std::min(end(), other.end()) - start, 0)};
-    }
-};
 
 // One of `parts` consecutive ranges that make up `total`. The first ones take what is left over.
 inline Range even_share(int64_t total, int64_t parts, int64_t index) {

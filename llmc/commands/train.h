@@ -126,10 +126,10 @@ private:
     StepWork step_work(const TrainInputs& inputs) const {
         const Corpus& data = inputs.data.train;
         const double operations =
-            static_cast<double>(options_.step_tokens) *
             operations_per_token(inputs.model.spec, token_work(data, options_.seq_len.value()));
         const double peak = device_.peak_flops * job_.ranks();
-        return {options_.steps, options_.step_tokens, peak > 0 ? operations / peak : 0, data.has_pairs()};
+        return {options_.steps, options_.batch_ramp, peak > 0 ? peak / operations : INFINITY,
+                data.has_pairs()};
     }
 
     void start_saving(std::optional<Checkpointer>& checkpointer, Learner& learner, const TrainInputs& inputs,

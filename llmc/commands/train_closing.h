@@ -25,7 +25,7 @@ inline std::string progress_text(const TrainOptions& options, const LiveDisplay&
     return fmt::format("{} {} took {}; steps ran at {} tokens/s.", text,
                        times.count() == step ? "The run" : "The last " + counted(times.count(), "step"),
                        seconds < 60 ? fmt::format("{:.1f} s", seconds) : clock_text(seconds),
-                       rounded_count(static_cast<double>(options.step_tokens) / times.mean_seconds()));
+                       rounded_count(times.mean_speed()));
 }
 
 inline std::string change_text(const char* kind, double first, double last) {

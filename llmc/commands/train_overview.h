@@ -106,11 +106,11 @@ inline std::string validation_text(const TrainOptions& options, const CorpusSpli
 inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
     const int seq_len = options.seq_len.value();
     std::string steps =
-        fmt::format("{}, each on {} of {}", options.steps, counted(options.step_tokens / seq_len, "sequence"),
-                    counted(seq_len, "token"));
+        fmt::format("{}, {} {} of {}", options.steps, options.batch_ramp > 0 ? "growing to" : "each on",
+                    counted(options.step_tokens / seq_len, "sequence"), counted(seq_len, "token"));
     if (data.is_mixture() || options.overfit) return steps;
     const double epochs =
-        static_cast<double>(options.steps * options.step_tokens) /
+        static_cast<double>(options.all_sequences() * seq_len) /
         static_cast<double>(std::max<int64_t>(data.sequences_per_epoch(seq_len), 1) * seq_len);
     if (epochs < 0.995) return fmt::format("{}: {:.2g}% of the data", steps, 100 * epochs);
     const std::string passes = rounded_count(epochs);

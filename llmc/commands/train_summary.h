@@ -52,7 +52,7 @@ inline void print_conversations(const TrainOptions& options, const TrainInputs& 
     const int seq_len = options.seq_len.value();
     say("{} steps of {} tokens make {:.3g} epochs, at a rate of up to {:g}{}", options.steps,
         options.step_tokens,
-        static_cast<double>(options.steps * options.step_tokens) /
+        static_cast<double>(options.all_sequences() * seq_len) /
             static_cast<double>(train.sequences_per_epoch(seq_len) * seq_len),
         options.loop.schedule.peak,
         options.dpo_beta ? fmt::format(", by DPO with beta {:g}", *options.dpo_beta) : "");
@@ -65,7 +65,7 @@ inline void print_mixture(const TrainOptions& options, const Corpus& data) {
     say("{:>6} {:>15} {:>8} {:>8}", "source", "tokens", "share", "epochs");
     for (size_t i = 0; i < data.sources().size(); ++i) {
         const Corpus& source = data.sources()[i];
-        const int64_t taken = data.order().count_of(i, options.steps * (options.step_tokens / seq_len));
+        const int64_t taken = data.order().count_of(i, options.all_sequences());
         const int64_t epoch = std::max<int64_t>(source.sequences_per_epoch(seq_len), 1);
         say("{:>6} {:>15} {:>7.3g}% {:>8.3g}  {}", i + 1, source.size(), 100 * data.share_of(i),
             static_cast<double>(taken) / static_cast<double>(epoch), source.name());

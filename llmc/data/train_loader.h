@@ -13,7 +13,9 @@
 #include <vector>
 
 #include "llmc/core/numbers.h"
+#include "llmc/core/range.h"
 #include "llmc/core/token_batch.h"
+#include "llmc/data/batch_ramp.h"
 #include "llmc/data/candidate_tokens.h"
 #include "llmc/data/corpus.h"
 #include "llmc/data/objective_schedule.h"
@@ -29,10 +31,25 @@ struct TrainLoaderOptions {
     int64_t first_sequence = 0;  // to resume: the sequences that all ranks together have trained on
     int rank = 0;                // among the data-parallel ranks
     int ranks = 1;
-    int64_t step_sequences = 0;  // needed only where the ranks' micro-batches reach past the end of a step
+    int64_t step_sequences = 0;  // of a full step; 0 for one micro-batch on each rank
     float dropout = 0;
     ObjectiveSchedule objective;
+    BatchRamp ramp;
     int64_t first_step = 0;  // to resume
+};
+
+// A step's sequences, and the micro-batches that they make. A round is one micro-batch on each rank.
+struct StepShape {
+    int64_t sequences;
+    int64_t rounds;
+    int micro_batch;
+
+    StepShape(const TrainLoaderOptions& options, int64_t step)
+        : sequences(options.ramp.sequences(step, options.step_sequences)),
+          rounds(ceil_div(sequences, int64_t{options.ranks} * options.sequences)),
+          micro_batch(sequences == options.step_sequences
+                          ? options.sequences
+                          : static_cast<int>(ceil_div(sequences, rounds * options.ranks))) {}
 };
 
 // Micro-batches are dealt to the ranks in turn, so a step covers the same sequences for any rank count and
@@ -40,10 +57,10 @@ struct TrainLoaderOptions {
 class TrainLoader {
 public:
     TrainLoader(Corpus data, const TrainLoaderOptions& options) : data_(std::move(data)), options_(options) {
-        if (options_.step_sequences == 0) options_.step_sequences = round_sequences();
+        if (options_.step_sequences == 0)
+            options_.step_sequences = int64_t{options.ranks} * options.sequences;
         check_size();
         data_.check_ids(options.vocab_size);
-        slots_.fill(TokenBatch(options.sequences, options.seq_len));
         reader_ = std::thread([this] { read_ahead(); });
     }
     TrainLoader(const TrainLoader&) = delete;
@@ -59,19 +76,20 @@ public:
         changed_.wait(lock, [&] { return filled_ > taken_ || error_; });
         if (filled_ == taken_) std::rethrow_exception(error_);
         changed_.notify_all();
-        return slots_[taken_++ % kSlots];
+        return slots_[taken_++ % kSlots].batch;
     }
 
     // The index k of the first sequence in the batch that `next` returned last.
-    int64_t current_sequence() const { return first_sequence_of(taken_ - 1); }
+    int64_t current_sequence() const { return current().first_sequence; }
     int64_t sequences_per_epoch() const { return data_.sequences_per_epoch(options_.seq_len); }
 
     // What the loss of that batch's step is a mean over, on all ranks: its pairs, or else its targets.
     int64_t step_loss_terms() const {
-        if (!data_.has_examples()) return options_.step_sequences * options_.seq_len;
+        const Range step = current().step;
+        if (!data_.has_examples()) return step.count * options_.seq_len;
         int64_t terms = 0;
-        for (int64_t i = 0; i < options_.step_sequences; ++i) {
-            const auto [source, row] = data_.order().place_of(step_start_of(taken_ - 1) + i);
+        for (int64_t i = 0; i < step.count; ++i) {
+            const auto [source, row] = data_.order().place_of(step.first + i);
             terms += data_.sources()[source].examples()->loss_terms_in(row, 1, options_.seed);
         }
         return terms;
@@ -80,6 +98,14 @@ public:
 private:
     static constexpr int64_t kSlots = 8;
 
+    struct Slot {
+        TokenBatch batch;
+        int64_t first_sequence = 0;
+        Range step;  // its sequences
+    };
+
+    const Slot& current() const { return slots_[(taken_ - 1) % kSlots]; }
+
     void check_size() const {
         for (const Corpus& source : data_.sources()) {
             if (source.size() >= 2 && source.sequences_per_epoch(options_.seq_len) > 0) continue;
@@ -87,19 +113,6 @@ private:
                 "{} has {} tokens to train on, too few for one sequence of {}. Give more data, or lower -t.",
                 source.name(), source.size(), options_.seq_len);
         }
-    }
-
-    // A round is one micro-batch on each rank.
-    int64_t round_sequences() const { return int64_t{options_.ranks} * options_.sequences; }
-    int64_t rounds_per_step() const { return ceil_div(options_.step_sequences, round_sequences()); }
-
-    int64_t step_start_of(int64_t batch) const {
-        return options_.first_sequence + batch / rounds_per_step() * options_.step_sequences;
-    }
-
-    int64_t first_sequence_of(int64_t batch) const {
-        return step_start_of(batch) + batch % rounds_per_step() * round_sequences() +
-               options_.rank * options_.sequences;
     }
 
     template <class Change>
@@ -111,19 +124,26 @@ private:
 
     void read_ahead() {
         try {
-            std::vector<int32_t> candidates;
-            for (int64_t batch = 0; wait_for_slot(); ++batch) {
-                TokenBatch& slot = slots_[batch % kSlots];
-                const int64_t first = first_sequence_of(batch);
-                const int64_t left = step_start_of(batch) + options_.step_sequences - first;
-                const auto count = static_cast<int>(std::clamp<int64_t>(left, 0, slot.sequences));
-                data_.has_examples() ? read_examples(first, count, slot) : read_text(first, count, slot);
-                set_dropout(slot, first);
-                const int64_t step = options_.first_step + batch / rounds_per_step();
-                if (batch % rounds_per_step() == 0) candidates = candidates_of(step, step_start_of(batch));
-                slot.candidates = candidates;
-                slot.second_share = options_.objective.second_share(step);
-                update([&] { ++filled_; });
+            Range sequences{options_.first_sequence, 0};
+            for (int64_t step = options_.first_step;; ++step) {
+                const StepShape shape(options_, step);
+                sequences = {sequences.first + sequences.count, shape.sequences};
+                const std::vector<int32_t> candidates = candidates_of(step, sequences);
+                for (int64_t round = 0; round < shape.rounds; ++round) {
+                    if (!wait_for_slot()) return;
+                    const int64_t before = (round * options_.ranks + options_.rank) * shape.micro_batch,
+                                  first = sequences.first + before;
+                    const auto count =
+                        static_cast<int>(std::clamp<int64_t>(shape.sequences - before, 0, shape.micro_batch));
+                    Slot& slot =
+                        slots_[filled_ % kSlots] = {{shape.micro_batch, options_.seq_len}, first, sequences};
+                    data_.has_examples() ? read_examples(first, count, slot.batch)
+                                         : read_text(first, count, slot.batch);
+                    set_dropout(slot.batch, first);
+                    slot.batch.candidates = candidates;
+                    slot.batch.second_share = options_.objective.second_share(step);
+                    update([&] { ++filled_; });
+                }
             }
         } catch (...) {
             update([&] { error_ = std::current_exception(); });
@@ -139,12 +159,12 @@ private:
     }
 
     // Every rank reads the whole step for them, so that they depend neither on -b nor on the rank count.
-    std::vector<int32_t> candidates_of(int64_t step, int64_t first_sequence) const {
+    std::vector<int32_t> candidates_of(int64_t step, const Range& sequences) const {
         if (!options_.objective.samples(step)) return {};
         std::vector<bool> is_target(options_.vocab_size);
         std::vector<int32_t> window(options_.seq_len + size_t{1});
-        for (int64_t i = 0; i < options_.step_sequences; ++i) {
-            read_window(first_sequence + i, window);
+        for (int64_t i = 0; i < sequences.count; ++i) {
+            read_window(sequences.first + i, window);
             for (const int32_t token : std::span(window).subspan(1)) is_target[token] = true;
         }
         return candidate_tokens(std::move(is_target),
@@ -196,7 +216,7 @@ private:
 
     Corpus data_;
     TrainLoaderOptions options_;
-    std::array<TokenBatch, kSlots> slots_;
+    std::array<Slot, kSlots> slots_;
 
     std::mutex mutex_;
     std::condition_variable changed_;

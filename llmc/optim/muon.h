@@ -17,6 +17,7 @@ namespace llmc {
 struct MuonSettings {
     float rate_factor = 1;  // its learning rate over the run's
     float momentum = 0.95F;
+    float output_factor = 1;  // on the steps of the matrices that write to the residual stream
 };
 
 // Momentum and the step go element by element, so each rank does them for the parameters that it updates. In
@@ -41,6 +42,8 @@ public:
         // An orthogonal matrix's elements shrink with its longer side. This leaves only the inputs in that.
         range.shape_factor = static_cast<float>(
             std::sqrt(std::max(1.0, static_cast<double>(matrix.rows) / static_cast<double>(matrix.cols))));
+        if (matrix.param == Param::attention_out_weight || matrix.param == Param::mlp_out_weight)
+            range.shape_factor *= settings_.output_factor;
         range.direction =
             directions_.elements(plan_.offset_of(matrix) + segment.first_in_row(), range.weights.size());
         return pieces_.emplace_back(range);

@@ -1,4 +1,4 @@
-// Where --multi-token and --sampled-softmax cannot be had.
+// Where --batch-ramp, --multi-token and --sampled-softmax cannot be had.
 #pragma once
 
 #include "llmc/core/console.h"
@@ -7,23 +7,32 @@
 namespace llmc {
 
 // A flag that was given is refused. What a checkpoint or a recipe chose yields, also if it comes by --config.
+inline void rule_out(const TrainOptions& options, const char* flag, float& value, const char* what) {
+    if (value == 0) return;
+    if (options.given.contains(flag) && !options.recipe)
+        refuse("{} does not go with {}. Leave it out.", flag, what);
+    if (options.is_chosen(flag)) say("note: {} has no effect with {}.", flag, what);
+    value = 0;
+}
+
+constexpr const char* kOverfitting = "-a 1, which repeats one step exactly";
+
+inline void resolve_batch_ramp(TrainOptions& options) {
+    if (options.overfit) rule_out(options, "--batch-ramp", options.batch_ramp, kOverfitting);
+}
+
 inline void resolve_objective(TrainOptions& options, const ModelSpec& spec, bool has_conversations) {
-    const auto rule_out = [&](bool is_so, const char* flag, float& value, const char* what) {
-        if (!is_so || value == 0) return;
-        if (options.given.contains(flag) && !options.recipe)
-            refuse("{} does not go with {}. Leave it out.", flag, what);
-        if (options.is_chosen(flag)) say("note: {} has no effect with {}.", flag, what);
-        value = 0;
-    };
     auto& [multi_token, sampled, steps] = options.objective;
     for (const auto& [flag, value] :
          {std::pair("--multi-token", &multi_token), {"--sampled-softmax", &sampled}}) {
-        rule_out(has_conversations, flag, *value, "conversations, since it is for pretraining on text");
-        rule_out(options.overfit, flag, *value, "-a 1, which repeats one step exactly");
-        rule_out(options.parallel.tp_size > 1, flag, *value, "--tp, which cuts up the vocabulary");
+        if (has_conversations)
+            rule_out(options, flag, *value, "conversations, since it is for pretraining on text");
+        if (options.overfit) rule_out(options, flag, *value, kOverfitting);
+        if (options.parallel.tp_size > 1)
+            rule_out(options, flag, *value, "--tp, which cuts up the vocabulary");
     }
-    rule_out(spec.lora.has_value(), "--sampled-softmax", sampled, "--lora, whose head is frozen");
-    rule_out(spec.head_bias, "--sampled-softmax", sampled, "a head that has a bias");
+    if (spec.lora) rule_out(options, "--sampled-softmax", sampled, "--lora, whose head is frozen");
+    if (spec.head_bias) rule_out(options, "--sampled-softmax", sampled, "a head that has a bias");
     steps = options.steps;
 }
 

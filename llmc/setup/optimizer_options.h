@@ -16,7 +16,7 @@ enum class OptimizerKind { adamw, muon, galore };
 struct OptimizerOptions {
     OptimizerKind kind = OptimizerKind::adamw;
     std::optional<double> embedding_rate, final_norm_rate, muon_rate;
-    std::optional<float> muon_momentum;
+    std::optional<float> muon_momentum, muon_output_factor;
     std::optional<int> galore_rank, galore_update_gap;
     std::optional<float> galore_scale;
 
@@ -31,8 +31,10 @@ struct OptimizerOptions {
 
     // `peak_rate` is -l, whose schedule the other rates follow.
     void check(double peak_rate, const Mesh& mesh) const {
-        if (!is_muon() && (muon_rate || muon_momentum)) {
-            refuse("--muon-lr and --muon-momentum are for --optimizer muon. Add that, or leave them out.");
+        if (!is_muon() && (muon_rate || muon_momentum || muon_output_factor)) {
+            refuse(
+                "--muon-lr, --muon-momentum and --muon-output-factor are for --optimizer muon. Add that, or "
+                "leave them out.");
         }
         if (is_muon() && mesh.tp_size > 1) {
             refuse(
@@ -99,6 +101,7 @@ struct OptimizerOptions {
         if (!is_muon()) return settings;
         settings.muon = {.rate_factor = static_cast<float>(muon_rate.value_or(0.02) / peak_rate)};
         if (muon_momentum) settings.muon->momentum = *muon_momentum;
+        if (muon_output_factor) settings.muon->output_factor = *muon_output_factor;
         return settings;
     }
 

@@ -152,6 +152,9 @@ inline MemoryPlan resolve_memory(TrainOptions& options, const MemoryNeeds& needs
 // What the planner chose beyond -b and -r.
 inline void note_plan(const TrainOptions& options, const MemoryPlan& plan) {
     options.optimizer.note_full_rank(plan.needs.spec);
+    if (options.batch_ramp > 0 && options.step_sequences() > 1)
+        say("note: the first {:.0f}% of the steps are a quarter, and then half, of the full {} tokens.",
+            100 * options.batch_ramp, options.step_tokens);
     if (options.given.contains("--recompute") && plan.activations.recompute() == Recompute::gelu &&
         is_gated(plan.needs.spec.mlp().activation) && !plan.needs.fp8)
         say("note: -r 1 is the same as -r 0 for a gated MLP, whose activation takes no memory of its own.");
@@ -164,11 +167,11 @@ inline void note_plan(const TrainOptions& options, const MemoryPlan& plan) {
 
 // --tokens and --epochs are rounded up to whole steps, and llm.c's one epoch down.
 inline int64_t steps_asked_for(const TrainOptions& options, const Corpus& data) {
-    if (options.total_tokens) return ceil_div(*options.total_tokens, options.step_tokens);
-    if (!options.epochs) return data.size() / options.step_tokens;
+    if (options.total_tokens) return options.steps_for(*options.total_tokens);
+    if (!options.epochs) return options.steps_for(data.size() + 1) - 1;
     const int seq_len = options.seq_len.value();
     const double tokens = *options.epochs * static_cast<double>(data.sequences_per_epoch(seq_len) * seq_len);
-    return ceil_div(std::max<int64_t>(std::llround(std::min(tokens, 1e18)), 1), options.step_tokens);
+    return options.steps_for(std::max<int64_t>(std::llround(std::min(tokens, 1e18)), 1));
 }
 
 inline void resolve_steps(TrainOptions& options, const Corpus& data) {

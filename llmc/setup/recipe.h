@@ -13,9 +13,9 @@ namespace llmc {
 
 // Small steps learn more from each token, and large ones spread the optimizer's cost. The best size grows
 // about as the root of the budget.
-inline int64_t recipe_step_sequences(std::optional<int64_t> budget, int seq_len) {
+inline int64_t recipe_step_sequences(std::optional<int64_t> budget, int seq_len, bool ramps) {
     if (!budget) return 64;
-    const double sequences = 8 * std::sqrt(static_cast<double>(*budget)) / seq_len;
+    const double sequences = (ramps ? 12 : 8) * std::sqrt(static_cast<double>(*budget)) / seq_len;
     return int64_t{1} << std::max(0L, std::lround(std::log2(sequences)));
 }
 
@@ -39,16 +39,18 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     const int channels = shape.channels.value();
     if (channels % kHeadSize == 0) o.set_default("--heads", shape.heads, channels / kHeadSize);
     o.set_default("--qk-norm", shape.qk_norm, true);
+    const bool is_small = channels < 384 || o.total_tokens.value_or(INT64_MAX) < 4'000'000;
     // A tied head learns rare tokens sooner, but starts slowly, and a small run never makes up for that.
-    o.set_default("--untied", shape.untied, channels < 384 || o.total_tokens.value_or(INT64_MAX) < 4'000'000);
+    o.set_default("--untied", shape.untied, is_small);
     o.set_default("--init", shape.init, InitScheme::zero);
 
     // Adam moves every weight by about its rate, so a wider model needs a lower one. Muon's carries over.
     const double width_factor = std::sqrt(768.0 / channels);
     o.set_default("--optimizer", o.optimizer.kind, OptimizerKind::muon);
     if (o.optimizer.is_muon()) {
-        o.set_default("--muon-lr", o.optimizer.muon_rate, 0.025);
+        o.set_default("--muon-lr", o.optimizer.muon_rate, is_small ? 0.025 : 0.018);
         o.set_default("--muon-momentum", o.optimizer.muon_momentum, 0.85F);
+        o.set_default("--muon-output-factor", o.optimizer.muon_output_factor, is_small ? 1.0F : 4.0F);
     }
     o.set_default("--beta1", o.adam.beta1, 0.8F);
     o.set_default("--beta2", o.adam.beta2, 0.99F);
@@ -57,15 +59,19 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     // With a tied head that weight starts small, and so must its steps.
     if (!shape.untied)
         o.set_default("--final-norm-lr", o.optimizer.final_norm_rate,
-                      with_three_digits(0.0004 * width_factor));
+                      with_three_digits(0.0012 * width_factor));
+    // Whoever gives -d or -x counts on steps of one size.
+    if (!is_small && o.total_tokens && !o.given.contains("--step-tokens"))
+        o.set_default("--batch-ramp", o.batch_ramp, 0.6F);
     o.set_default("--multi-token", o.objective.multi_token, 0.33F);
-    o.set_default("--sampled-softmax", o.objective.sampled_softmax, 0.7F);
+    o.set_default("--sampled-softmax", o.objective.sampled_softmax, o.batch_ramp > 0 ? 0.8F : 0.7F);
     o.set_default("--schedule", o.loop.schedule.kind, ScheduleKind::trapezoid);
     o.set_default("--final-fraction", o.loop.schedule.final_fraction, 0);
 
     o.set_default("--batch", o.micro_batch, std::nullopt);
     const int seq_len = o.seq_len.value_or(default_seq_len(shape.context.value_or(base->context), program));
-    o.set_default("--step-tokens", o.step_tokens, recipe_step_sequences(o.total_tokens, seq_len) * seq_len);
+    o.set_default("--step-tokens", o.step_tokens,
+                  recipe_step_sequences(o.total_tokens, seq_len, o.batch_ramp > 0) * seq_len);
 }
 
 // The rest of the recipe, once the device and the model are known. FP8 is left to models wide enough for

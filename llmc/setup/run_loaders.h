@@ -39,6 +39,7 @@ inline TrainLoaderOptions loader_options(const TrainOptions& options, const Mode
             .ranks = mesh.replicas,
             .dropout = options.dropout,
             .objective = options.objective,
+            .ramp = {options.batch_ramp, options.steps},
             .first_step = progress.step};
 }
 

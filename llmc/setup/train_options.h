@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "llmc/chat/chat_options.h"
+#include "llmc/data/batch_ramp.h"
 #include "llmc/data/objective_schedule.h"
 #include "llmc/model/families/shape_options.h"
 #include "llmc/setup/lora_options.h"
@@ -71,6 +72,7 @@ struct TrainOptions {
     std::optional<int> micro_batch = 4;  // unset: -b auto
     std::optional<int> seq_len;
     int64_t step_tokens = -1;
+    float batch_ramp = 0;
     int64_t steps = -1;
     std::optional<int64_t> total_tokens;
     std::optional<double> epochs;
@@ -113,6 +115,15 @@ struct TrainOptions {
         std::vector<std::string> paths = train_sources();
         if (!val_data.empty()) paths.push_back(val_data);
         return paths;
+    }
+
+    // These three need -t and -d, and the last also the steps.
+    int64_t step_sequences() const { return std::max<int64_t>(step_tokens / seq_len.value_or(1), 1); }
+    int64_t steps_for(int64_t tokens) const {
+        return BatchRamp::steps_for(ceil_div(tokens, seq_len.value_or(1)), step_sequences(), batch_ramp);
+    }
+    int64_t all_sequences() const {
+        return BatchRamp{batch_ramp, steps}.sequences_before(steps, step_sequences());
     }
 
     OptimizerSettings optimizer_settings() const {

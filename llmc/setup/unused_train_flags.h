@@ -17,11 +17,30 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
     const bool is_constant = schedule.kind == ScheduleKind::constant;
     const bool knows_steps = o.steps >= 0;  // A dry run does not measure an epoch.
     unused.note_if(o.steps == 0,
-                   {"-l --learning-rate", "-u --warmup", "-q --final-fraction", "-k --schedule",
-                    "-c --weight-decay", "--beta1", "--beta2", "--eps", "--clip", "--dropout", "--muon-lr",
-                    "--muon-momentum", "--galore-update-gap", "--galore-scale", "--embedding-lr",
-                    "--final-norm-lr", "--multi-token", "--sampled-softmax", "--profile"},
+                   {"-l --learning-rate",
+                    "-u --warmup",
+                    "-q --final-fraction",
+                    "-k --schedule",
+                    "-c --weight-decay",
+                    "--beta1",
+                    "--beta2",
+                    "--eps",
+                    "--clip",
+                    "--dropout",
+                    "--muon-lr",
+                    "--muon-momentum",
+                    "--muon-output-factor",
+                    "--batch-ramp",
+                    "--galore-update-gap",
+                    "--galore-scale",
+                    "--embedding-lr",
+                    "--final-norm-lr",
+                    "--multi-token",
+                    "--sampled-softmax",
+                    "--profile"},
                    "with -x 0, which trains no step");
+    unused.note_if(o.batch_ramp > 0 && o.step_tokens == o.seq_len, {"--batch-ramp"},
+                   "on steps of one sequence");
     if (schedule.peak == 0 && o.steps != 0)
         say("note: -l is 0, so the steps change no weight and nothing is learned. To only validate, give -x "
             "0.");

@@ -88,7 +88,7 @@ public:
 
     void end_step(const StepReport& report) override {
         const int64_t step = report.step + 1;
-        times_.add(work_.speed(report.seconds), report.seconds);
+        times_.add(report);
         losses_[step] = report.result.loss;
         is_stale_ = times_.count() <= 2;
         const Skip skip = report.verdict.skip;
@@ -168,7 +168,7 @@ private:
         if (times_.count() > 0) {
             state.tokens_per_s = times_.recent_speed();
             const double rate = pace_.rate() > 0 ? pace_.rate() : 1 / times_.mean_seconds();
-            state.seconds_left = static_cast<double>(work_.steps - step) / rate;
+            state.seconds_left = work_.steps_left(step) / rate;
         }
         return training_bar_text(state, line_.columns());
     }

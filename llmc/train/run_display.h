@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "llmc/data/batch_ramp.h"
 #include "llmc/train/learner.h"
 #include "llmc/train/progress.h"
 #include "llmc/train/shared_work.h"
@@ -16,31 +17,42 @@ struct StepReport {
     StepResult result;
     Verdict verdict;
     float learning_rate;
+    int64_t tokens;
     double seconds;
+
+    double speed() const { return static_cast<double>(tokens) / seconds; }
 };
 
-// What turns a step's time into its speed.
+// What turns a step's time into its utilisation, and into the time left.
 struct StepWork {
     int64_t steps = 0;
-    int64_t tokens = 0;
-    double seconds_at_peak = 0;  // 0 if the device's peak is unknown
+    float batch_ramp = 0;
+    double peak_speed = INFINITY;  // in tokens/s, if the device's peak is known
     bool has_pairs = false;
 
-    double speed(double seconds) const { return static_cast<double>(tokens) / seconds; }
-    double utilisation(double seconds) const { return seconds_at_peak / seconds; }
+    double utilisation(const StepReport& report) const { return report.speed() / peak_speed; }
+
+    // Counted in steps of this one's size.
+    double steps_left(int64_t step) const {
+        const BatchRamp ramp{batch_ramp, steps};
+        return static_cast<double>(ramp.sequences_before(steps, 4) - ramp.sequences_before(step, 4)) /
+               static_cast<double>(ramp.sequences(step, 4));
+    }
 };
 
 // llm.c's averages. The first step warms the device up, and counts only until there is a second.
 class StepTimes {
 public:
-    void add(double speed, double seconds) {
-        if (++count_ <= 2) seconds_ = speed_ = 0;
-        seconds_ += seconds;
-        speed_ = kKeep * speed_ + (1 - kKeep) * speed;
+    void add(const StepReport& report) {
+        if (++count_ <= 2) seconds_ = tokens_ = speed_ = 0;
+        seconds_ += report.seconds;
+        tokens_ += static_cast<double>(report.tokens);
+        speed_ = kKeep * speed_ + (1 - kKeep) * report.speed();
     }
 
     int64_t count() const { return count_; }
     double mean_seconds() const { return seconds_ / counted_steps(); }
+    double mean_speed() const { return tokens_ / seconds_; }
     double recent_speed() const { return speed_ / (1 - std::pow(kKeep, counted_steps())); }
 
 private:
@@ -50,6 +62,7 @@ private:
 
     int64_t count_ = 0;
     double seconds_ = 0;
+    double tokens_ = 0;
     double speed_ = 0;
 };
 

@@ -103,14 +103,14 @@ public:
             events_.append_record(tensorboard::restart_record(report.step + 1));
         const StepResult& result = report.result;
         const float loss = result.loss, norm = result.gradient_norm;
-        const double utilisation = work_.utilisation(report.seconds);
+        const double utilisation = work_.utilisation(report);
         main_.append(fmt::format("s:{} trl:{:.4f} lr:{:.6f} norm:{:.2f}", report.step, loss,
                                  report.learning_rate, norm));
         Numbers numbers = {{"loss", loss},
                            {"lr", report.learning_rate},
                            {"grad_norm", norm},
                            {"ms", 1000 * report.seconds},
-                           {"tokens_per_s", work_.speed(report.seconds)}};
+                           {"tokens_per_s", report.speed()}};
         if (utilisation > 0) numbers.emplace_back("mfu", utilisation);
         if (result.repeats > 0) numbers.emplace_back("fp8_repeats", result.repeats);
         if (work_.has_pairs) {

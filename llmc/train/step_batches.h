@@ -19,9 +19,8 @@ class StepBatches {
 public:
     // With `overfit`, every step is the start of the data, in order.
     StepBatches(Corpus data, const TrainLoaderOptions& shape, int64_t step_tokens, bool overfit)
-        : data_(std::move(data)), shape_(shape), step_tokens_(step_tokens) {
+        : data_(std::move(data)), shape_(shape) {
         shape_.step_sequences = step_tokens / shape.seq_len;
-        count_ = ceil_div(shape_.step_sequences, int64_t{shape.sequences} * shape.ranks);
         if (!overfit) {
             loader_.emplace(data_, shape_);
             return;
@@ -35,12 +34,12 @@ public:
     }
 
     // Of all replicas together.
-    int64_t step_tokens() const { return step_tokens_; }
+    int64_t step_tokens() const { return this_step().sequences * shape_.seq_len; }
     // What the loss is the mean over, on all replicas: targets, or pairs. It follows the step's first `read`.
     int64_t loss_terms() const { return loader_ ? loader_->step_loss_terms() : start_->loss_terms(); }
 
     const ObjectiveSchedule& objective() const { return shape_.objective; }
-    int64_t count() const { return count_; }
+    int64_t count() const { return this_step().rounds; }
     bool holds(int64_t index) const { return index >= first_ && index < end_; }
     const TokenBatch& operator[](int64_t index) const { return window_[index - first_]; }
 
@@ -50,7 +49,7 @@ public:
         if (index < end_ && loader_) loader_.emplace(data_, shape_);
         const int64_t rows = int64_t{shape_.sequences} * shape_.seq_len;
         window_.resize(
-            std::min(count_ - index, std::clamp<int64_t>(kWindowTokens / rows, 1, kWindowBatches)));
+            std::min(count() - index, std::clamp<int64_t>(kWindowTokens / rows, 1, kWindowBatches)));
         first_ = end_ = index;
         for (TokenBatch& batch : window_) {
             batch = loader_ ? loader_->next() : start_->batch(end_ * shape_.ranks + shape_.rank);
@@ -59,7 +58,7 @@ public:
     }
 
     void finish_step() {
-        shape_.first_sequence += shape_.step_sequences;
+        shape_.first_sequence += this_step().sequences;
         ++shape_.first_step;
         first_ = end_ = 0;
     }
@@ -68,10 +67,10 @@ private:
     static constexpr int64_t kWindowTokens = 4 << 20;
     static constexpr int64_t kWindowBatches = 4096;
 
+    StepShape this_step() const { return {shape_, shape_.first_step}; }
+
     Corpus data_;
-    TrainLoaderOptions shape_;  // its first sequence is this step's
-    int64_t step_tokens_;
-    int64_t count_ = 0;
+    TrainLoaderOptions shape_;  // its first step and sequence are the present ones
     std::optional<TrainLoader> loader_;
     std::optional<ValidationLoader> start_;  // in its place, to overfit
     std::vector<TokenBatch> window_;         // micro-batches [first_, end_) of the step

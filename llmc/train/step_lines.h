@@ -30,10 +30,10 @@ public:
             say("skipping update due to loss z-score of {:f}", verdict.loss_z);
         if (verdict.skip == Skip::norm_spike)
             say("skipping update due to grad z-score of {:f}", verdict.norm_z);
-        times_.add(work_.speed(report.seconds), report.seconds);
+        times_.add(report);
         say("step {:4}/{} | loss {:7.6f} {}| norm {:6.4f} {}| lr {:.2e} | {:.2f} ms | {}{:.0f} tok/s{}",
             report.step + 1, work_.steps, result.loss, z_score(verdict.loss_z), result.gradient_norm,
-            z_score(verdict.norm_z), report.learning_rate, 1000 * report.seconds, mfu(report.seconds),
+            z_score(verdict.norm_z), report.learning_rate, 1000 * report.seconds, mfu(report),
             times_.recent_speed(),
             work_.has_pairs ? " | " + rewards(result.reward_margin, result.reward_accuracy) : "");
     }
@@ -82,8 +82,8 @@ private:
         return hides_unknown_ && std::isnan(z) ? "" : fmt::format("({:+.2f}z)", z);
     }
 
-    std::string mfu(double seconds) const {
-        const double percent = 100 * work_.utilisation(seconds);
+    std::string mfu(const StepReport& report) const {
+        const double percent = 100 * work_.utilisation(report);
         return hides_unknown_ && percent < 0.05 ? "" : fmt::format("{:.1f}% bf16 MFU | ", percent);
     }
 

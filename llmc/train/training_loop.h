@@ -164,13 +164,18 @@ private:
         const UpdateRule rule{progress_.step, rate, settings_.clip,
                               progress_.guard.thresholds(settings_.spikes)};
         const StepResult result = parts_.learner.step(micro_batches, rule, parts_.batches.loss_terms());
+        const int64_t tokens = parts_.batches.step_tokens();
         parts_.batches.finish_step();
         const Verdict verdict = progress_.guard.check(result.loss, result.gradient_norm, settings_.spikes);
-        progress_.tokens += parts_.batches.step_tokens();
+        progress_.tokens += tokens;
         progress_.evaluated = false;
         const Fp8Scales* scales = parts_.learner.model().fp8_scales();
         progress_.fp8_amax_history = scales != nullptr ? scales->amax_history() : std::vector<float>();
-        return {.step = progress_.step++, .result = result, .verdict = verdict, .learning_rate = rate};
+        return {.step = progress_.step++,
+                .result = result,
+                .verdict = verdict,
+                .learning_rate = rate,
+                .tokens = tokens};
     }
 
     StepReport profiled_step() {

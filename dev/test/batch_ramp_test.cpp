@@ -1,0 +1,103 @@
+// Steps that grow, from their sizes to the command line.
+#include "llmc/data/batch_ramp.h"
+
+#include "dev/test/ranks_support.h"
+
+namespace llmc {
+namespace batch_ramp_test {
+
+TEST(BatchRamp, TakesAQuarterThenAHalfThenAll) {
+    const BatchRamp ramp{0.6F, 10};
+    std::vector<int64_t> sizes;
+    int64_t sum = 0;
+    for (int step = 0; step < 10; ++step) {
+        EXPECT_EQ(ramp.sequences_before(step, 10), sum);
+        sum += sizes.emplace_back(ramp.sequences(step, 10));
+    }
+    EXPECT_EQ(sizes, (std::vector<int64_t>{3, 3, 3, 5, 5, 5, 10, 10, 10, 10}));
+}
+
+TEST(BatchRamp, FindsTheFewestStepsForABudget) {
+    for (const float fraction : {0.0F, 0.3F, 0.6F, 1.0F}) {
+        for (const int64_t full : {1, 3, 8}) {
+            const auto total = [&](int64_t steps) {
+                return BatchRamp{fraction, steps}.sequences_before(steps, full);
+            };
+            for (int64_t wanted = 1; wanted < 200; ++wanted) {
+                const int64_t steps = BatchRamp::steps_for(wanted, full, fraction);
+                EXPECT_TRUE(total(steps) >= wanted && total(steps - 1) < wanted) << fraction << " " << wanted;
+            }
+        }
+    }
+}
+
+class RampOnDevice : public EveryDeviceTest {};
+LLMC_ON_EVERY_DEVICE(RampOnDevice);
+
+// The size and the number of the micro-batches change, and a recorded pass must follow them.
+TEST_P(RampOnDevice, FollowsTheCpuAtAnyMicroBatch) {
+    const std::string flags = kTinyRun + "--batch-ramp 0.67 --multi-token 0.4 -d 192 -x 12 ";
+    const Outcome whole = succeed(flags + device_flags + "-b 12"),
+                  cut = succeed(flags + device_flags + "-b 4");
+    trainer = "train_gpt2";
+    const Outcome expected = succeed(flags + "-b 1");
+    expect_near(whole.losses(), expected.losses(), tolerance());
+    expect_near(cut.losses(), expected.losses(), tolerance());
+}
+
+class Ramp : public OnRanks<TrainerTest> {};
+
+TEST_F(Ramp, IsARunThatResumesWithLargerSteps) {
+    const std::string flags = kTinyRun + "-k constant -b 2 ";
+    const Outcome ramped = succeed(flags + "-d 128 --batch-ramp 0.67 --tokens 448 -o ramped");
+    EXPECT_TRUE(ramped.says("the first 67% of the steps are a quarter")) << ramped;
+    succeed(flags + "-d 32 -x 2 -o by_hand");
+    succeed("-y 1 -d 64 -x 4 -o by_hand");
+    succeed("-y 1 -d 128 -x 6 -o by_hand");
+    EXPECT_EQ(metric("ramped", "loss"), metric("by_hand", "loss"));
+    EXPECT_EQ(weights("ramped"), weights("by_hand"));
+
+    const std::vector<double> speeds = metric("ramped", "tokens_per_s"), times = metric("ramped", "ms");
+    std::vector<double> tokens(speeds.size());
+    std::ranges::transform(speeds, times, tokens.begin(),
+                           [](double speed, double ms) { return speed * ms / 1000; });
+    expect_near(tokens, {32, 32, 64, 64, 128, 128}, 0.5);
+}
+
+TEST_F(Ramp, ABranchOrItsSettingsGiveTheSameBits) {
+    succeed(kTinyRun + "-d 128 --batch-ramp 0.7 --tokens 700 -n 1 -o whole");
+    for (const char* step : {"1", "4", "8"}) {
+        succeed(fmt::format("--branch whole --step {0} -o from{0}", step));
+        EXPECT_EQ(weights(fmt::format("from{}", step)), weights("whole"));
+    }
+    EXPECT_EQ(succeed("--config whole -o again").err, "");
+    EXPECT_EQ(weights("again"), weights("whole"));
+}
+
+TEST_F(Ramp, IsTheSameOnAnyRanksAndWithLittleMemory) {
+    const std::string flags = kRanksRun + "--batch-ramp 0.75 -x 8 ";
+    succeed(flags + "-b 24 -o alone");
+    succeed(flags + "-b 24 -r 3 --mlp-chunk 128 -o chunked");
+    expect_same_run("chunked", "alone");
+    succeed(flags + "-b 8 -r 3 --offload optimizer,gradients,activations -o offloaded");
+    expect_same_run("offloaded", "alone");
+    LLMC_NEEDS_MPI();
+    succeed_on(4, flags + "-b 4 --pp 2 -z 2 -o staged");
+    expect_same_run("staged", "alone");
+    succeed_on(4, flags + "-b 2 -z 3 -o padded");
+    expect_same_run("padded", "alone");
+}
+
+TEST_F(Ramp, TheRecipeTakesItOnlyWhereItChoosesTheSteps) {
+    const auto ramps = [&](const std::string& flags) {
+        return succeed("--recipe fast --dry-run " + flags).says("of the steps are a quarter");
+    };
+    EXPECT_TRUE(ramps("--tokens 40M"));
+    for (const char* flags : {"--tokens 40M -d 65536", "-x 600", "--tokens 1M", "--tokens 40M -a 1"})
+        EXPECT_FALSE(ramps(flags)) << flags;
+    expect_refusal(kTinyRun + "--batch-ramp 0.5 -a 1", {"--batch-ramp does not go with -a 1"});
+    EXPECT_TRUE(succeed(kTinyRun + "--batch-ramp 0.5 -b 1 -x 2").says("--batch-ramp has no effect"));
+}
+
+}  // namespace batch_ramp_test
+}  // namespace llmc
