@@ -306,6 +306,21 @@ TEST_F(Hub, AllFilesComeFromTheCommitOfTheFirst) {
         EXPECT_TRUE(is_refused([&] { hub_file(name, "a"); }, {"@REVISION"}));
 }
 
+TEST_F(Hub, AnotherCommitInTheirCacheGetsANotice) {
+    const auto notices = [](const std::string& name) {
+        std::string lines;
+        find_hub_tokenizer(name,
+                           {.offline = true, .notice = [&](const std::string& line) { lines += line; }});
+        return lines;
+    };
+    put("cache/hub/me/model/.commit", kCommit);
+    put("hf/hub/models--me--model/refs/main", kCommit);
+    EXPECT_EQ(notices("me/model"), "");
+    put("hf/hub/models--me--model/refs/main", kLaterCommit);
+    EXPECT_TRUE(mentions(notices("me/model"), {kCommit, "hf:me/model@" + kLaterCommit}));
+    EXPECT_EQ(notices("me/model@" + kCommit), "");  // as a resumed run names its base
+}
+
 TEST_F(Hub, AMirrorMayNameTheCommitOnlyToHead) {
     LoopbackServer& server = serve({http_answer(200, "data")});
     server.set_head_answer(http_answer(200, "", at_commit(kCommit)));

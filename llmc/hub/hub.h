@@ -69,8 +69,7 @@ public:
         if (is_commit_hash(revision_)) own_folder_ = folder_pinned_at(commit_).value_or(folder_);
         // A model that huggingface_hub has cached stays at that commit, and follows its updates.
         if (!is_commit_hash(commit_)) {
-            commit_ = read_trimmed(find_in_their_cache(fs::path("refs") / revision_).value_or(""));
-            if (!is_commit_hash(commit_)) commit_.clear();
+            commit_ = their_commit();
             if (!commit_.empty()) folder_ = folder_of(commit_);
         }
     }
@@ -87,6 +86,16 @@ public:
         return fmt::format(
             " The cache holds {} at commit {}. If it has changed since, {}.", repository_, commit_,
             folder_ == own_folder_ ? fmt::format("delete {}", own_folder_) : "update it with `hf download`");
+    }
+
+    // Our pin holds, though transformers would now load other files under this name.
+    void note_other_commit() const {
+        const std::string theirs = their_commit();
+        if (theirs.empty() || theirs == commit_) return;
+        options_.notice(fmt::format(
+            "note: {0} stays at commit {1}, that of its first download, though Hugging Face's cache has {2}. "
+            "For that one, write hf:{0}@{2}, or delete {3}.",
+            repository_, commit_, theirs, own_folder_));
     }
 
     // Downloads it if need be. Throws Unavailable if it cannot be had.
@@ -187,6 +196,13 @@ private:
             if (is_readable(path)) return path;
         }
         return std::nullopt;
+    }
+
+    // Empty if their cache does not know the branch or tag.
+    std::string their_commit() const {
+        const std::string commit =
+            read_trimmed(find_in_their_cache(fs::path("refs") / revision_).value_or(""));
+        return is_commit_hash(commit) ? commit : "";
     }
 
     std::optional<fs::path> find_in_snapshot(const std::string& name) const {

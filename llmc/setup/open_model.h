@@ -156,6 +156,7 @@ private:
     }
 
     OpenedModel open_hub(const std::string& repository) const {
+        HubModel(repository, hub_).note_other_commit();
         const bool is_adapter = hub_has_adapter(repository, hub_);
         const auto open_full = [&](bool with_companions) {
             OpenedModel model = open_hub_model(repository, hub_, with_companions);
@@ -235,6 +236,7 @@ inline ModelSpec hub_model_spec(const std::string& repository, const HubOptions&
     const auto spec_of_full = [&](const std::string& name) {
         return read_hf_config(hub_file(name, kHfConfigName, hub));
     };
+    HubModel(repository, hub).note_other_commit();
     if (!hub_has_adapter(repository, hub)) {
         ModelSpec spec = spec_of_full(repository);
         require_use_of_base(spec, "hf:" + repository, base);
