@@ -157,6 +157,22 @@ TEST_F(Tokenize, HoldsOutTheStartAndNumbersShards) {
     EXPECT_TRUE(is_refused([&] { run({text}); }, {"x_train_000001.bin", "--replace"}));
 }
 
+TEST_F(Tokenize, ARenamedShardStaysAndADeletedOneIsNamed) {
+    const std::string text = put("a.txt", "abcdef");
+    const Strings again = {text, "--holdout", "0", "-o", at("out/w")};
+    for (const std::string prefix : {"out/v", "out/w"}) {
+        run({text, "--holdout", "0", "-o", at(prefix)});
+        for (const std::string ending : {".bin", ".bin.meta"})
+            fs::rename(at(prefix + "_train" + ending), at("out/w_val" + ending));
+        EXPECT_TRUE(is_refused([&] { run(again); }, {"w_val.bin", "--replace"}));
+        EXPECT_EQ(output("w_val.bin"), "|abcdef");
+        fs::remove_all(at("out"));
+    }
+    run({text, "--holdout", "2", "-o", at("out/w")});
+    EXPECT_TRUE(mentions(printed(again), {"deleted", "w_val.bin"}));
+    EXPECT_EQ(printed(again).find("deleted"), std::string::npos);
+}
+
 TEST_F(Tokenize, TheDataOfAnotherPrefixStays) {
     const auto write = [&](const std::string& text, const char* prefix, const char* holdout) {
         run({put("a.txt", text), "--format", "megatron", "--holdout", holdout, "-o", at(prefix)});

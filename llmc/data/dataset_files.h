@@ -47,18 +47,19 @@ inline bool is_our_tokenizer_file(const fs::path& path, const std::vector<fs::pa
     });
 }
 
-// Whether the shard STEM.bin was written with -o `prefix`.
-inline bool has_prefix(const fs::path& stem, const std::string& prefix) {
+// Whether `shard` was written under this name, with -o `prefix`. Whoever renamed one means to keep it.
+inline bool has_prefix(const fs::path& shard, const std::string& prefix) {
     return is_recognized([&] {
-        const std::optional<ShardRecord> record = read_shard_record(stem.string() + ".bin");
-        return record && record->tokenizer_file.filename() == prefix + "_tokenizer.json";
+        const std::optional<ShardRecord> record = read_shard_record(shard);
+        return record && record->tokenizer_file.filename() == prefix + "_tokenizer.json" &&
+               (record->written_as.empty() || record->written_as == shard.filename());
     });
 }
 
 // The existing files of the shards STEM.bin and STEM_NNNNNN.bin, each checked against `rule`. New shards
 // replace them all, since a glob would mix in any that stayed.
-inline std::vector<fs::path> files_to_replace(const fs::path& stem, bool with_index,
-                                              const OverwriteRule& rule) {
+inline std::vector<fs::path> files_to_replace(const fs::path& stem, const std::string& prefix,
+                                              bool with_index, const OverwriteRule& rule) {
     const std::string start = stem.filename().string();
     std::vector<fs::path> files;
     for (const fs::directory_entry& entry :
@@ -73,7 +74,7 @@ inline std::vector<fs::path> files_to_replace(const fs::path& stem, bool with_in
         const fs::path path = stem.parent_path() / name;
         const fs::path shard = stem.parent_path() / (name.substr(0, name.size() - ending.size()) + ".bin");
         const bool by_record = ending == ".bin.meta" || !fs::exists(shard);
-        rule.check(path, by_record ? is_our_record(shard) : is_our_shard(shard));
+        rule.check(path, has_prefix(shard, prefix) && (by_record || is_our_shard(shard)));
         files.push_back(path);
     }
     return files;

@@ -1,6 +1,8 @@
 // From text files to a set of shards. A run that fails leaves an earlier set as it was.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
@@ -116,17 +118,13 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
     const NewFolders new_folders(folder);
     const WorkLock lock(prefix, options.notice);
     const OverwriteRule rule = overwrite_rule(files, options);
-    std::vector<fs::path> earlier = files_to_replace(folder / train_stem, megatron, rule);
+    std::vector<fs::path> earlier = files_to_replace(folder / train_stem, name, megatron, rule);
     // In Megatron-LM's names, the validation data of X is also the training data of X_val.
-    const bool has_namesake = megatron && has_prefix(folder / validation_stem, name + "_val");
+    const bool has_namesake = megatron && has_prefix(folder / (validation_stem + ".bin"), name + "_val");
     if (!has_namesake || options.holdout.limit > 0) {
-        if (has_namesake) rule.check(folder / (validation_stem + ".bin"));
-        std::ranges::copy(files_to_replace(folder / validation_stem, megatron, rule),
+        std::ranges::copy(files_to_replace(folder / validation_stem, name, megatron, rule),
                           std::back_inserter(earlier));
     }
-    if (megatron && name.ends_with("_val") &&
-        has_prefix(folder / train_stem, name.substr(0, name.size() - 4)))
-        rule.check(folder / (train_stem + ".bin"));
     const fs::path tokenizer_file = folder / (name + "_tokenizer.json");
     const std::string tokenizer_json = to_tokenizer_json(tokenizer.vocabulary());
     const bool has_tokenizer =
@@ -174,6 +172,11 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
         fs::rename(file, folder / file.filename());
     }
     sync_folder(folder);
+    std::erase_if(earlier,
+                  [](const fs::path& file) { return file.extension() != ".bin" || fs::exists(file); });
+    if (!earlier.empty())
+        options.notice(fmt::format("note: deleted {}, which would have mixed with the new shards.",
+                                   fmt::join(earlier, ", ")));
     return dataset;
 }
 

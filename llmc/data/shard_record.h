@@ -18,6 +18,7 @@ struct ShardRecord {
     fs::path tokenizer_file;  // in the shard's folder
     int64_t tokens = 0;
     uint32_t text_checksum = 0;  // the sum of `text_checksum_of` over the inputs below the shard's folder
+    std::string written_as;      // the shard's name then; empty in older records
 };
 
 // Tells a text that was only copied, and so has a newer time, from one that was changed.
@@ -39,6 +40,7 @@ inline void write_shard_record(const fs::path& shard, const ShardRecord& record)
     object["tokenizer"] = record.tokenizer.name;
     object["fingerprint"] = record.tokenizer.fingerprint;
     object["tokenizer_file"] = escape_invalid_utf8(record.tokenizer_file.filename().string());
+    object["written_as"] = escape_invalid_utf8(shard.filename().string());
     object["tokens"] = record.tokens;
     if (record.text_checksum != 0) object["text_checksum"] = record.text_checksum;
     write_file(record_path(shard), json_text(object) + "\n");
@@ -57,7 +59,8 @@ inline std::optional<ShardRecord> read_shard_record(const fs::path& shard) {
             shard.parent_path() / tokenizer_file.filename(),
             object["tokens"].integer(0, int64_t{1} << 60),
             static_cast<uint32_t>(object.has("text_checksum") ? object["text_checksum"].integer(0, UINT32_MAX)
-                                                              : 0)};
+                                                              : 0),
+            object.has("written_as") ? unescape_invalid_utf8(object["written_as"].text()) : ""};
     } catch (const Error& error) {
         refuse("{} Or delete that file: it only says which tokenizer made the shard.", error.what());
     }
