@@ -86,6 +86,14 @@ TEST_F(Export, AUsersFileNeedsReplaceAndAnInputIsNeverOverwritten) {
         expect_refusal("export --format hf -o hf --replace " + input, {"both an input and an output"});
 }
 
+TEST_F(Export, AFileThatGoesWithTheReplacedModelIsNamed) {
+    train_chat_model();
+    put("hf/additional_chat_templates/old.jinja", "old");
+    const Outcome outcome = succeed("export -e run --format hf -o hf --replace");
+    EXPECT_TRUE(outcome.says("deleted") && outcome.says("old.jinja")) << outcome;
+    EXPECT_FALSE(exists("hf/additional_chat_templates"));
+}
+
 TEST_F(Export, AFailedWriteLeavesTheEarlierExportAsItWas) {
     train_chat_model();
     const std::vector<std::string> names = names_in(at("hf"));

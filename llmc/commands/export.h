@@ -46,9 +46,12 @@ inline void export_folder(const ExportOptions& options, const Metadata& files, c
     const NewFolders created = create_output_folder(folder);
     write();
     for (const fs::path& path : leftovers) {
-        if (!replaces_model)
+        if (replaces_model) {
+            fs::remove(path);
+            say("note: deleted {}, which transformers would have read with the new model.", path);
+        } else {
             warn("{} is no part of the export, but transformers may read it too. If so, move it away.", path);
-        if (replaces_model) fs::remove(path);
+        }
     }
     ::rmdir((folder / kMoreTemplatesName).c_str());  // if it is empty
 }
