@@ -189,6 +189,19 @@ TEST_F(BenchmarksInTraining, ScoreAsEvalDoesOnAnyMesh) {
     }
 }
 
+TEST_F(BenchmarksInTraining, AResumeSaysWhenTheirQuestionsHaveChanged) {
+    const std::string question = R"({"goal": "a", "sol1": "b", "sol2": "c", "label": )";
+    put("piqa.jsonl", question + "0}");
+    succeed("-e base -i train.bin -t 16 -x 1 -s 0 --choices piqa.jsonl -o run");
+    put("piqa.jsonl", question + " 0}\n");
+    EXPECT_FALSE(succeed("-y 1 -o run -x 2").says("have changed"));
+    fs::remove(at("piqa.jsonl"));
+    succeed("-y 1 -o run -x 3");
+    put("piqa.jsonl", question + "1}");
+    EXPECT_TRUE(succeed("-y 1 -o run -x 4").says("the questions of --choices piqa have changed"));
+    EXPECT_FALSE(succeed("-y 1 -o run -x 5").says("have changed"));
+}
+
 TEST_F(BenchmarksInTraining, DoNotStandInTheWayOfAResume) {
     put("piqa.jsonl", R"({"goal": "a", "sol1": "b", "sol2": "c", "label": 0})"
                       "\nbroken\n");

@@ -135,6 +135,41 @@ TEST_F(Checkpoints, AnyDamageLeadsToAWarningAndTheCheckpointBefore) {
     }
 }
 
+TEST_F(Checkpoints, AResumeMovesAsideWhatItWouldSaveOver) {
+    succeed(kTinyRun + "-x 10 -n 5 -o run");
+    const std::string model = contents("run/model_00000010.bin");
+    fs::remove(at("run/" + state_name(10, 0, ".safetensors")));
+    EXPECT_TRUE(succeed("-y 1 -o run -l 0.05").warns("run/previous_1"));
+    EXPECT_EQ(contents("run/previous_1/model_00000010.bin"), model);
+    for (const char* name : {"run/model_00000012.bin", "run/model_00000013.bin"}) put(name, "notes");
+    EXPECT_TRUE(succeed("-y 1 -o run -x 12").warns("moved model_00000012.bin"));
+    EXPECT_EQ(contents("run/previous_2/model_00000012.bin"), "notes");
+    EXPECT_EQ(contents("run/model_00000013.bin"), "notes");
+    // It looks like an unfinished save, but nothing shows that it is one.
+    fs::remove(at("run/DONE_00000012"));
+    succeed("-y 1 -o run -x 12");
+    EXPECT_TRUE(same_file("run/previous_3/model_00000012.bin", "run/model_00000012.bin"));
+}
+
+TEST_F(Checkpoints, UnfinishedSavesDoNotPileUp) {
+    succeed(kTinyRun + "-x 4 -n 2 -o whole");
+    for (const int step : {2, 4}) {
+        copy_up_to("whole", "run", step);
+        fs::remove(at("run/" + mark_name(step)));
+        RunFolder(at("run")).note_save(step);
+        succeed("-y 1 -o run");
+        EXPECT_EQ(run_files("run"), run_files("whole"));
+    }
+}
+
+TEST_F(Checkpoints, RotationSparesAnotherModelOfTheSameStep) {
+    succeed(kTinyRun + "-x 2 -nk 1 -o run");
+    put("run/model_00000002.safetensors", "mine");
+    succeed("-y 1 -o run -x 4");
+    EXPECT_EQ(marked_steps("run"), Steps{4});
+    EXPECT_EQ(contents("run/model_00000002.safetensors"), "mine");
+}
+
 TEST_F(Checkpoints, ACheckpointNeedsNoOtherFileOfItsFolder) {
     byte_tokenizer().save(at("bytes.json"));
     succeed(kTinyRun + "--tokenizer bytes.json -x 2 -o run");
@@ -174,7 +209,7 @@ TEST_F(Checkpoints, RotationKeepsTheLastAndTheMajor) {
 // A save that listed the folder would make a run's time grow with the square of its checkpoints.
 TEST_F(Checkpoints, RotationListsTheFolderOnlyOnce) {
     const RunFolder folder(at("run"));
-    CheckpointRotation rotation(folder, {.keep_last = 1});
+    CheckpointRotation rotation(folder, {.keep_last = 1}, ".bin");
     const auto save = [&](int step) {
         std::vector<std::string> names = {mark_name(step), state_name(step, 0, ".safetensors")};
         for (const std::string& name : names) put("run/" + name, "");
@@ -182,7 +217,6 @@ TEST_F(Checkpoints, RotationListsTheFolderOnlyOnce) {
     };
     save(1);
     for (const int step : {2, 3}) {
-        rotation.remove(step);
         rotation.add(step, save(step), false);
         rotation.delete_older(step, step - 1, {});
     }

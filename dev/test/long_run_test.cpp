@@ -103,7 +103,22 @@ TEST_F(LongRun, KillsAtRandomMomentsLoseNothing) {
         }
         EXPECT_TRUE(same_file("run/model_00000070.bin", "whole/model_00000070.bin"));
         EXPECT_TRUE(same_file("run/main.log", "whole/main.log"));
+        EXPECT_FALSE(exists("run/previous_1"));
     }
+}
+
+TEST_F(LongRun, ASaveMovesAsideAFileThatTookItsNameSinceTheStart) {
+    Process process = start(kEndless + "-o run");
+    ASSERT_TRUE(process.wait_for("step    2/"));
+    process.send(SIGSTOP);
+    // The step that it will save is at most a few after the last in its log.
+    const std::string log = contents("run/main.log");
+    const int logged = std::stoi(log.substr(log.rfind("s:") + 2));
+    for (int step = logged; step < logged + 100; ++step) put("run/" + model_name(step, ".bin"), "mine");
+    process.send(SIGTERM);
+    process.send(SIGCONT);
+    EXPECT_TRUE(process.finish().warns("run/previous_1"));
+    EXPECT_EQ(contents("run/previous_1/" + model_name(marked_steps("run").at(0), ".bin")), "mine");
 }
 
 TEST_F(LongRun, ASecondRunOnTheFolderIsRefused) {

@@ -141,6 +141,14 @@ TEST_F(LoraTraining, RotationSparesACheckpointThatAnotherRunNeeds) {
     EXPECT_EQ(marked_steps("lower"), (std::vector{2, 3, 6}));
 }
 
+TEST_F(LoraTraining, AResumeDoesNotMoveItsOwnBaseAside) {
+    succeed(kText + "-x 2 -s 0 -o full");
+    succeed(kText + "-e full --lora 2 -x 1 -s 0 -o run");
+    fs::copy(at("full/model_00000002.safetensors"), at("run"));
+    expect_refusal("-y 1 -o run -x 2 --base run/model_00000002.safetensors", {"--base", "Rename"});
+    EXPECT_TRUE(same_file("full/model_00000002.safetensors", "run/model_00000002.safetensors"));
+}
+
 TEST_F(LoraTraining, ANeededModelIsNeitherSavedOverNorMovedWithoutAWord) {
     succeed(kText + "-x 2 -n 1 -s 0 -o full");
     succeed(kText + "-e full --lora 2 -x 1 -s 0 -o run");

@@ -36,17 +36,13 @@ struct Retention {
 // Lists the folder once, so that a save takes no longer for the checkpoints before it.
 class CheckpointRotation {
 public:
-    CheckpointRotation(const RunFolder& folder, const Retention& retention)
-        : folder_(folder), retention_(retention), files_(checkpoint_files(folder.path())) {}
+    CheckpointRotation(const RunFolder& folder, const Retention& retention, const char* model_ending)
+        : folder_(folder), retention_(retention), files_(own_checkpoint_files(folder.path(), model_ending)) {}
 
     // `names` start with the mark. A checkpoint that is `only_as_best` is not kept by -nk 0.
     void add(int64_t step, std::vector<std::string> names, bool only_as_best) {
         files_[step] = std::move(names);
         if (only_as_best) only_as_best_.insert(step);
-    }
-
-    void remove(int64_t step) {
-        if (const auto entry = files_.extract(step)) folder_.delete_checkpoint(entry.mapped());
     }
 
     // Call it once the checkpoint of `newest` is whole. Nothing that llm.c wrote is deleted, nor a step of
@@ -79,7 +75,8 @@ private:
     void remove_unless_kept(int64_t step) {
         const Descriptor lock = lock_model_file(folder_.path() / model_name(step, ".bin"));
         const Descriptor other = lock_model_file(folder_.path() / model_name(step, ".safetensors"));
-        if (!is_kept(folder_.path(), step)) remove(step);
+        if (is_kept(folder_.path(), step)) return;
+        if (const auto entry = files_.extract(step)) folder_.delete_checkpoint(entry.mapped());
     }
 
     bool exists(const std::string& name) const { return fs::exists(folder_.path() / name); }

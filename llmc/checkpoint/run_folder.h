@@ -2,12 +2,14 @@
 #pragma once
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/file.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cstdint>
 #include <cstring>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <memory>
@@ -16,6 +18,8 @@
 #include <string_view>
 #include <vector>
 
+#include "llmc/checkpoint/keep_file.h"
+#include "llmc/core/console.h"
 #include "llmc/core/files.h"
 #include "llmc/core/new_folders.h"
 #include "llmc/core/run_files.h"
@@ -42,6 +46,18 @@ inline CheckpointFiles checkpoint_files(const fs::path& folder) {
     CheckpointFiles files;
     for (const std::string& name : names_in(folder)) {
         if (const std::optional<int64_t> step = checkpoint_step(name)) files[*step].push_back(name);
+    }
+    return files;
+}
+
+// Only those that a run whose models have this ending writes. Any other is llm.c's or the user's.
+inline CheckpointFiles own_checkpoint_files(const fs::path& folder, const char* model_ending) {
+    CheckpointFiles files = checkpoint_files(folder);
+    for (auto& entry : files) {
+        std::erase_if(entry.second, [&](const std::string& name) {
+            return !name.starts_with("DONE") &&
+                   !name.ends_with(name.starts_with("model_") ? model_ending : ".safetensors");
+        });
     }
     return files;
 }
@@ -131,12 +147,32 @@ public:
         for (const std::string& name : names_in(path_)) {
             if (belongs_to_run(name)) fs::rename(path_ / name, path_ / kMoving / name);
         }
-        int number = 1;
-        while (fs::exists(path_ / earlier_run_name(number))) ++number;
-        fs::path aside = path_ / earlier_run_name(number);
+        fs::path aside = next_aside();
         fs::rename(path_ / kMoving, aside);
         sync_folder(path_);
         return aside;
+    }
+
+    // Moves files that a save could overwrite into a new subfolder, and says so.
+    void move_aside(const std::vector<std::string>& names) const {
+        if (names.empty()) return;
+        const fs::path aside = next_aside();
+        fs::create_directory(aside);
+        for (const std::string& name : names) fs::rename(path_ / name, aside / name);
+        sync_folder(path_);
+        warn("moved {} to {}, out of the way of this run's saves.", fmt::join(names, ", "), aside);
+    }
+
+    // The note shows a later start that the step's files are only a save's leftovers. Without it they are
+    // moved aside, so it need not reach the disk.
+    void note_save(int64_t step) const { std::ofstream(path_ / kSaving) << step; }
+    void forget_save() const { ::unlink((path_ / kSaving).c_str()); }
+
+    void delete_unfinished_save() const {
+        int64_t step = 0;
+        if (!(std::ifstream(path_ / kSaving) >> step)) return;
+        if (!fs::exists(path_ / mark_name(step)) && !is_kept(path_, step))
+            delete_checkpoint(checkpoint_files(path_)[step]);
     }
 
     // `names` are a checkpoint's files. The mark comes first, so that it never lists files that are
@@ -150,6 +186,13 @@ public:
 
 private:
     static constexpr const char* kMoving = "previous.moving";
+    static constexpr const char* kSaving = ".llmcpp_saving";
+
+    fs::path next_aside() const {
+        int number = 1;
+        while (fs::exists(path_ / earlier_run_name(number))) ++number;
+        return path_ / earlier_run_name(number);
+    }
 
     void open_lock() {
         const fs::path file = path_ / kRunLockName;

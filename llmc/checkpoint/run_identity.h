@@ -34,6 +34,9 @@ struct DataIdentity {
     uint32_t checksum = 0;
 };
 
+// Of each set of questions that the run is scored on, by its name.
+using QuestionChecksums = std::map<std::string, uint32_t>;
+
 struct RunIdentity {
     Settings settings;
     std::string tokenizer;  // serialised
@@ -41,6 +44,7 @@ struct RunIdentity {
     Metadata source_files;                   // see Checkpoint
     std::shared_ptr<ModelRecord> base;       // of an adapter
     std::shared_ptr<ModelRecord> reference;  // of DPO, unless that is the base
+    QuestionChecksums questions;
 };
 
 }  // namespace llmc

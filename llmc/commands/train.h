@@ -16,6 +16,7 @@
 #include "llmc/setup/load_state.h"
 #include "llmc/setup/needed_checkpoints.h"
 #include "llmc/setup/output_folder.h"
+#include "llmc/setup/question_checksums.h"
 #include "llmc/setup/ranks.h"
 #include "llmc/setup/recipe.h"
 #include "llmc/setup/resume_notices.h"
@@ -137,9 +138,13 @@ private:
         const std::optional<Tokenizer>& tokenizer = inputs.model.tokenizer;
         const Corpus& data = inputs.data.train;
         const RunIdentity identity{
-            with_origin(settings(), resumed_), tokenizer ? to_tokenizer_json(tokenizer->vocabulary()) : "",
-            {data.size(), data.checksum()},    inputs.model.source_files,
-            inputs.model.base_record,          inputs.reference ? inputs.reference->record : nullptr};
+            with_origin(settings(), resumed_),
+            tokenizer ? to_tokenizer_json(tokenizer->vocabulary()) : "",
+            {data.size(), data.checksum()},
+            inputs.model.source_files,
+            inputs.model.base_record,
+            inputs.reference ? inputs.reference->record : nullptr,
+            question_checksums(inputs, resumed_ ? resumed_->questions : QuestionChecksums())};
         checkpointer.emplace(*backend_, learner, job_, options_.output, folder_ ? &*folder_ : nullptr,
                              identity, options_.loop.saving,
                              resumes_own_folder() ? std::optional(progress) : std::nullopt);

@@ -49,8 +49,7 @@ inline std::optional<RunFolder> lock_run_folder(TrainOptions& options) {
     }
 }
 
-// A save replaces the files of a damaged checkpoint, but cannot replace a folder, and must not replace a
-// model that another run needs.
+// A resume clears the way for its saves, but must not take away a folder, or a model that another run needs.
 inline void refuse_blocked_names(const fs::path& folder, int64_t after_step) {
     for (const auto& [step, names] : checkpoint_files(folder)) {
         for (const std::string& name : names) {
@@ -66,6 +65,24 @@ inline void refuse_blocked_names(const fs::path& folder, int64_t after_step) {
             }
         }
     }
+}
+
+// --base may name a file that has the name of a later checkpoint.
+inline void refuse_base_in_the_way(const fs::path& folder, const std::string& base, int64_t after_step) {
+    std::error_code ignored;
+    const fs::path model = fs::weakly_canonical(base, ignored);
+    if (checkpoint_step(model.filename()) > after_step &&
+        fs::equivalent(model.parent_path(), folder, ignored))
+        refuse("--base {} has the name of a file that the run may save. Rename it, or move it away.", base);
+}
+
+// No whole checkpoint lies after `step`, but a model there may still be of use, or be the user's.
+inline void clear_later_steps(const RunFolder& folder, int64_t step, int64_t last_step) {
+    std::vector<std::string> later;
+    for (const auto& [its_step, names] : checkpoint_files(folder.path())) {
+        if (its_step > step && its_step <= last_step) later.insert(later.end(), names.begin(), names.end());
+    }
+    folder.move_aside(later);
 }
 
 inline std::string settings_text(const RunIdentity& identity) {
@@ -126,19 +143,26 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
                                const std::optional<ResumedRun>& resumed) {
     const fs::path& path = folder.path();
     fs::path aside;
-    if (resumed && !resumed->is_branch) {
+    const bool is_new = !resumed || resumed->is_branch;
+    const bool starts_again = is_new && options.resume && holds_our_settings(path) &&
+                              read_file(path / kSettingsName) == settings_text(identity);
+    if (!is_new) {
         refuse_blocked_names(path, resumed->progress.step);
+        refuse_base_in_the_way(path, options.base, resumed->progress.step);
+    }
+    if (!is_new || starts_again) folder.delete_unfinished_save();
+    folder.forget_save();
+    if (!is_new) {
+        clear_later_steps(folder, resumed->progress.step, options.steps);
         note_edited_settings(path, resumed->settings, identity.settings);
-    } else if (options.resume && checkpoint_files(path).empty() && holds_our_settings(path) &&
-               read_file(path / kSettingsName) == settings_text(identity)) {
-        rewind_logs(path, {.step = -1});  // the same run starts again
+    } else if (starts_again && checkpoint_files(path).empty()) {
+        rewind_logs(path, {.step = -1});
     } else if (folder.holds_run()) {
         aside = folder.move_run_aside();
         say("The earlier run in {} is now in {}", options.output, aside.string());
         warn_of_moved_bases(aside);
     }
     record_model_uses(path, identity, aside);
-    const bool is_new = !resumed || resumed->is_branch;
     if (const fs::path tokenizer = path / kTokenizerName;
         fs::is_regular_file(tokenizer) && MappedFile(tokenizer).bytes() != identity.tokenizer) {
         if (is_new) {

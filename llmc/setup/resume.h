@@ -70,6 +70,7 @@ struct ResumedRun {
     Progress progress;
     int64_t data_tokens = 0;
     std::optional<uint32_t> data_checksum;
+    QuestionChecksums questions;
     bool lacks_sample = false;  // a sample was due at its step, and is not in the log
 };
 
@@ -117,6 +118,10 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
     run.progress = progress_from_json(checkpoint.step, record["progress"], spec.vocab);
     run.data_tokens = record["data_tokens"].integer(0, int64_t{1} << 60);
     if (record.has("data_checksum")) run.data_checksum = record["data_checksum"].integer(0, UINT32_MAX);
+    if (record.has("question_checksums")) {
+        for (const auto& [name, sum] : record["question_checksums"].members())
+            run.questions[name] = sum.integer(0, UINT32_MAX);
+    }
     require_same_recipe(run.folder, options, run.settings);
     inherit_settings(options, run.settings, program, codec);
     // Flags beside a recipe tell the shape only together with what the recipe chose.

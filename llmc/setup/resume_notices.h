@@ -81,6 +81,12 @@ inline void report_resume(const ResumedRun& run, const TrainOptions& options, co
     report_new_template(run.checkpoint.tokenizer, now.tokenizer);
     report_newer_start(run, options);
     report_rate_jump(run, options_of(run, codec), options);
+    for (const auto& [name, sum] : run.questions) {
+        if (now.questions.at(name) == sum) continue;
+        say("note: the questions of {} have changed, so its accuracy from here on cannot be compared with "
+            "the earlier.",
+            name);
+    }
     if (run.data_tokens != now.data.tokens) {
         say("note: the training data has {} tokens; it had {}. Its order changes.", now.data.tokens,
             run.data_tokens);

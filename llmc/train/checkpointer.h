@@ -58,7 +58,7 @@ public:
     void check_last_save(int64_t first, int64_t last) {
         // Upper bounds of what is not weights: the headers, and the run's record.
         constexpr int64_t kBytesPerTensor = 128, kRecordBytes = 16 << 10;
-        int64_t attached = std::ssize(identity_.tokenizer);
+        int64_t attached = std::ssize(identity_.tokenizer) + 2 * std::ssize(json_text(identity_.questions));
         for (const auto& file : identity_.source_files) attached += std::ssize(file.second);
         int64_t state_bytes = kRecordBytes + (job_.is_leader() ? attached : 0);
         for (const StatePiece& piece : state_.pieces())
@@ -99,9 +99,11 @@ public:
         assert(!writer_.valid());
         writing_ = progress;
         if (folder_ != nullptr) {
-            if (!rotation_) rotation_.emplace(*folder_, retention_);
-            // Only a checkpoint that was found to be damaged can be here already.
-            try_deleting([&] { rotation_->remove(writing_.step); });
+            if (!rotation_) rotation_.emplace(*folder_, retention_, model_ending(spec()));
+            // The start cleared the way, but an export, say, may have taken the name since.
+            if (const fs::path model = model_path(writing_.step); fs::is_regular_file(model))
+                folder_->move_aside({model.filename()});
+            folder_->note_save(writing_.step);
         }
         job_.barrier("the start of a save");
         learner_.await_weights();
@@ -191,6 +193,7 @@ private:
                        {"data_tokens", identity_.data.tokens},
                        {"data_checksum", identity_.data.checksum},
                        {"progress", progress_to_json(writing_)}};
+        if (!identity_.questions.empty()) record["question_checksums"] = identity_.questions;
         if (identity_.reference) record[kReferenceKey] = record_to_json(*identity_.reference, path_);
         return record;
     }
@@ -248,12 +251,16 @@ private:
                 if (file) platform::sync_to_disk(file.get());
             }
             write_mark(path_, mark);
+            folder_->forget_save();
             std::vector<std::string> names{mark_name(mark.step)};
             for (const MarkedFile& file : mark.files) names.push_back(file.name);
             return names;
         } catch (const Error&) {
             // On a full disk, half a checkpoint would only take the room that the next one needs.
-            try_deleting([&] { folder_->delete_checkpoint(checkpoint_files(path_)[writing_.step]); });
+            try_deleting([&] {
+                folder_->delete_checkpoint(own_checkpoint_files(path_, model_ending(spec()))[writing_.step]);
+                folder_->forget_save();
+            });
             throw;
         }
     }
