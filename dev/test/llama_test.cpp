@@ -137,7 +137,7 @@ TEST_F(Llamas, TheRecipeTiesTheHeadOfAllButSmallRuns) {
     EXPECT_FALSE(saved_shape("short").tied);
     const Outcome tied = succeed(kRecipeRun + "--layers 1 --channels 384 -x 12 -o run");
     EXPECT_TRUE(saved_shape("run").tied);
-    EXPECT_EQ(setting("run", "--final-norm-lr"), "0.000566");
+    EXPECT_EQ(setting("run", "--final-norm-lr"), "0.0017");
     EXPECT_NEAR(tied.val_losses().front(), std::log(257), 0.2);
     EXPECT_LT(tied.val_losses().back(), tied.val_losses().front() - 1);
 }
