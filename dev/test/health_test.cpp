@@ -66,7 +66,8 @@ protected:
 
     void expect_silent(const std::string& flags) {
         const Outcome outcome = succeed(flags);
-        EXPECT_FALSE(outcome.warns("diverg") || outcome.warns("checkpoint") || outcome.says("has risen"))
+        EXPECT_FALSE(outcome.warns("diverg") || outcome.warns("checkpoint") || outcome.says("has risen") ||
+                     outcome.warns("blind") || outcome.warns("stopped learning"))
             << flags << "\n"
             << outcome;
     }
@@ -125,6 +126,19 @@ TEST_F(RunHealth, DamageShortOfDivergenceKeepsTheCheckpointBeforeIt) {
     EXPECT_TRUE(outcome.warns("well above that of earlier checkpoints") && outcome.warns("step 60"))
         << outcome;
     EXPECT_EQ(marked_steps("run"), (Steps{60, 80}));
+}
+
+TEST_F(RunHealth, AnAdapterThatFallsBackToBlindGuessingWarns) {
+    std::string text;
+    for (int i = 0; i < 200; ++i) text += "the quick brown fox jumps over the lazy dog. ";
+    put("fox.txt", text);
+    succeed(kTinyModel + "--channels 32 -i fox.txt -x 20 -s 0 -o base");
+    const std::string tune = "-e base -i fox.txt -x 10 --lora 4 -s 0 ";
+    const Outcome outcome = succeed(tune + "-l 3e4");
+    EXPECT_TRUE(outcome.warns("gradient has been 0") && outcome.warns("about that of blind guessing"))
+        << outcome;
+    expect_silent(tune + "-l 1e-3");
+    EXPECT_FALSE(has_lost_its_lead(5.53, 5.56, 257)) << "a new model's noise";
 }
 
 TEST_F(RunHealth, HealthyRunsAreSilent) {

@@ -37,6 +37,12 @@ inline double divergence_limit(double start_loss, int vocab) {
 
 inline bool is_blind(double loss, int vocab) { return std::abs(loss - blind_loss(vocab)) < 1e-4; }
 
+// Whether a model that began clearly better than blind guessing has lost nearly all of that lead.
+inline bool has_lost_its_lead(double start_loss, double loss, int vocab) {
+    const double blind = blind_loss(vocab), lead = blind - start_loss;
+    return lead > 0.03 * blind && blind - loss < 0.1 * lead;
+}
+
 // Overfitting raises only the validation loss, so that alone is no divergence. `health` has a probe.
 // DPO's validation loss is no loss of tokens, and can be low for a ruined model.
 inline bool is_diverged(const Health& health, int vocab, bool has_pairs = false) {

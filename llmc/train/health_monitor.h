@@ -90,7 +90,8 @@ public:
             warn("the run had diverged by step {}, from which it goes on.{}", progress_.step, what_is_left());
     }
 
-    void after_step(float loss) {
+    void after_step(float loss, float gradient_norm) {
+        watch_gradient(loss, gradient_norm);
         if (progress_.step == 1 && std::isfinite(loss))
             health_.start_loss = std::max<double>(health_.start_loss, loss);
         if (!detector_.add(loss, divergence_limit(health_.start_loss, vocab())) ||
@@ -154,6 +155,11 @@ public:
         } else if (!setup_.has_pairs && has_risen_by(kProbeRise, health_.start_loss, loss)) {
             warn("the run ends with a training loss of {:.4g}, well above the {:.4g} of its start. {}", loss,
                  health_.start_loss, kDivergenceAdvice);
+        } else if (!setup_.has_pairs && has_lost_its_lead(health_.start_loss, loss, vocab())) {
+            warn(
+                "the run ends with a training loss of {:.4g}, about that of blind guessing ({:.4g}), though "
+                "it began at {:.4g}. {}",
+                loss, blind_loss(vocab()), health_.start_loss, kDivergenceAdvice);
         }
     }
 
@@ -180,6 +186,18 @@ private:
         return describe_last_good(setup_.folder, last_good_.step(), model_.spec());
     }
 
+    // A model that has learned its data by heart may have no gradient either, but its loss is low.
+    void watch_gradient(float loss, float norm) {
+        constexpr int kPatience = 5;
+        stuck_steps_ = norm == 0 && loss > blind_loss(vocab()) / 2 ? stuck_steps_ + 1 : 0;
+        if (stuck_steps_ != kPatience || !job_.is_leader() || std::exchange(has_warned_of_gradient_, true))
+            return;
+        warn(
+            "the run has stopped learning: its loss is {:.4g} at step {}, and its gradient has been 0 for {} "
+            "steps. {}",
+            loss, progress_.step, kPatience, kDivergenceAdvice);
+    }
+
     void measure_probe() {
         double sum = 0;
         int64_t count = 0, blind = 0;
@@ -202,6 +220,8 @@ private:
     std::optional<bool> is_blind_everywhere_;  // on the probe; unset while that is the checkpoint's
     DivergenceDetector detector_;
     bool has_warned_ = false;
+    int64_t stuck_steps_ = 0;
+    bool has_warned_of_gradient_ = false;
     LastGoodCheckpoint last_good_;
     LastGoodCheckpoint before_save_;
     std::optional<int64_t> noted_;  // the step that the user was last told stays

@@ -126,7 +126,7 @@ private:
         if (parts_.monitor != nullptr && is_multiple(progress_.step, settings_.log_gpu_every)) {
             say("{}", parts_.monitor->line());
         }
-        check_health(report.result.loss);
+        check_health(report.result.loss, report.result.gradient_norm);
         if (due.any()) pause(due);
     }
 
@@ -282,9 +282,9 @@ private:
         parts_.log.sample(progress_.step, text);
     }
 
-    void check_health(float loss) {
+    void check_health(float loss, float gradient_norm) {
         if (parts_.checkpointer != nullptr && parts_.checkpointer->has_finished()) finish_save();
-        health_.after_step(loss);
+        health_.after_step(loss, gradient_norm);
         if (progress_.guard.has_diverged()) fail_as_not_finite();
     }
 
