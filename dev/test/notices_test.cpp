@@ -41,6 +41,42 @@ TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
     EXPECT_TRUE(succeed("-x 0 -m 1 -b 1 -s 0 --split lines").says("no effect on the default data: --split"));
 }
 
+TEST_F(Notices, AFlagWhosePhaseIsOverHasNoEffectOnABranch) {
+    succeed(kTinyRun + "-x 8 -o run");
+    int count = 0;
+    const auto branch = [&](const std::string& flags) {
+        return succeed(fmt::format("--branch run -o branch{} {}", ++count, flags));
+    };
+    const std::vector<double> plain = branch("-x 10").losses();
+    for (const std::string flag :
+         {"--warmup 3", "--multi-token 0.25", "--sampled-softmax 0.5", "--batch-ramp 0.5"}) {
+        const Outcome late = branch("-x 10 " + flag);
+        EXPECT_TRUE(late.says(flag + " has no effect, because its phase is over by step 8")) << late;
+        EXPECT_EQ(late.losses(), plain) << flag;
+    }
+    for (const std::string flags : {"--warmup 12", "--warmup 3 -q 0.1", "--multi-token 0.25",
+                                    "--sampled-softmax 0.5", "--batch-ramp 0.5"}) {
+        const Outcome early = branch("-x 20 " + flags);
+        EXPECT_TRUE(early.says(flags.substr(0, flags.find(' ')) + " is now")) << early;
+    }
+    EXPECT_TRUE(succeed("-y 1 -o run -x 10 -u 3").says("--warmup 3 has no effect"));
+}
+
+TEST_F(Notices, TheFileThatMakesAFolderOfTextConversationsIsNamed) {
+    train("run", "-x 1");
+    put("mixed/a.txt", std::string(4000, 'a'));
+    put("mixed/c.jsonl", R"({"prompt": "a", "completion": "b"})");
+    for (const std::string& command : {kTinyModel + "-x 1 -i", std::string("eval -e run -j"),
+                                       std::string("tokenize --tokenizer byte -o shards")}) {
+        const Outcome outcome = run(command + " mixed");
+        const std::string all = outcome.out + outcome.err;
+        EXPECT_TRUE(outcome.status == 2 && all.find("mixed/c.jsonl") != all.npos &&
+                    all.find("\"mixed/*.txt\"") != all.npos)
+            << outcome;
+        succeed(command + " mixed/*.txt");
+    }
+}
+
 TEST_F(Notices, ARateOfZeroLearnsNothing) {
     const std::string note = "nothing is learned";
     EXPECT_TRUE(succeed(kTinyRun + "-l 0 -x 2 -o run").says(note));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "llmc/chat/record_reader.h"
+#include "llmc/core/shell.h"
 #include "llmc/data/open_data.h"
 #include "llmc/text/input_notes.h"
 
@@ -100,25 +101,43 @@ inline void note_unread_conversations(const std::string& pattern, const RecordKi
         kinds.prompt_field.empty() ? "" : ", or give it to -i with --prompt-field " + kinds.prompt_field));
 }
 
+// One file of conversations outweighs any amount of plain text beside it, such as `plain`.
+inline void note_unread_text(const std::string& pattern, const std::vector<ListedFile>& files,
+                             const fs::path& plain, const TextOptions& text, const Notice& notice) {
+    const auto chat = std::ranges::find_if(files, [&](const ListedFile& file) {
+        RecordKinds kinds;
+        sample_record_kinds({file}, text, kinds);
+        return kinds.conversations > 0;
+    });
+    if (chat == files.end()) return;
+    const bool has_own_ending = plain.has_extension() && plain.extension() != chat->path.extension();
+    const fs::path example =
+        has_own_ending ? plain.parent_path() / ("*" + plain.extension().string()) : plain;
+    notice(
+        fmt::format("note: {} counts as conversations, because of {}. To read its plain text instead, name "
+                    "only that, as in {}.",
+                    fs::path(pattern), chat->path, shell_quoted(example.string())));
+}
+
 // `all` are the regular files of `pattern`. A CSV file is conversations only if `csv_may_be_chat`.
 inline DataKind kind_of_files(const std::string& pattern, const std::vector<ListedFile>& all,
                               const TextOptions& text, bool csv_may_be_chat, const Notice& notice) {
     std::vector<ListedFile> files;
     RecordKinds kinds;
-    fs::path chat_csv;
-    bool has_plain_text = false;
+    fs::path chat_csv, plain_text;
     for (const ListedFile& file : all) {
         const bool is_csv = reads_as_csv(file.path, text);
         if (!is_csv && holds_records(file.path, text) && (file.named || !describes_data_set(file.path))) {
             files.push_back(file);
-        } else if (!is_csv) {
-            has_plain_text = has_plain_text || (!describes_data_set(file.path) && is_source_text(file.path));
+        } else if (!is_csv && plain_text.empty() && !describes_data_set(file.path) &&
+                   is_source_text(file.path)) {
+            plain_text = file.path;
         }
     }
     for (const ListedFile& file : all) {
         if (!reads_as_csv(file.path, text)) continue;
         const OrderedJson record = header_as_record(file.path, text);
-        const bool is_chat = csv_may_be_chat && !has_plain_text && RecordParser(record, {}).has_form();
+        const bool is_chat = csv_may_be_chat && plain_text.empty() && RecordParser(record, {}).has_form();
         if (is_chat && chat_csv.empty()) chat_csv = file.path;
         if (is_chat || record.contains(text.field) || text.input_format == InputFormat::csv)
             kinds.count(record, text.field);
@@ -128,6 +147,7 @@ inline DataKind kind_of_files(const std::string& pattern, const std::vector<List
         note_unread_conversations(pattern, kinds, notice);
         return kinds.texts == 0 && kinds.neither > 0 ? DataKind::unknown_fields : DataKind::text;
     }
+    if (!plain_text.empty()) note_unread_text(pattern, files, plain_text, text, notice);
     if (!chat_csv.empty() && text.input_format == InputFormat::automatic) {
         notice(fmt::format(
             "note: {} is read as a table of conversations, by its header. With --tables 0 it is plain text.",

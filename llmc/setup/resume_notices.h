@@ -9,8 +9,33 @@
 
 namespace llmc {
 
-inline void report_changes(const ResumedRun& run, const TrainOptions& options, const Settings& before,
-                           const Settings& now) {
+// Whether `flag` shapes only early steps, which lie before `step` with both its old and its new value.
+inline bool phase_has_passed(const std::string& flag, int64_t step, const TrainOptions& before,
+                             const TrainOptions& now) {
+    if (flag == "--warmup") {
+        const Schedule& schedule = now.loop.schedule;
+        // These decays begin where the warm-up ends.
+        const bool moves_decay = schedule.final_fraction != 1 && (schedule.kind == ScheduleKind::cosine ||
+                                                                  schedule.kind == ScheduleKind::linear);
+        return !moves_decay && schedule.kind != ScheduleKind::constant &&
+               step >= std::max(before.loop.schedule.warmup_steps, schedule.warmup_steps);
+    }
+    if (flag == "--batch-ramp") {
+        const bool may_set_steps =
+            now.steps != before.steps && !now.given.contains("--steps");  // with --tokens
+        return !may_set_steps &&
+               BatchRamp{std::max(before.batch_ramp, now.batch_ramp), now.steps}.sequences(step, 4) == 4;
+    }
+    const ObjectiveSchedule either{std::max(before.objective.multi_token, now.objective.multi_token),
+                                   std::max(before.objective.sampled_softmax, now.objective.sampled_softmax),
+                                   now.steps};
+    return (flag == "--multi-token" && either.second_share(step) == 0) ||
+           (flag == "--sampled-softmax" && !either.samples(step));
+}
+
+inline void report_changes(const ResumedRun& run, const TrainOptions& options, const SettingsCodec& codec) {
+    const Settings before = with_defaults(run.settings, codec), now = run_settings(options, codec);
+    const TrainOptions earlier = options_of(run, codec);
     for (const auto& [flag, value] : now) {
         const auto found = before.find(flag);
         if (found != before.end() && found->second == value) continue;
@@ -21,6 +46,9 @@ inline void report_changes(const ResumedRun& run, const TrainOptions& options, c
         if (flag == "--step" && value == "best" && now.contains("--branch")) continue;
         if (std::ranges::count(kOriginFlags, flag) > 0) {
             say("note: {} {} has no effect, because the weights come from the checkpoint.", flag, value);
+        } else if (phase_has_passed(flag, run.progress.step, earlier, options)) {
+            say("note: {} {} has no effect, because its phase is over by step {}.", flag, value,
+                run.progress.step);
         } else {
             say("note: {} is now {}; it was {}", flag, value,
                 found != before.end() ? found->second : "not given");
@@ -77,7 +105,7 @@ inline void report_resume(const ResumedRun& run, const TrainOptions& options, co
             "note: llm.c wrote this checkpoint. Its weights, Adam state and step go on here, but the "
             "order of the data changes.");
     }
-    report_changes(run, options, with_defaults(run.settings, codec), run_settings(options, codec));
+    report_changes(run, options, codec);
     report_new_template(run.checkpoint.tokenizer, now.tokenizer);
     report_newer_start(run, options);
     report_rate_jump(run, options_of(run, codec), options);
