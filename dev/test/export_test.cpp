@@ -225,6 +225,52 @@ TEST_F(Export, NoBosTokenIsInvented) {
     }
 }
 
+TEST_F(Export, NoEosTokenOrLengthLimitIsInvented) {
+    train("run");
+    succeed("export -e run --format hf -o hf");
+    EXPECT_TRUE(json("hf/tokenizer_config.json").contains("model_max_length"));
+    for (const char* settings :
+         {R"({"eos_token": null})", R"({"tokenizer_class": "PreTrainedTokenizerFast"})"}) {
+        put("hf/tokenizer_config.json", settings);
+        fs::remove_all(at("tuned"));
+        succeed("-e hf -i train.bin -t 16 -x 1 -s 0 -o tuned");
+        for (const std::string model : {"hf", "tuned"}) {
+            succeed("export --format hf -o again --replace -e " + model);
+            EXPECT_EQ(select_keys(json("again/tokenizer_config.json"), {"eos_token", "model_max_length"}),
+                      Json::parse(R"({"eos_token": null})"))
+                << model << settings;
+            EXPECT_EQ(json("again/generation_config.json")["eos_token_id"], 256) << model << settings;
+        }
+    }
+}
+
+TEST_F(Export, SplitSpecialTokensIsKeptAndSaidToHaveNoEffectHere) {
+    train_chat_model();
+    for (const bool splits : {true, false}) {
+        change("hf/tokenizer_config.json", Json{{"split_special_tokens", splits}}.dump());
+        EXPECT_EQ(succeed("export -e hf --format hf -o again --replace").warns("split_special_tokens"),
+                  splits);
+        EXPECT_EQ(json("again/tokenizer_config.json")["split_special_tokens"], splits);
+    }
+}
+
+TEST_F(Export, OfflineTheFilesThatWereNeverFetchedAreNamed) {
+    const std::string model = "hub/models--me--model/", commit(40, 'a');
+    const std::string snapshot = model + "snapshots/" + commit, marks = model + ".no_exist/" + commit;
+    train("run");
+    succeed("export -e run --format hf -o " + snapshot);
+    put(model + "refs/main", commit);
+    fs::remove(at(snapshot + "/generation_config.json"));
+    const std::string command = "export -e hf:me/model --format hf -o again --replace";
+    const Outcome outcome = succeed(command);
+    EXPECT_TRUE(outcome.warns("never fetched: generation_config.json, chat_template.jinja.")) << outcome;
+    put(marks + "/chat_template.jinja", "");
+    EXPECT_TRUE(succeed("tokenize --tokenizer hf:me/model -o shards run/main.log")
+                    .says("never fetched: generation_config.json."));
+    put(marks + "/generation_config.json", "");
+    EXPECT_FALSE(succeed(command).warns("never fetched"));
+}
+
 TEST_F(Export, ATokenizerThatWeCannotReadIsPassedOnWithItsEndTokens) {
     train_chat_model();
     change("hf/tokenizer.json", R"({"normalizer": {"type": "Precompiled"}})");

@@ -119,6 +119,7 @@ struct HfExport {
         files["tokenizer.json"] = json_text(tokenizer_document(tokenizer->vocabulary()));
         Json settings = hf_tokenizer_config(*tokenizer, model.spec.context);
         if (!has_tokenizer_files(source_files)) {
+            leave_out_what_the_source_lacks(settings);
             add_class_defaults(settings);
             settings.update(select_keys(
                 source(kHfTokenizerConfigName),
@@ -134,6 +135,14 @@ struct HfExport {
 
 private:
     Json source(const char* name) const { return source_settings(source_files, name); }
+
+    void leave_out_what_the_source_lacks(Json& settings) const {
+        if (source_files.contains(kHfConfigName)) settings.erase("model_max_length");
+        const TokenizerUsage& usage = tokenizer->vocabulary().usage;
+        // In training, a template had our end token as its eos_token.
+        if (usage.named_tokens.contains("eos_token") && (is_unchanged || usage.chat_templates.empty()))
+            settings["eos_token"] = nullptr;
+    }
 
     // The generic class has no defaults, so those of the source's class are spelled out.
     void add_class_defaults(Json& settings) const {

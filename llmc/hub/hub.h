@@ -98,6 +98,21 @@ public:
             repository_, commit_, theirs, own_folder_));
     }
 
+    // Offline, a file that `hf download` was not asked for looks like one that the model lacks.
+    void note_unfetched_settings() const {
+        if (!options_.offline || repository_ == kGpt2Repository || !find_in_snapshot("")) return;
+        std::string names;
+        for (const std::string name :
+             {"tokenizer.json", "tokenizer_config.json", "generation_config.json", "chat_template.jinja"}) {
+            if (!find_cached(name) && !is_known_absent(name)) names += (names.empty() ? "" : ", ") + name;
+        }
+        if (names.empty()) return;
+        options_.notice(
+            fmt::format("note: {} is used without these files, which it may have but were never fetched: {}. "
+                        "Run once with the network to settle that.",
+                        repository_, names));
+    }
+
     // Downloads it if need be. Throws Unavailable if it cannot be had.
     fs::path file(const std::string& name) {
         if (const std::optional<fs::path> path = find_cached(name)) return *path;

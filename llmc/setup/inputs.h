@@ -87,6 +87,7 @@ inline OpenedModel open_without_weights(const std::string& repository, const Tra
     if (spec.lora) return open_chosen_model("hf:" + repository, options.step, hub, options.base);
     OpenedModel model{
         {spec, [](const ParameterRow&, std::span<float> values) { std::ranges::fill(values, 0); }}};
+    HubModel(repository, hub).note_unfetched_settings();
     model.exact_in_bf16 = declared_bf16(repository, hub);
     read_companion_files(
         model, [&](const std::string& name) { return hub_file_if_any(repository, name, hub); }, repository);

@@ -105,6 +105,7 @@ inline OpenedModel open_hub_model(const std::string& repository, const HubOption
     try {
         OpenedModel model = open_hf_files(find, repository, with_companions);
         if (!with_companions) model.unread_files = files_on_hub(repository, hub);
+        if (with_companions) HubModel(repository, hub).note_unfetched_settings();
         return model;
     } catch (const Unavailable&) {
         throw;

@@ -80,6 +80,7 @@ public:
         if (!from_tokenizer_json_) apply_class();
         if (adds_prefix_space_) add_prefix_space();
         name_absent_bos_token();
+        name_absent_eos_token();
         read_template_files(find);
         if (ends_.empty()) return;
         vocabulary_.end_token = ends_.front();
@@ -102,9 +103,16 @@ private:
             adds_prefix_space_ != vocabulary_.characters->strips_first_space) {
             warn("the add_prefix_space in {} has no effect: the steps in tokenizer.json decide.", path_);
         }
+        if (is_set(config, "split_special_tokens")) {
+            warn(
+                "the split_special_tokens in {} has no effect: a chat template's special tokens stay whole, "
+                "and --parse-special decides for those in a text.",
+                path_);
+        }
         adds_bos_ = is_set(config, "add_bos_token");
         adds_eos_ = is_set(config, "add_eos_token");
         bos_is_null_ = config.contains("bos_token") && config["bos_token"].is_null();
+        eos_is_null_ = config.contains("eos_token") && config["eos_token"].is_null();
         lists_added_tokens_ = is_set(config, "added_tokens_decoder");
         if (lists_added_tokens_) read_added_tokens(config["added_tokens_decoder"]);
         read_special_tokens(config);
@@ -181,6 +189,13 @@ private:
         const bool has_default = class_.empty() || class_ == "GPT2Tokenizer" ||
                                  class_ == "CodeGenTokenizer" || vocabulary_.begin_token != kNoToken;
         if (bos_is_null_ || !has_default) vocabulary_.usage.named_tokens.emplace("bos_token", kNoToken);
+    }
+
+    // The model's settings may still give an end token, which an export must not put in this role.
+    void name_absent_eos_token() {
+        const bool is_generic = class_ == "PreTrainedTokenizer" || class_ == "TokenizersBackend";
+        if ((eos_is_null_ || is_generic) && !by_role_.contains("eos_token"))
+            vocabulary_.usage.named_tokens.emplace("eos_token", kNoToken);
     }
 
     // These override the templates in tokenizer_config.json.
@@ -329,6 +344,7 @@ private:
     bool adds_bos_ = false;
     bool adds_eos_ = false;
     bool bos_is_null_ = false;
+    bool eos_is_null_ = false;
     std::unordered_map<std::string, int32_t> added_ids_;  // by text
     std::unordered_map<std::string, int32_t> model_ids_;  // by name; filled when it is first needed
     AddedTokenLimits added_limits_;
