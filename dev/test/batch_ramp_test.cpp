@@ -93,10 +93,16 @@ TEST_F(Ramp, TheRecipeTakesItOnlyWhereItChoosesTheSteps) {
         return succeed("--recipe fast --dry-run " + flags).says("of the steps are a quarter");
     };
     EXPECT_TRUE(ramps("--tokens 40M"));
-    for (const char* flags : {"--tokens 40M -d 65536", "-x 600", "--tokens 1M", "--tokens 40M -a 1"})
+    for (const char* flags : {"--tokens 40M -d 65536", "-x 600", "--tokens 8M", "--tokens 40M -a 1"})
         EXPECT_FALSE(ramps(flags)) << flags;
     expect_refusal(kTinyRun + "--batch-ramp 0.5 -a 1", {"--batch-ramp does not go with -a 1"});
-    EXPECT_TRUE(succeed(kTinyRun + "--batch-ramp 0.5 -b 1 -x 2").says("--batch-ramp has no effect"));
+}
+
+TEST_F(Ramp, SaysWhenItMakesNoStepSmaller) {
+    for (const char* flags : {"--batch-ramp 0.5 -b 1 -x 2", "--batch-ramp 0.1 -x 4"}) {
+        const Outcome outcome = succeed(kTinyRun + flags);
+        EXPECT_TRUE(outcome.says("--batch-ramp has no effect") && !outcome.says("a quarter")) << outcome;
+    }
 }
 
 }  // namespace batch_ramp_test

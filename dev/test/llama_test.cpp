@@ -137,7 +137,7 @@ TEST_F(Llamas, TheRecipeTiesTheHeadOfAllButSmallRuns) {
     EXPECT_FALSE(saved_shape("short").tied);
     const Outcome tied = succeed(kRecipeRun + "--layers 1 --channels 384 -x 12 -o run");
     EXPECT_TRUE(saved_shape("run").tied);
-    EXPECT_EQ(setting("run", "--final-norm-lr"), "0.0017");
+    EXPECT_EQ(setting("run", "--final-norm-lr"), "0.000566");
     EXPECT_NEAR(tied.val_losses().front(), std::log(257), 0.2);
     EXPECT_LT(tied.val_losses().back(), tied.val_losses().front() - 1);
 }
@@ -149,7 +149,7 @@ TEST(Recipe, TheStepGrowsWithTheBudget) {
     EXPECT_EQ(recipe_step_sequences(17'000'000, 1024, false), 32);
     EXPECT_EQ(recipe_step_sequences(17'000'000, 256, false), 128);
     EXPECT_EQ(recipe_step_sequences(2'500'000'000, 1024, false), 512);
-    EXPECT_EQ(recipe_step_sequences(8'000'000, 1024, true), 32);
+    EXPECT_EQ(recipe_step_sequences(80'000'000, 1024, true), 128);
 }
 
 TEST(Recipe, ItTakesFp8OnlyWhereThatPaysAndNoPrecisionIsGiven) {

@@ -106,7 +106,7 @@ inline std::string validation_text(const TrainOptions& options, const CorpusSpli
 inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
     const int seq_len = options.seq_len.value();
     std::string steps =
-        fmt::format("{}, {} {} of {}", options.steps, options.batch_ramp > 0 ? "growing to" : "each on",
+        fmt::format("{}, {} {} of {}", options.steps, options.has_smaller_steps() ? "growing to" : "each on",
                     counted(options.step_tokens / seq_len, "sequence"), counted(seq_len, "token"));
     if (data.is_mixture() || options.overfit) return steps;
     const double epochs =

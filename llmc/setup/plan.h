@@ -152,7 +152,7 @@ inline MemoryPlan resolve_memory(TrainOptions& options, const MemoryNeeds& needs
 // What the planner chose beyond -b and -r.
 inline void note_plan(const TrainOptions& options, const MemoryPlan& plan) {
     options.optimizer.note_full_rank(plan.needs.spec);
-    if (options.batch_ramp > 0 && options.step_sequences() > 1)
+    if (options.has_smaller_steps())
         say("note: the first {:.0f}% of the steps are a quarter, and then half, of the full {} tokens.",
             100 * options.batch_ramp, options.step_tokens);
     if (options.given.contains("--recompute") && plan.activations.recompute() == Recompute::gelu &&

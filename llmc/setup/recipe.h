@@ -44,13 +44,18 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     o.set_default("--untied", shape.untied, is_small);
     o.set_default("--init", shape.init, InitScheme::zero);
 
+    // A shorter run does better without the ramp and the rates that go with it. Whoever gives -d or -x counts
+    // on steps of one size.
+    const bool ramps = !is_small && o.total_tokens >= 25'000'000 && !o.given.contains("--step-tokens");
+    o.set_default("--batch-ramp", o.batch_ramp, ramps ? 0.6F : 0);
+
     // Adam moves every weight by about its rate, so a wider model needs a lower one. Muon's carries over.
     const double width_factor = std::sqrt(768.0 / channels);
     o.set_default("--optimizer", o.optimizer.kind, OptimizerKind::muon);
     if (o.optimizer.is_muon()) {
-        o.set_default("--muon-lr", o.optimizer.muon_rate, is_small ? 0.025 : 0.018);
+        o.set_default("--muon-lr", o.optimizer.muon_rate, ramps ? 0.018 : 0.025);
         o.set_default("--muon-momentum", o.optimizer.muon_momentum, 0.85F);
-        o.set_default("--muon-output-factor", o.optimizer.muon_output_factor, is_small ? 1.0F : 4.0F);
+        o.set_default("--muon-output-factor", o.optimizer.muon_output_factor, ramps ? 4.0F : 1.0F);
     }
     o.set_default("--beta1", o.adam.beta1, 0.8F);
     o.set_default("--beta2", o.adam.beta2, 0.99F);
@@ -59,12 +64,9 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     // With a tied head that weight starts small, and so must its steps.
     if (!shape.untied)
         o.set_default("--final-norm-lr", o.optimizer.final_norm_rate,
-                      with_three_digits(0.0012 * width_factor));
-    // Whoever gives -d or -x counts on steps of one size.
-    if (!is_small && o.total_tokens && !o.given.contains("--step-tokens"))
-        o.set_default("--batch-ramp", o.batch_ramp, 0.6F);
+                      with_three_digits((ramps ? 0.0012 : 0.0004) * width_factor));
     o.set_default("--multi-token", o.objective.multi_token, 0.33F);
-    o.set_default("--sampled-softmax", o.objective.sampled_softmax, o.batch_ramp > 0 ? 0.8F : 0.7F);
+    o.set_default("--sampled-softmax", o.objective.sampled_softmax, ramps ? 0.8F : 0.7F);
     o.set_default("--schedule", o.loop.schedule.kind, ScheduleKind::trapezoid);
     o.set_default("--final-fraction", o.loop.schedule.final_fraction, 0);
 

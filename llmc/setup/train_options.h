@@ -117,13 +117,19 @@ struct TrainOptions {
         return paths;
     }
 
-    // These three need -t and -d, and the last also the steps.
+    // These need -t and -d.
     int64_t step_sequences() const { return std::max<int64_t>(step_tokens / seq_len.value_or(1), 1); }
     int64_t steps_for(int64_t tokens) const {
         return BatchRamp::steps_for(ceil_div(tokens, seq_len.value_or(1)), step_sequences(), batch_ramp);
     }
     int64_t all_sequences() const {
         return BatchRamp{batch_ramp, steps}.sequences_before(steps, step_sequences());
+    }
+
+    // A dry run may not know the steps.
+    bool has_smaller_steps() const {
+        return steps < 0 ? batch_ramp > 0 && step_sequences() > 1
+                         : all_sequences() < steps * step_sequences();
     }
 
     OptimizerSettings optimizer_settings() const {

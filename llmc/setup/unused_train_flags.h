@@ -39,8 +39,8 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
                     "--sampled-softmax",
                     "--profile"},
                    "with -x 0, which trains no step");
-    unused.note_if(o.batch_ramp > 0 && o.step_tokens == o.seq_len, {"--batch-ramp"},
-                   "on steps of one sequence");
+    unused.note_if(o.batch_ramp > 0 && o.steps != 0 && !o.has_smaller_steps(), {"--batch-ramp"},
+                   "because it comes to no whole step, or a step is one sequence");
     if (schedule.peak == 0 && o.steps != 0)
         say("note: -l is 0, so the steps change no weight and nothing is learned. To only validate, give -x "
             "0.");
