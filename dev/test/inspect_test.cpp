@@ -27,6 +27,25 @@ TEST_F(Inspect, AGlobOrAFolderStandsForEachOfItsFiles) {
     EXPECT_TRUE(cut.status == 2 && cut.warns("model.bin: NOT WHOLE") && cut.says("tokens.bin: whole")) << cut;
 }
 
+TEST_F(Inspect, RunsAtAnyDepthAreChecked) {
+    train("top/sweep/lr/a", "-x 2");
+    const auto expect_status = [&](int status) {
+        const std::string line = "top/sweep/lr/a, step 2: ";
+        for (const char* pattern : {"top", "top/*"}) {
+            const Outcome outcome = run(std::string("inspect ") + pattern);
+            EXPECT_EQ(outcome.status, status) << outcome;
+            EXPECT_TRUE(status == 0 ? outcome.says(line + "whole") : outcome.warns(line + "NOT WHOLE"))
+                << outcome;
+        }
+    };
+    expect_status(0);
+    put("top/data/tokens.bin", contents("train.bin"));
+    expect_status(0);
+    EXPECT_TRUE(succeed("inspect top").says("top: whole: 4000 tokens"));
+    fs::resize_file(at("top/sweep/lr/a/model_00000002.bin"), 100);
+    expect_status(2);
+}
+
 TEST_F(Inspect, ShardsShareALineAndThoseForValidationCountToo) {
     put("data/a.txt", std::string(999, 'a'));
     succeed("tokenize data/a.txt --tokenizer byte --holdout 100 --shard-tokens 300 -o data/x");

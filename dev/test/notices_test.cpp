@@ -189,6 +189,26 @@ TEST_F(Notices, ARunThatSavesBesideItsDataFindsTheSameDataAgain) {
     expect_refusal(kTinyModel + "-i run", {"is a run folder", "-e"});
 }
 
+TEST_F(Notices, ReportsAndExportsBesideTheTextAreNotTrainedOn) {
+    put("text/a.txt", std::string(3000, 'a'));
+    put("text/mine.html", "<!DOCTYPE html>\n<h1>Training report</h1>\n");
+    const std::vector<double> losses =
+        succeed(kTinyModel + "-i text -x 1 -s 0 -m 1 -o run").numbers_after("val loss ");
+    ASSERT_FALSE(losses.empty());
+    succeed("report run -o text/report.html");
+    succeed("export -e run --format hf -o text/hf");
+    put("text/hf/additional_chat_templates/tools.jinja", "{{ tools }}");
+    succeed("export -e run --format gguf -o text/model.gguf");
+    for (const std::string data : {"text", "text/*"}) {
+        const Outcome outcome = succeed(kTinyModel + "-x 1 -s 0 -m 1 -i " + data);
+        EXPECT_TRUE(outcome.says("leaving out 1 report page(s)") && outcome.says("file(s) of a model"))
+            << outcome;
+        EXPECT_EQ(outcome.numbers_after("val loss "), losses);
+    }
+    expect_refusal(kTinyModel + "-i text/hf", {"holds no text files"});
+    EXPECT_FALSE(succeed(kTinyModel + "-x 1 -s 0 -m 1 -i text/rep*").says("leaving out"));
+}
+
 TEST_F(Notices, ALogBesideTheTextIsNotTrainedOn) {
     put("text/a.txt", std::string(3000, 'a'));
     put("text/errors", "an earlier job's\n");

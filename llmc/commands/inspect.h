@@ -196,6 +196,22 @@ inline bool is_uncheckable(const fs::path& path) {
     });
 }
 
+// The runs and exported models at or below `folder`. It follows no link further, which could be a loop.
+inline std::vector<std::string> runs_and_models_in(const fs::path& folder, bool follow_link = false) {
+    std::error_code ignored;
+    std::vector<std::string> found;
+    if (!fs::is_directory(folder, ignored)) return found;
+    if (is_run_folder(folder) || !checkpoint_files(folder).empty() || holds_exported_model(folder))
+        found.push_back(folder);
+    if (!follow_link && fs::is_symlink(folder, ignored)) return found;
+    for (const fs::path& member : expand_glob(glob_escaped((folder / "").string()) + "*")) {
+        if (!member.filename().native().starts_with(kEarlierRunPrefix))
+            std::ranges::copy(runs_and_models_in(member), std::back_inserter(found));
+    }
+    std::ranges::sort(found);
+    return found;
+}
+
 // What gets a line of its own. The token shards of a glob or a folder share one, but any other file that
 // ends in .bin would be a damaged shard among them.
 inline std::vector<std::string> subjects_in(const std::string& path) {
@@ -204,7 +220,11 @@ inline std::vector<std::string> subjects_in(const std::string& path) {
                                  !fs::exists(fs::path(path) / "config.json", ignored) &&
                                  !fs::exists(fs::path(path) / kHfAdapterName, ignored) &&
                                  !fs::exists(fs::path(path) / kSettingsName, ignored);
-    if (!is_plain_folder && (fs::exists(path, ignored) || has_megatron_index(path + ".bin"))) return {path};
+    if (!is_plain_folder && (fs::exists(path, ignored) || has_megatron_index(path + ".bin"))) {
+        std::vector<std::string> subjects = runs_and_models_in(path, true);
+        if (subjects.empty() || subjects[0] != path) subjects.insert(subjects.begin(), path);
+        return subjects;
+    }
     const bool is_dataset = is_recognized([&] {
         const std::vector<fs::path> shards = find_shards(path);
         return !shards.empty() && std::ranges::all_of(shards, [](const fs::path& shard) {
@@ -212,15 +232,25 @@ inline std::vector<std::string> subjects_in(const std::string& path) {
         });
     });
     std::vector<fs::path> members = expand_glob(is_plain_folder ? glob_escaped(path) + "/*" : path);
-    std::erase_if(members, [&](const fs::path& member) {
-        const bool is_folder = fs::is_directory(member, ignored);
-        if (is_dataset) return is_plain_folder || is_folder || is_named_like_tokenize_output(member);
-        return is_plain_folder && !is_folder && member.extension() != ".bin" &&
-               member.extension() != ".safetensors";
-    });
     std::ranges::sort(members);
-    if (is_dataset || members.empty()) members.insert(members.begin(), path);
-    return {members.begin(), members.end()};
+    std::vector<std::string> subjects;
+    for (const fs::path& member : members) {
+        if (fs::is_directory(member, ignored)) {
+            std::vector<std::string> below = runs_and_models_in(member, true);
+            if (!is_dataset && below.empty()) {
+                below = {member};
+            } else if (!is_dataset && !fs::is_symlink(member, ignored)) {
+                below = subjects_in(member);
+            }
+            std::ranges::copy(below, std::back_inserter(subjects));
+        } else if (is_plain_folder
+                       ? !is_dataset && (member.extension() == ".bin" || member.extension() == ".safetensors")
+                       : !is_dataset || !is_named_like_tokenize_output(member)) {
+            subjects.push_back(member);
+        }
+    }
+    if (is_dataset || subjects.empty()) subjects.insert(subjects.begin(), path);
+    return subjects;
 }
 
 // Goes on after a fault, and exits with status 2 if there was any.

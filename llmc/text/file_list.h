@@ -16,6 +16,7 @@
 #include "llmc/core/run_files.h"
 #include "llmc/text/glob.h"
 #include "llmc/text/own_log.h"
+#include "llmc/text/own_products.h"
 
 namespace llmc {
 
@@ -177,8 +178,7 @@ inline bool describes_data_set(const fs::path& path) {
     return stem == "readme" || stem == "license" || stem.starts_with("dataset_info");
 }
 
-// Leaves out what `tokenize` or `train-tokenizer` wrote among its own input, so that running it again gives
-// the same result.
+// Leaves out what our commands wrote among the text, so that running one again gives the same result.
 inline std::vector<ListedFile> list_text_files(const std::string& pattern,
                                                const Notice& notice = ignore_notice) {
     std::vector<ListedFile> files = list_files(pattern, notice);
@@ -186,17 +186,21 @@ inline std::vector<ListedFile> list_text_files(const std::string& pattern,
         refuse("{} is a run folder, and holds no text. Name its model with -e, or resume it with -y 1 -o.",
                fs::path(pattern));
     SkippedFiles skipped;
+    // A pattern that matches only reports is meant to.
+    const bool wants_reports = std::ranges::all_of(files, is_report_page, &ListedFile::path);
+    const auto kind_of = [&](const fs::path& path) -> const char* {
+        if (is_named_like_tokenize_output(path)) return "file(s) named like the output of tokenize";
+        if (is_exported_file(path)) return "file(s) of a model";
+        if (looks_like_trained_tokenizer(path)) return "tokenizer(s) from train-tokenizer";
+        return !wants_reports && is_report_page(path) ? "report page(s)" : nullptr;
+    };
     std::erase_if(files, [&](const ListedFile& file) {
-        if (file.named) return false;
-        const bool is_shard = is_named_like_tokenize_output(file.path);
-        if (!is_shard && !looks_like_trained_tokenizer(file.path)) return false;
-        skipped.add(
-            is_shard ? "file(s) named like the output of tokenize" : "tokenizer(s) from train-tokenizer",
-            file.path);
-        return true;
+        const char* kind = file.named ? nullptr : kind_of(file.path);
+        if (kind) skipped.add(kind, file.path);
+        return kind != nullptr;
     });
-    if (files.empty()) refuse("{} holds no text files. Check the path.", fs::path(pattern));
     skipped.report(notice);
+    if (files.empty()) refuse("{} holds no text files. Check the path.", fs::path(pattern));
     return files;
 }
 

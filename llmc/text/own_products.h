@@ -1,0 +1,54 @@
+// Recognises what `report` and `export` write, which a user may keep beside the data.
+#pragma once
+
+#include <fstream>
+#include <set>
+#include <string>
+
+#include "llmc/core/ascii.h"
+#include "llmc/core/files.h"
+
+namespace llmc {
+
+// Only files that may be pages are opened, since a folder may have millions.
+inline bool is_report_page(const fs::path& path) {
+    const std::string ending = lower_case(path.extension().string());
+    std::error_code ignored;
+    if (!(ending.empty() || ending.starts_with(".htm")) || !fs::is_regular_file(path, ignored)) return false;
+    std::string start(4096, '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    return start.starts_with("<!DOCTYPE html>\n") &&
+           start.find("</style>\n<h1>Training report</h1>\n") != std::string::npos;
+}
+
+// Data may have a config.json too, so it takes weights as well.
+inline bool holds_exported_model(const fs::path& folder) {
+    std::error_code ignored;
+    const auto has = [&](const char* name) { return fs::exists(folder / name, ignored); };
+    return (has("config.json") && (has("model.safetensors") || has("model.safetensors.index.json"))) ||
+           (has("adapter_config.json") && has("adapter_model.safetensors"));
+}
+
+// File by file, so that text in the same folder is still read.
+inline bool is_exported_file(const fs::path& path) {
+    static const std::set<std::string> kNames = {"adapter_config.json",
+                                                 "added_tokens.json",
+                                                 "chat_template.jinja",
+                                                 "config.json",
+                                                 "generation_config.json",
+                                                 "merges.txt",
+                                                 "model.safetensors.index.json",
+                                                 "special_tokens_map.json",
+                                                 "tekken.json",
+                                                 "tokenizer.json",
+                                                 "tokenizer.model",
+                                                 "tokenizer_config.json",
+                                                 "vocab.json"};
+    if (path.extension() == ".gguf") return true;
+    if (path.parent_path().filename() == "additional_chat_templates")
+        return holds_exported_model(path.parent_path().parent_path());
+    return (path.extension() == ".safetensors" || kNames.contains(path.filename().string())) &&
+           holds_exported_model(path.parent_path());
+}
+
+}  // namespace llmc
