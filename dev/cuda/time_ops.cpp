@@ -125,8 +125,8 @@ void time_held_step(Backend& backend, const Job& job) {
     const TokenBatch batch = random_batch(job);
     Learner learner(backend, job.spec, plan_for(backend.device(), job.spec, job.spec.context), {});
     load_random_weights(learner, job.spec);
-    learner.compute_gradients(
-        std::vector{random_batch({job.spec, 1})});  // gives the update a loss and a norm
+    // The update needs some loss and norm.
+    learner.compute_gradients(std::vector{random_batch({job.spec, 1})});
     const OwnedTensor loss_scale = backend.allocate(DType::f32, 1, 1);
     backend.upload(loss_scale, std::array{1 / static_cast<float>(batch.rows())}.data());
     StandInHooks hooks(backend, 0);
