@@ -135,8 +135,11 @@ private:
                                   first = sequences.first + before;
                     const auto count =
                         static_cast<int>(std::clamp<int64_t>(shape.sequences - before, 0, shape.micro_batch));
-                    Slot& slot =
-                        slots_[filled_ % kSlots] = {{shape.micro_batch, options_.seq_len}, first, sequences};
+                    Slot& slot = slots_[filled_ % kSlots];
+                    if (slot.batch.sequences != shape.micro_batch)
+                        slot.batch = {shape.micro_batch, options_.seq_len};
+                    slot.first_sequence = first;
+                    slot.step = sequences;
                     data_.has_examples() ? read_examples(first, count, slot.batch)
                                          : read_text(first, count, slot.batch);
                     set_dropout(slot.batch, first);
