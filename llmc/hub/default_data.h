@@ -12,8 +12,9 @@ namespace llmc {
 
 // Nothing if the repository has no tokenizer. GPT-2's needs none of the model's settings.
 inline std::optional<Tokenizer> find_hub_tokenizer(const std::string& repository, const HubOptions& options) {
-    HubModel(repository, options).note_other_commit();
-    HubModel(repository, options).note_unfetched_settings();
+    const HubModel model(repository, options);
+    model.note_other_commit();
+    model.note_unfetched_settings();
     return find_model_tokenizer(
         [&](const std::string& name) { return hub_file_if_any(repository, name, options); },
         tokenizer_class_of, repository != kGpt2Repository);

@@ -16,6 +16,7 @@
 #include "llmc/core/crc32.h"
 #include "llmc/report/chart.h"
 #include "llmc/report/comparison.h"
+#include "llmc/text/own_products.h"
 
 namespace llmc {
 
@@ -69,9 +70,7 @@ inline std::string page_end(std::string_view before) {
 }
 
 inline bool is_unedited_report(std::string_view html) {
-    if (!html.starts_with("<!DOCTYPE html>\n") ||
-        html.substr(0, 4096).find("</style>\n<h1>Training report</h1>\n") == html.npos)
-        return false;
+    if (!starts_like_report(html)) return false;
     const size_t end = html.rfind("<!-- ");  // which the first release's pages lack
     return end == html.npos || html.substr(end) == page_end(html.substr(0, end));
 }

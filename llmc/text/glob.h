@@ -88,6 +88,7 @@ constexpr const char* kOneLevel =
     "place of **/ for the first three.";
 
 inline void note_gaps_of_glob(const std::string& pattern, const Notice& notice) {
+    if (!seems_recursive(pattern) && brace_alternatives(pattern).empty()) return;
     std::error_code ignored;
     if (fs::exists(pattern, ignored) || expand_glob(pattern).empty()) return;
     if (seems_recursive(pattern))

@@ -4,21 +4,28 @@
 #include <fstream>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "llmc/core/ascii.h"
 #include "llmc/core/files.h"
 
 namespace llmc {
 
+constexpr size_t kReportHeadBytes = 4096;
+
+inline bool starts_like_report(std::string_view html) {
+    return html.starts_with("<!DOCTYPE html>\n") &&
+           html.substr(0, kReportHeadBytes).find("</style>\n<h1>Training report</h1>\n") != html.npos;
+}
+
 // Only files that may be pages are opened, since a folder may have millions.
 inline bool is_report_page(const fs::path& path) {
     const std::string ending = lower_case(path.extension().string());
     std::error_code ignored;
     if (!(ending.empty() || ending.starts_with(".htm")) || !fs::is_regular_file(path, ignored)) return false;
-    std::string start(4096, '\0');
+    std::string start(kReportHeadBytes, '\0');
     std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-    return start.starts_with("<!DOCTYPE html>\n") &&
-           start.find("</style>\n<h1>Training report</h1>\n") != std::string::npos;
+    return starts_like_report(start);
 }
 
 // Data may have a config.json too, so it takes weights as well.

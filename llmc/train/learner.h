@@ -97,8 +97,7 @@ public:
     }
 
     // It returns while the device is still busy with the update, so the host logs and fetches the next batch
-    // meanwhile. `loss_terms` counts the targets of
-    // all replicas, or with DPO their pairs.
+    // meanwhile. `loss_terms` counts the targets of all replicas, or with DPO their pairs.
     StepResult step(const MicroBatches& micro_batches, const UpdateRule& rule, int64_t loss_terms) {
         replica_.gradients.begin_step(
             random_key(optimizer_.settings().seed, RandomSite::gradient_rounding, rule.step));
