@@ -43,7 +43,7 @@ public:
         if (!is_saved_by_run_) return;
         drop_derived_values(checked);
         // A run from before these flags trained without them, whatever its recipe would choose today.
-        for (const char* flag : {"--multi-token", "--sampled-softmax", "--batch-ramp"})
+        for (const char* flag : {"--multi-token", "--sampled-softmax", "--batch-ramp", "--length-ramp"})
             values_.emplace(flag, "0");
         if (checked.optimizer.is_muon()) values_.emplace("--muon-output-factor", "1");
     }

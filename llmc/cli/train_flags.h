@@ -97,6 +97,9 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
     table.number("--batch-ramp", o.batch_ramp, {0, 1},
                  "in this first fraction of the steps, take a quarter and then half of -d, so that a new "
                  "model gets more updates from the same tokens");
+    table.number("--length-ramp", o.length_ramp, {0, 1},
+                 "in this first fraction of the steps, cut each sequence into four and then two, which makes "
+                 "attention faster");
     table.number("-x --steps", o.steps, {-1, kMaxSteps},
                  "train for this many steps; -1 is one pass over the data");
     table.custom(

@@ -1,23 +1,33 @@
-// The size of each step, where the early ones are smaller. A new model learns about as much from a small
-// batch as from a large one, so the same tokens then make more steps. A function of the step alone.
+// The size of each step and the length of its sequences, where the early ones are smaller. A new model learns
+// about as much from a small batch as from a large one, so the same tokens then make more steps. It has no
+// use yet for a long context either, whose attention takes longer. Both are functions of the step alone.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 
 #include "llmc/core/numbers.h"
 
 namespace llmc {
 
-// In the first `fraction` of the steps, a step has a quarter of the `full` sequences, and then half of them.
-struct BatchRamp {
+// In the first `fraction` of the steps, something has a quarter of its full size, and then half of it.
+struct Ramp {
     float fraction = 0;
     int64_t steps = 0;
 
-    int64_t sequences(int64_t step, int64_t full) const {
-        return ceil_div(full, step < end() / 2 ? 4 : step < end() ? 2 : 1);
-    }
+    int64_t end() const { return std::llround(double{fraction} * static_cast<double>(steps)); }
+    int divisor(int64_t step) const { return step < end() / 2 ? 4 : step < end() ? 2 : 1; }
+};
+
+struct LengthRamp : Ramp {
+    // Into how many equal pieces a step's sequences are cut.
+    int pieces(int64_t step, int seq_len) const { return std::gcd(divisor(step), seq_len); }
+};
+
+struct BatchRamp : Ramp {
+    int64_t sequences(int64_t step, int64_t full) const { return ceil_div(full, divisor(step)); }
 
     int64_t sequences_before(int64_t step, int64_t full) const {
         const int64_t quarters = std::min(step, end() / 2), halves = std::min(step, end()) - quarters;
@@ -33,9 +43,6 @@ struct BatchRamp {
         }
         return enough;
     }
-
-private:
-    int64_t end() const { return std::llround(double{fraction} * static_cast<double>(steps)); }
 };
 
 }  // namespace llmc

@@ -35,6 +35,7 @@ struct TrainLoaderOptions {
     float dropout = 0;
     ObjectiveSchedule objective;
     BatchRamp ramp;
+    LengthRamp length_ramp;  // for text
     int64_t first_step = 0;  // to resume
 };
 
@@ -129,6 +130,8 @@ private:
                 const StepShape shape(options_, step);
                 sequences = {sequences.first + sequences.count, shape.sequences};
                 const std::vector<int32_t> candidates = candidates_of(step, sequences);
+                const int pieces = options_.length_ramp.pieces(step, options_.seq_len),
+                          length = options_.seq_len / pieces;
                 for (int64_t round = 0; round < shape.rounds; ++round) {
                     if (!wait_for_slot()) return;
                     const int64_t before = (round * options_.ranks + options_.rank) * shape.micro_batch,
@@ -136,13 +139,13 @@ private:
                     const auto count =
                         static_cast<int>(std::clamp<int64_t>(shape.sequences - before, 0, shape.micro_batch));
                     Slot& slot = slots_[filled_ % kSlots];
-                    if (slot.batch.sequences != shape.micro_batch)
-                        slot.batch = {shape.micro_batch, options_.seq_len};
+                    if (slot.batch.sequences != shape.micro_batch * pieces || slot.batch.seq_len != length)
+                        slot.batch = {shape.micro_batch * pieces, length};
                     slot.first_sequence = first;
                     slot.step = sequences;
                     data_.has_examples() ? read_examples(first, count, slot.batch)
                                          : read_text(first, count, slot.batch);
-                    set_dropout(slot.batch, first);
+                    set_dropout(slot.batch, first * pieces);
                     slot.batch.candidates = candidates;
                     slot.batch.second_share = options_.objective.second_share(step);
                     update([&] { ++filled_; });
@@ -174,15 +177,17 @@ private:
                                 random_key(options_.seed, RandomSite::candidates, step));
     }
 
-    // These two give targets to the first `count` sequences of the batch.
+    // These two give targets to the first `count` sequences. One of text fills several rows of a shorter
+    // batch.
     void read_text(int64_t first_sequence, int count, TokenBatch& batch) const {
-        std::vector<int32_t> window(batch.seq_len + size_t{1});
-        for (int64_t row = 0; row < batch.sequences; ++row) {
-            read_window(first_sequence + row, window);
-            std::copy(window.begin(), window.end() - 1, batch.inputs.begin() + row * batch.seq_len);
-            std::copy(window.begin() + 1, window.end(), batch.targets.begin() + row * batch.seq_len);
+        const int64_t length = options_.seq_len;
+        std::vector<int32_t> window(length + 1);
+        for (int64_t i = 0; i < batch.rows() / length; ++i) {
+            read_window(first_sequence + i, window);
+            std::copy(window.begin(), window.end() - 1, batch.inputs.begin() + i * length);
+            std::copy(window.begin() + 1, window.end(), batch.targets.begin() + i * length);
         }
-        std::fill(batch.targets.begin() + int64_t{count} * batch.seq_len, batch.targets.end(), kNoTarget);
+        std::fill(batch.targets.begin() + count * length, batch.targets.end(), kNoTarget);
         if (data_.boundary()) data_.boundary()->set_positions(batch);
     }
 

@@ -105,8 +105,10 @@ public:
     Tensor candidate_places() const { return candidate_places_; }
 
     // What a recorded pass depends on, among the training batches of one run.
-    using Layout = std::tuple<int64_t, int64_t, int64_t, int64_t>;
-    Layout layout() const { return {rows_, head_.count(), second_targets_.size(), candidates_.size()}; }
+    using Layout = std::tuple<int64_t, int, int64_t, int64_t, int64_t>;
+    Layout layout() const {
+        return {rows_, seq_len_, head_.count(), second_targets_.size(), candidates_.size()};
+    }
 
     float dropout() const { return dropout_; }
     Tensor dropout_keys() const { return dropout_keys_; }

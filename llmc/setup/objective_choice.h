@@ -1,4 +1,4 @@
-// Where --batch-ramp, --multi-token and --sampled-softmax cannot be had.
+// Where the ramps, --multi-token and --sampled-softmax cannot be had.
 #pragma once
 
 #include "llmc/core/console.h"
@@ -16,17 +16,20 @@ inline void rule_out(const TrainOptions& options, const char* flag, float& value
 }
 
 constexpr const char* kOverfitting = "-a 1, which repeats one step exactly";
+constexpr const char* kConversations = "conversations, since it is for pretraining on text";
 
-inline void resolve_batch_ramp(TrainOptions& options) {
-    if (options.overfit) rule_out(options, "--batch-ramp", options.batch_ramp, kOverfitting);
+inline void resolve_ramps(TrainOptions& options, bool has_conversations) {
+    if (has_conversations) rule_out(options, "--length-ramp", options.length_ramp, kConversations);
+    if (!options.overfit) return;
+    rule_out(options, "--batch-ramp", options.batch_ramp, kOverfitting);
+    rule_out(options, "--length-ramp", options.length_ramp, kOverfitting);
 }
 
 inline void resolve_objective(TrainOptions& options, const ModelSpec& spec, bool has_conversations) {
     auto& [multi_token, sampled, steps] = options.objective;
     for (const auto& [flag, value] :
          {std::pair("--multi-token", &multi_token), {"--sampled-softmax", &sampled}}) {
-        if (has_conversations)
-            rule_out(options, flag, *value, "conversations, since it is for pretraining on text");
+        if (has_conversations) rule_out(options, flag, *value, kConversations);
         if (options.overfit) rule_out(options, flag, *value, kOverfitting);
         if (options.parallel.tp_size > 1)
             rule_out(options, flag, *value, "--tp, which cuts up the vocabulary");

@@ -155,6 +155,9 @@ inline void note_plan(const TrainOptions& options, const MemoryPlan& plan) {
     if (options.has_smaller_steps())
         say("note: the first {:.0f}% of the steps are a quarter, and then half, of the full {} tokens.",
             100 * options.batch_ramp, options.step_tokens);
+    if (options.has_shorter_sequences())
+        say("note: the first {:.0f}% of the steps cut the sequences of {} tokens into shorter ones.",
+            100 * options.length_ramp, options.seq_len.value());
     if (options.given.contains("--recompute") && plan.activations.recompute() == Recompute::gelu &&
         is_gated(plan.needs.spec.mlp().activation) && !plan.needs.fp8)
         say("note: -r 1 is the same as -r 0 for a gated MLP, whose activation takes no memory of its own.");

@@ -23,9 +23,10 @@ inline bool phase_has_passed(const std::string& flag, int64_t step, const TrainO
     if (flag == "--batch-ramp") {
         const bool may_set_steps =
             now.steps != before.steps && !now.given.contains("--steps");  // with --tokens
-        return !may_set_steps &&
-               BatchRamp{std::max(before.batch_ramp, now.batch_ramp), now.steps}.sequences(step, 4) == 4;
+        return !may_set_steps && step >= Ramp{std::max(before.batch_ramp, now.batch_ramp), now.steps}.end();
     }
+    if (flag == "--length-ramp")
+        return step >= Ramp{std::max(before.length_ramp, now.length_ramp), now.steps}.end();
     const ObjectiveSchedule either{std::max(before.objective.multi_token, now.objective.multi_token),
                                    std::max(before.objective.sampled_softmax, now.objective.sampled_softmax),
                                    now.steps};

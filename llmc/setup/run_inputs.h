@@ -74,7 +74,7 @@ inline void resolve_batches(TrainOptions& options, const Program& program, const
     check_split(spec, options.parallel.mesh());
     resolve_seq_len(options, spec, program);
     resolve_step_tokens(options);
-    resolve_batch_ramp(options);
+    resolve_ramps(options, conversations != nullptr);
 }
 
 inline void resolve_sizes(TrainOptions& options, const Program& program, const TrainInputs& inputs) {

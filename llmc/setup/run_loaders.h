@@ -40,6 +40,7 @@ inline TrainLoaderOptions loader_options(const TrainOptions& options, const Mode
             .dropout = options.dropout,
             .objective = options.objective,
             .ramp = {options.batch_ramp, options.steps},
+            .length_ramp = {options.length_ramp, options.steps},
             .first_step = progress.step};
 }
 

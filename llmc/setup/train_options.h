@@ -73,6 +73,7 @@ struct TrainOptions {
     std::optional<int> seq_len;
     int64_t step_tokens = -1;
     float batch_ramp = 0;
+    float length_ramp = 0;
     int64_t steps = -1;
     std::optional<int64_t> total_tokens;
     std::optional<double> epochs;
@@ -130,6 +131,11 @@ struct TrainOptions {
     bool has_smaller_steps() const {
         return steps < 0 ? batch_ramp > 0 && step_sequences() > 1
                          : all_sequences() < steps * step_sequences();
+    }
+
+    bool has_shorter_sequences() const {
+        return length_ramp > 0 &&
+               LengthRamp{length_ramp, steps < 0 ? kMaxSteps : steps}.pieces(0, seq_len.value_or(1)) > 1;
     }
 
     OptimizerSettings optimizer_settings() const {

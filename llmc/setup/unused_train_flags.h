@@ -31,6 +31,7 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
                     "--muon-momentum",
                     "--muon-output-factor",
                     "--batch-ramp",
+                    "--length-ramp",
                     "--galore-update-gap",
                     "--galore-scale",
                     "--embedding-lr",
@@ -41,6 +42,8 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
                    "with -x 0, which trains no step");
     unused.note_if(o.batch_ramp > 0 && o.steps != 0 && !o.has_smaller_steps(), {"--batch-ramp"},
                    "because it comes to no whole step, or a step is one sequence");
+    unused.note_if(o.length_ramp > 0 && o.steps != 0 && !o.has_shorter_sequences(), {"--length-ramp"},
+                   "because it comes to no whole step, or -t is odd");
     if (schedule.peak == 0 && o.steps != 0)
         say("note: -l is 0, so the steps change no weight and nothing is learned. To only validate, give -x "
             "0.");
