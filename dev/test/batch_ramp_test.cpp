@@ -1,7 +1,8 @@
-// Steps that grow, from their sizes to the command line.
+// Steps and sequences that grow, from their sizes to the command line.
 #include "llmc/data/batch_ramp.h"
 
 #include "dev/test/ranks_support.h"
+#include "llmc/formats/model_file.h"
 
 namespace llmc {
 namespace batch_ramp_test {
@@ -45,7 +46,35 @@ TEST_P(RampOnDevice, FollowsTheCpuAtAnyMicroBatch) {
     expect_near(cut.losses(), expected.losses(), tolerance());
 }
 
+// Here only the length of the sequences changes.
+TEST_P(RampOnDevice, FollowsTheCpuAtAnyLength) {
+    const std::string flags = "-e llama:d2 " + kTinyRun + "--length-ramp 0.67 -d 192 -x 12 ";
+    const Outcome found = succeed(flags + device_flags + "-b 12");
+    trainer = "train_gpt2";
+    expect_near(found.losses(), succeed(flags + "-b 1").losses(), tolerance());
+}
+
 class Ramp : public OnRanks<TrainerTest> {};
+
+// Late positions learn nothing from steps that have none.
+TEST_F(Ramp, TrainsOnShorterSequencesAndValidatesOnWholeOnes) {
+    const Outcome start = succeed(kTinyRun + "-x 0 -o run0"),
+                  ramped = succeed(kTinyRun + "--length-ramp 0.67 -x 3 -n 1 -o run");
+    EXPECT_TRUE(ramped.says("the first 67% of the steps cut the sequences of 16 tokens")) << ramped;
+    EXPECT_EQ(ramped.val_losses().front(), start.val_losses().front());
+    const auto positions = [&](const std::string& file) {
+        const ModelSource model = open_model_file(at(file));
+        std::vector<float> values;
+        read_finite(model, *ParameterTable(model.spec).find(Param::position_embedding), values);
+        return values;
+    };
+    const std::vector<float> before = positions("run0/model_00000000.bin");
+    for (const auto& [step, length] : {std::pair(1, 4), {2, 8}, {3, 16}}) {
+        const std::vector<float> after = positions(fmt::format("run/model_0000000{}.bin", step));
+        for (int position = 0; position < 32; ++position)
+            EXPECT_EQ(after[16 * position] != before[16 * position], position < length) << step;
+    }
+}
 
 TEST_F(Ramp, IsARunThatResumesWithLargerSteps) {
     const std::string flags = kTinyRun + "-k constant -b 2 ";
@@ -65,7 +94,7 @@ TEST_F(Ramp, IsARunThatResumesWithLargerSteps) {
 }
 
 TEST_F(Ramp, ABranchOrItsSettingsGiveTheSameBits) {
-    succeed(kTinyRun + "-d 128 --batch-ramp 0.7 --tokens 700 -n 1 -o whole");
+    succeed(kTinyRun + "-d 128 --batch-ramp 0.7 --length-ramp 0.5 --dropout 0.1 --tokens 700 -n 1 -o whole");
     for (const char* step : {"1", "4", "8"}) {
         succeed(fmt::format("--branch whole --step {0} -o from{0}", step));
         EXPECT_EQ(weights(fmt::format("from{}", step)), weights("whole"));
@@ -75,7 +104,7 @@ TEST_F(Ramp, ABranchOrItsSettingsGiveTheSameBits) {
 }
 
 TEST_F(Ramp, IsTheSameOnAnyRanksAndWithLittleMemory) {
-    const std::string flags = kRanksRun + "--batch-ramp 0.75 -x 8 ";
+    const std::string flags = kRanksRun + "--batch-ramp 0.75 --length-ramp 0.5 --mask-documents -x 8 ";
     succeed(flags + "-b 24 -o alone");
     succeed(flags + "-b 24 -r 3 --mlp-chunk 128 -o chunked");
     expect_same_run("chunked", "alone");
@@ -90,18 +119,29 @@ TEST_F(Ramp, IsTheSameOnAnyRanksAndWithLittleMemory) {
 
 TEST_F(Ramp, TheRecipeTakesItOnlyWhereItChoosesTheSteps) {
     const auto ramps = [&](const std::string& flags) {
-        return succeed("--recipe fast --dry-run " + flags).says("of the steps are a quarter");
+        const Outcome outcome = succeed("--recipe fast --dry-run -t 1024 " + flags);
+        EXPECT_EQ(outcome.says("into shorter ones"), outcome.says("of the steps are a quarter"));
+        return outcome.says("of the steps are a quarter");
     };
     EXPECT_TRUE(ramps("--tokens 40M"));
+    EXPECT_FALSE(succeed("--recipe fast --dry-run --tokens 40M -t 256").says("into shorter ones"));
     for (const char* flags : {"--tokens 40M -d 65536", "-x 600", "--tokens 8M", "--tokens 40M -a 1"})
         EXPECT_FALSE(ramps(flags)) << flags;
     expect_refusal(kTinyRun + "--batch-ramp 0.5 -a 1", {"--batch-ramp does not go with -a 1"});
+    expect_refusal(kTinyRun + "--length-ramp 0.5 -a 1", {"--length-ramp does not go with -a 1"});
+    put("chats.jsonl", R"({"prompt": "Hello?", "completion": "Hi."})");
+    expect_refusal(kTinyModel + "-i chats.jsonl -j chats.jsonl --chat-template chatml --length-ramp 0.5",
+                   {"--length-ramp does not go with conversations"});
 }
 
 TEST_F(Ramp, SaysWhenItMakesNoStepSmaller) {
     for (const char* flags : {"--batch-ramp 0.5 -b 1 -x 2", "--batch-ramp 0.1 -x 4"}) {
         const Outcome outcome = succeed(kTinyRun + flags);
         EXPECT_TRUE(outcome.says("--batch-ramp has no effect") && !outcome.says("a quarter")) << outcome;
+    }
+    for (const char* flags : {"--length-ramp 0.5 -t 15 -x 2", "--length-ramp 0.1 -x 4"}) {
+        const Outcome outcome = succeed(kTinyRun + flags);
+        EXPECT_TRUE(outcome.says("--length-ramp has no effect") && !outcome.says("shorter ones")) << outcome;
     }
 }
 

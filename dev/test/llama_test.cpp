@@ -142,6 +142,34 @@ TEST_F(Llamas, TheRecipeTiesTheHeadOfAllButSmallRuns) {
     EXPECT_LT(tied.val_losses().back(), tied.val_losses().front() - 1);
 }
 
+TEST_F(Llamas, AnOffsetStartDiffersFromAZeroOneInEmbeddingsGatesQueriesAndKeys) {
+    for (const char* scheme : {"zero", "offset"})
+        succeed(kLlamaRun + fmt::format("-x 0 --init {0} -o {0}", scheme));
+    const auto expect_changed = [&](Param param, int layer, float factor, float offset) {
+        const std::vector<float> zero = saved_tensor("zero", param, layer),
+                                 found = saved_tensor("offset", param, layer);
+        const size_t drawn = param == Param::token_embedding ? 257 * 16 : zero.size();
+        for (size_t i = 0; i < zero.size(); ++i)
+            ASSERT_NEAR(found[i], i < drawn ? factor * zero[i] + offset : 0, 1e-6);
+    };
+    expect_changed(Param::token_embedding, kNoLayer, 1, 0.45F);
+    expect_changed(Param::final_norm_weight, kNoLayer, 1, 0);
+    expect_changed(Param::mlp_in_weight, 1, 1, -1 / 16.0F);
+    for (const Param param : {Param::qkv_weight, Param::key_weight}) expect_changed(param, 1, 0.3F, 0);
+    for (const Param param : {Param::value_weight, Param::mlp_up_weight, Param::mlp_out_weight})
+        expect_changed(param, 1, 1, 0);
+}
+
+// Such a base is not stored, and is made again from its record.
+TEST_F(Llamas, AnAdapterOfANewModelRemembersHowThatBegan) {
+    for (const char* scheme : {"zero", "offset"}) {
+        const std::string flags = kLlamaRun + fmt::format("--lora 2 -k constant --init {} ", scheme);
+        succeed(flags + fmt::format("-x 2 -o {}", scheme));
+        EXPECT_EQ(succeed(fmt::format("-y 1 -x 3 -o {}", scheme)).val_losses().back(),
+                  succeed(flags + "-x 3").val_losses().back());
+    }
+}
+
 TEST(Recipe, TheStepGrowsWithTheBudget) {
     EXPECT_EQ(recipe_step_sequences(std::nullopt, 1024, false), 64);
     EXPECT_EQ(recipe_step_sequences(1, 1024, false), 1);

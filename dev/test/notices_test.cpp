@@ -48,14 +48,14 @@ TEST_F(Notices, AFlagWhosePhaseIsOverHasNoEffectOnABranch) {
         return succeed(fmt::format("--branch run -o branch{} {}", ++count, flags));
     };
     const std::vector<double> plain = branch("-x 10").losses();
-    for (const std::string flag :
-         {"--warmup 3", "--multi-token 0.25", "--sampled-softmax 0.5", "--batch-ramp 0.5"}) {
+    for (const std::string flag : {"--warmup 3", "--multi-token 0.25", "--sampled-softmax 0.5",
+                                   "--batch-ramp 0.5", "--length-ramp 0.5"}) {
         const Outcome late = branch("-x 10 " + flag);
         EXPECT_TRUE(late.says(flag + " has no effect, because its phase is over by step 8")) << late;
         EXPECT_EQ(late.losses(), plain) << flag;
     }
     for (const std::string flags : {"--warmup 12", "--warmup 3 -q 0.1", "--multi-token 0.25",
-                                    "--sampled-softmax 0.5", "--batch-ramp 0.5"}) {
+                                    "--sampled-softmax 0.5", "--batch-ramp 0.5", "--length-ramp 0.5"}) {
         const Outcome early = branch("-x 20 " + flags);
         EXPECT_TRUE(early.says(flags.substr(0, flags.find(' ')) + " is now")) << early;
     }

@@ -139,10 +139,22 @@ TEST_F(Objective, TheSettingsOfAnOlderRecipeRepeatItsRun) {
     const Outcome old =
         succeed(kTinyRun + "--recipe fast -x 3 --untied --multi-token 0 --sampled-softmax 0 -o old");
     Json settings = Json::parse(contents("old/settings.json"));
-    for (const char* flag : {"--multi-token", "--sampled-softmax", "--batch-ramp", "--muon-output-factor"})
+    for (const char* flag :
+         {"--multi-token", "--sampled-softmax", "--batch-ramp", "--length-ramp", "--muon-output-factor"})
         EXPECT_EQ(settings.erase(flag), 1);
     put("old.json", settings.dump());
     EXPECT_EQ(succeed("--config old.json").losses(), old.losses());
+}
+
+TEST_F(Objective, TheSettingsOfAnOlderRecipeKeepItsRopeBase) {
+    succeed(
+        "--recipe fast -e llama:d1 --channels 384 --tokenizer byte -i train.bin -j val.bin -t 8 -s 0 -x 1 -o "
+        "new");
+    Json settings = Json::parse(contents("new/settings.json"));
+    EXPECT_EQ(settings.erase("--rope-theta"), 1);
+    put("old.json", settings.dump());
+    EXPECT_TRUE(succeed("--config new --dry-run").says("RoPE base 200000,"));
+    EXPECT_TRUE(succeed("--config old.json --dry-run").says("RoPE base 10000,"));
 }
 
 TEST_F(Objective, IsTheSameOnAnyRanks) {

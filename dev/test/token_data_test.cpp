@@ -186,6 +186,24 @@ TEST_F(Shards, SequencesDependOnlyOnSeedAndIndex) {
     EXPECT_TRUE(is_refused([&] { TrainLoader(data, {.seq_len = 102}).next(); }, {"101 tokens", "-t"}));
 }
 
+TEST_F(Shards, ALengthRampCutsTheSameTokensIntoMoreRows) {
+    const TokenData data = counting_data({500});
+    for (const auto& [seq_len, lengths] :
+         {std::pair(8, Ids{2, 2, 4, 4, 8}), {6, {3, 3, 3, 3, 6}}, {5, {5, 5, 5, 5, 5}}}) {
+        TrainLoaderOptions options{.sequences = 2, .seq_len = seq_len, .step_sequences = 3};
+        TrainLoader plain(data, options);
+        options.length_ramp = {0.8F, 5};
+        TrainLoader ramped(data, options);
+        for (int index = 0; index < 10; ++index) {
+            const TokenBatch &whole = plain.next(), &cut = ramped.next();
+            EXPECT_EQ(cut.seq_len, lengths[index / 2]);
+            EXPECT_EQ(cut.inputs, whole.inputs);
+            EXPECT_EQ(cut.targets, whole.targets);
+            EXPECT_EQ(std::ssize(cut.dropout_keys), cut.sequences);
+        }
+    }
+}
+
 TEST_F(Shards, FaultsInTheDataReachTheCaller) {
     EXPECT_TRUE(is_refused(
         [&] {

@@ -15,6 +15,7 @@
 #include "llmc/cli/train_flags.h"
 #include "llmc/core/environment.h"
 #include "llmc/core/python_json.h"
+#include "llmc/setup/recipe.h"
 #include "llmc/text/text_stream.h"
 
 namespace llmc {
@@ -42,10 +43,7 @@ public:
         is_saved_by_run_ = values_.size() > run_settings({}, kTrainFlags).size() * 2 / 3;
         if (!is_saved_by_run_) return;
         drop_derived_values(checked);
-        // A run from before these flags trained without them, whatever its recipe would choose today.
-        for (const char* flag : {"--multi-token", "--sampled-softmax", "--batch-ramp", "--length-ramp"})
-            values_.emplace(flag, "0");
-        if (checked.optimizer.is_muon()) values_.emplace("--muon-output-factor", "1");
+        keep_saved_recipe(values_, checked);
     }
 
     // Sets each flag as if it had been typed, unless `table` has that flag or one that replaces it. `options`

@@ -28,9 +28,11 @@ inline void list_shape_options(OptionTable& table, ShapeOptions& shape) {
                  "set the base of a new Llama's rotary position embedding (default 10000)");
     table.flag("--qk-norm", shape.qk_norm,
                "normalize a new Llama's queries and keys, which steadies training");
-    table.choice("--init", shape.init, {{"normal", InitScheme::normal}, {"zero", InitScheme::zero}},
-                 "start all of a new model's matrices at random, or with zero its output matrices at 0, "
-                 "so that it needs no warm-up (default normal)");
+    table.choice(
+        "--init", shape.init,
+        {{"normal", InitScheme::normal}, {"zero", InitScheme::zero}, {"offset", InitScheme::offset}},
+        "start all of a new model's matrices at random; with zero its output matrices at 0, so that it "
+        "needs no warm-up; with offset also give its embeddings a common part (default normal)");
 }
 
 }  // namespace llmc

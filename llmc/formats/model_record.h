@@ -90,7 +90,8 @@ inline Json record_to_json(const ModelRecord& record, const fs::path& folder) {
         json["checksums"][tensor] = fmt::format("{:016x}", sum);
     if (const std::optional<ModelSeed>& seed = record.seed) {
         json["new"] = {
-            {"seed", seed->seed}, {"zero_init", seed->scheme == InitScheme::zero}, {"vocab", seed->vocab}};
+            {"seed", seed->seed}, {"zero_init", seed->scheme != InitScheme::normal}, {"vocab", seed->vocab}};
+        if (seed->scheme == InitScheme::offset) json["new"]["offset_init"] = true;
         return json;
     }
     json["name"] = escape_invalid_utf8(record.name);
@@ -117,6 +118,8 @@ inline ModelRecord record_from_json(const JsonView& json, const fs::path& folder
         record.seed = {static_cast<uint32_t>(seed["seed"].integer(0, UINT32_MAX)),
                        seed["zero_init"].boolean() ? InitScheme::zero : InitScheme::normal,
                        static_cast<int>(seed["vocab"].integer(1, kMaxVocab))};
+        if (seed.has("offset_init") && seed["offset_init"].boolean())
+            record.seed->scheme = InitScheme::offset;
         return record;
     }
     record.name = unescape_invalid_utf8(json["name"].text());

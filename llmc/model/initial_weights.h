@@ -15,7 +15,11 @@ namespace llmc {
 
 // With `zero`, each block starts by adding nothing and the head by favouring no token, so a run needs no
 // warm-up. A tied head cannot be 0, so there the final norm's weight starts small.
-enum class InitScheme { normal, zero };
+//
+// `offset` is `zero` with one constant added to all embeddings. A matrix can read it as a bias, which a Llama
+// lacks, and attention heads that go by position alone need one. So they, and copying from the context, are
+// learned sooner.
+enum class InitScheme { normal, zero, offset };
 
 inline float initial_deviation(const ModelSpec& spec, const ParameterRow& row, InitScheme scheme) {
     const bool ends_branch = row.init == Init::residual_normal;
@@ -25,12 +29,24 @@ inline float initial_deviation(const ModelSpec& spec, const ParameterRow& row, I
     }
     if (ends_branch || row.param == Param::head) return 0;
     if (row.role == Role::embedding) return spec.tied ? 0.3F : 1;
-    return 1 / std::sqrt((spec.tied ? 10.0F : 3.0F) * static_cast<float>(row.cols));
+    // Under QK-norm the size of these changes no result, and smaller ones turn sooner.
+    const bool is_normed =
+        spec.attention().qk_norm && (row.param == Param::qkv_weight || row.param == Param::key_weight);
+    return (scheme == InitScheme::offset && is_normed ? 0.3F : 1.0F) /
+           std::sqrt((spec.tied ? 10.0F : 3.0F) * static_cast<float>(row.cols));
+}
+
+inline float initial_mean(const ModelSpec& spec, const ParameterRow& row, InitScheme scheme) {
+    if (scheme != InitScheme::offset) return 0;
+    if (row.param == Param::token_embedding) return 1.5F * initial_deviation(spec, row, scheme);
+    // With the embeddings' offset, this is a bias of about -1, so a gate starts mostly closed.
+    const bool is_gate = row.param == Param::mlp_in_weight && is_gated(spec.mlp().activation);
+    return is_gate ? -1 / static_cast<float>(row.cols) : 0;
 }
 
 // Of a tensor that is not drawn.
 inline float initial_constant(const ModelSpec& spec, const ParameterRow& row, InitScheme scheme) {
-    if (scheme == InitScheme::zero && spec.tied && row.param == Param::final_norm_weight)
+    if (scheme != InitScheme::normal && spec.tied && row.param == Param::final_norm_weight)
         return 0.4F / std::sqrt(static_cast<float>(spec.channels));
     return row.init == Init::ones ? 1 : 0;
 }
@@ -46,6 +62,8 @@ inline WeightSource initial_weights(const ModelSpec& spec, uint32_t seed,
             }
             const int64_t drawn = row.has_vocab_rows() ? spec.vocab * row.cols : row.size();
             normal.fill(values.first(drawn), deviation);
+            if (const float mean = initial_mean(spec, row, scheme); mean != 0)
+                for (float& value : values.first(drawn)) value += mean;
             std::ranges::fill(values.subspan(drawn), 0.0F);
         };
 }

@@ -42,12 +42,15 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     const bool is_small = channels < 384 || o.total_tokens.value_or(INT64_MAX) < 4'000'000;
     // A tied head learns rare tokens sooner, but starts slowly, and a small run never makes up for that.
     o.set_default("--untied", shape.untied, is_small);
-    o.set_default("--init", shape.init, InitScheme::zero);
+    o.set_default("--init", shape.init, is_small ? InitScheme::zero : InitScheme::offset);
+    o.set_default("--rope-theta", shape.rope_theta, is_small ? RopeSpec().theta : 2e5);
 
     // A shorter run does better without the ramp and the rates that go with it. Whoever gives -d or -x counts
     // on steps of one size.
     const bool ramps = !is_small && o.total_tokens >= 25'000'000 && !o.given.contains("--step-tokens");
     o.set_default("--batch-ramp", o.batch_ramp, ramps ? 0.6F : 0);
+    const int seq_len = o.seq_len.value_or(default_seq_len(shape.context.value_or(base->context), program));
+    o.set_default("--length-ramp", o.length_ramp, ramps && seq_len >= 1024 ? 0.6F : 0);
 
     // Adam moves every weight by about its rate, so a wider model needs a lower one. Muon's carries over.
     const double width_factor = std::sqrt(768.0 / channels);
@@ -66,14 +69,22 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
         o.set_default("--final-norm-lr", o.optimizer.final_norm_rate,
                       with_three_digits((ramps ? 0.0012 : 0.0004) * width_factor));
     o.set_default("--multi-token", o.objective.multi_token, 0.33F);
-    o.set_default("--sampled-softmax", o.objective.sampled_softmax, ramps ? 0.8F : 0.7F);
-    o.set_default("--schedule", o.loop.schedule.kind, ScheduleKind::trapezoid);
-    o.set_default("--final-fraction", o.loop.schedule.final_fraction, 0);
+    o.set_default("--sampled-softmax", o.objective.sampled_softmax, ramps ? 0.93F : 0.7F);
+    o.set_default("--schedule", o.loop.schedule.kind, ramps ? ScheduleKind::wsd : ScheduleKind::trapezoid);
+    o.set_default("--final-fraction", o.loop.schedule.final_fraction, ramps ? 0.06 : 0);
 
     o.set_default("--batch", o.micro_batch, std::nullopt);
-    const int seq_len = o.seq_len.value_or(default_seq_len(shape.context.value_or(base->context), program));
     o.set_default("--step-tokens", o.step_tokens,
                   recipe_step_sequences(o.total_tokens, seq_len, o.batch_ramp > 0) * seq_len);
+}
+
+// A run that saved none of these flags trained without them, whatever the recipe would choose today.
+inline void keep_saved_recipe(Settings& saved, const TrainOptions& options) {
+    if (!options.recipe) return;
+    for (const char* flag : {"--multi-token", "--sampled-softmax", "--batch-ramp", "--length-ramp"})
+        saved.emplace(flag, "0");
+    saved.emplace("--rope-theta", fmt::format("{}", RopeSpec().theta));
+    if (options.optimizer.is_muon()) saved.emplace("--muon-output-factor", "1");
 }
 
 // The rest of the recipe, once the device and the model are known. FP8 is left to models wide enough for
