@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "llmc/checkpoint/keep_file.h"
+#include "llmc/core/ascii.h"
 #include "llmc/core/console.h"
 #include "llmc/core/files.h"
 #include "llmc/core/new_folders.h"
@@ -211,9 +212,7 @@ private:
     void delete_temporaries() const {
         for (const std::string& name : names_in(path_)) {
             const fs::path stem = fs::path(name).stem();
-            const std::string pid = stem.extension();
-            const bool has_pid =
-                pid.size() > 1 && pid.find_first_not_of("0123456789", 1) == std::string::npos;
+            const bool has_pid = is_numeric_ending(stem.extension().native());
             if (name.ends_with(".tmp") && has_pid && is_run_file(stem.stem())) fs::remove(path_ / name);
         }
     }

@@ -25,6 +25,11 @@ inline std::string_view without_prefix(std::string_view text, std::string_view p
     return text.starts_with(prefix) ? text.substr(prefix.size()) : text;
 }
 
+// Of a file's ending, such as ".12".
+inline bool is_numeric_ending(std::string_view ending) {
+    return ending.size() > 1 && ending.find_first_not_of("0123456789", 1) == std::string_view::npos;
+}
+
 // Removes the first line from `text`, and returns it without its newline.
 inline std::string_view take_line(std::string_view& text) {
     const std::string_view line = text.substr(0, text.find('\n'));

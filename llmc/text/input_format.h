@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "llmc/core/ascii.h"
 #include "llmc/text/byte_stream.h"
 #include "llmc/text/file_list.h"
 #include "llmc/text/text_options.h"
@@ -58,8 +59,7 @@ inline bool is_named_as_binary(const fs::path& path) {
 // Also before a number, as wget names a second download and logrotate an older file.
 inline bool has_csv_extension(const fs::path& path) {
     const std::string ending = text_extension(path);
-    if (ending.size() > 1 && ending.find_first_not_of("0123456789", 1) == std::string::npos)
-        return has_csv_extension(path.stem());
+    if (is_numeric_ending(ending)) return has_csv_extension(path.stem());
     return ending == ".csv" || ending == ".tsv";
 }
 
