@@ -5,13 +5,11 @@
 
 #include "llmc/core/console.h"
 #include "llmc/core/files.h"
+#include "llmc/core/hf_names.h"
 #include "llmc/core/json.h"
 #include "llmc/formats/model_source.h"
 
 namespace llmc {
-
-constexpr const char* kHfConfigName = "config.json";
-constexpr const char* kHfAdapterName = "adapter_config.json";
 
 // As in "gpt2, llama or qwen3".
 inline std::string family_names() {

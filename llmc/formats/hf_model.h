@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "llmc/core/console.h"
+#include "llmc/core/hf_names.h"
 #include "llmc/formats/hf_config.h"
 #include "llmc/formats/hf_tensors.h"
 #include "llmc/formats/safetensors.h"
@@ -18,11 +19,6 @@
 #include "llmc/tokenizer/tokenizer_settings.h"
 
 namespace llmc {
-
-constexpr const char* kHfWeightsName = "model.safetensors";
-// In transformers' order of preference.
-constexpr std::array kHfWeightsNames = {kHfWeightsName, "model.safetensors.index.json", "pytorch_model.bin",
-                                        "pytorch_model.bin.index.json"};
 
 // Sorts a model's tensors into its parameters, what is safely left out, and what it cannot do without.
 class HfTensorFilter {

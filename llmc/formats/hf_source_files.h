@@ -8,20 +8,16 @@
 #include <string>
 #include <vector>
 
+#include "llmc/core/hf_names.h"
 #include "llmc/formats/hf_config.h"
 #include "llmc/formats/safetensors.h"
 #include "llmc/tokenizer/tokenizer_settings.h"
 
 namespace llmc {
 
-constexpr const char* kHfGenerationName = "generation_config.json";
-constexpr const char* kHfTokenizerConfigName = "tokenizer_config.json";
-constexpr std::array kHfSettingsNames = {kHfConfigName, kHfGenerationName, kHfTokenizerConfigName};
-constexpr std::array kHfVocabularyNames = {"tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json"};
-
 // A tokenizer's files, apart from its tokenizer_config.json. Some of them may not exist.
 inline std::vector<std::string> hf_tokenizer_file_names(const FindModelFile& find) {
-    std::vector<std::string> names = {"merges.txt", kSpecialTokensName, kAddedTokensName, kChatTemplateName};
+    std::vector<std::string> names(kHfBesideVocabularyNames.begin(), kHfBesideVocabularyNames.end());
     names.insert(names.end(), kHfVocabularyNames.begin(), kHfVocabularyNames.end());
     const std::string folder = kMoreTemplatesName + std::string("/");
     std::error_code ignored;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "llmc/core/hf_names.h"
 #include "llmc/formats/hf_config.h"
 #include "llmc/formats/hf_tensors.h"
 #include "llmc/formats/lora_json.h"
@@ -17,8 +18,6 @@
 
 namespace llmc {
 
-constexpr const char* kPeftWeightsName = "adapter_model.safetensors";
-constexpr const char* kPeftPickleName = "adapter_model.bin";
 constexpr const char* kPeftPrefix = "base_model.model.";
 // These follow a module's name.
 constexpr const char* kPeftA = ".lora_A.weight";

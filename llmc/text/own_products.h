@@ -1,13 +1,14 @@
 // Recognises what `report` and `export` write, which a user may keep beside the data.
 #pragma once
 
+#include <algorithm>
 #include <fstream>
-#include <set>
 #include <string>
 #include <string_view>
 
 #include "llmc/core/ascii.h"
 #include "llmc/core/files.h"
+#include "llmc/core/hf_names.h"
 
 namespace llmc {
 
@@ -32,29 +33,19 @@ inline bool is_report_page(const fs::path& path) {
 inline bool holds_exported_model(const fs::path& folder) {
     std::error_code ignored;
     const auto has = [&](const char* name) { return fs::exists(folder / name, ignored); };
-    return (has("config.json") && (has("model.safetensors") || has("model.safetensors.index.json"))) ||
-           (has("adapter_config.json") && has("adapter_model.safetensors"));
+    return (has(kHfConfigName) && (has(kHfWeightsName) || has(kHfIndexName))) ||
+           (has(kHfAdapterName) && has(kPeftWeightsName));
 }
 
 // File by file, so that text in the same folder is still read.
 inline bool is_exported_file(const fs::path& path) {
-    static const std::set<std::string> kNames = {"adapter_config.json",
-                                                 "added_tokens.json",
-                                                 "chat_template.jinja",
-                                                 "config.json",
-                                                 "generation_config.json",
-                                                 "merges.txt",
-                                                 "model.safetensors.index.json",
-                                                 "special_tokens_map.json",
-                                                 "tekken.json",
-                                                 "tokenizer.json",
-                                                 "tokenizer.model",
-                                                 "tokenizer_config.json",
-                                                 "vocab.json"};
+    const std::string name = path.filename().string();
+    const auto is_in = [&](const auto& names) { return std::ranges::count(names, name) > 0; };
     if (path.extension() == ".gguf") return true;
-    if (path.parent_path().filename() == "additional_chat_templates")
+    if (path.parent_path().filename() == kMoreTemplatesName)
         return holds_exported_model(path.parent_path().parent_path());
-    return (path.extension() == ".safetensors" || kNames.contains(path.filename().string())) &&
+    return (path.extension() == ".safetensors" || name == kHfIndexName || name == kHfAdapterName ||
+            is_in(kHfSettingsNames) || is_in(kHfVocabularyNames) || is_in(kHfBesideVocabularyNames)) &&
            holds_exported_model(path.parent_path());
 }
 

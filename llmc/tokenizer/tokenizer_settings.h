@@ -15,6 +15,7 @@
 
 #include "llmc/core/console.h"
 #include "llmc/core/files.h"
+#include "llmc/core/hf_names.h"
 #include "llmc/core/json.h"
 #include "llmc/tokenizer/added_token_scan.h"
 #include "llmc/tokenizer/vocabulary_export.h"
@@ -31,12 +32,6 @@ inline FindModelFile files_in(const fs::path& folder) {
         return fs::exists(folder / name, ignored) ? std::optional(folder / name) : std::nullopt;
     };
 }
-
-constexpr const char* kChatTemplateName = "chat_template.jinja";
-constexpr const char* kMoreTemplatesName = "additional_chat_templates";
-// Before tokenizer_config.json listed its added tokens, these two did.
-constexpr const char* kSpecialTokensName = "special_tokens_map.json";
-constexpr const char* kAddedTokensName = "added_tokens.json";
 
 // From a config.json's model_type to the name of a tokenizer class. Only a vocab.json needs it.
 using TokenizerClassOf = std::string (*)(const std::string& model_type);

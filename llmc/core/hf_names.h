@@ -1,0 +1,35 @@
+// The names of the files in a Hugging Face model's folder.
+#pragma once
+
+#include <array>
+
+#include "llmc/core/run_files.h"
+
+namespace llmc {
+
+constexpr const char* kHfConfigName = "config.json";
+constexpr const char* kHfGenerationName = "generation_config.json";
+constexpr const char* kHfTokenizerConfigName = "tokenizer_config.json";
+inline constexpr std::array kHfSettingsNames = {kHfConfigName, kHfGenerationName, kHfTokenizerConfigName};
+
+constexpr const char* kHfWeightsName = "model.safetensors";
+constexpr const char* kHfIndexName = "model.safetensors.index.json";
+// In transformers' order of preference.
+inline constexpr std::array kHfWeightsNames = {kHfWeightsName, kHfIndexName, "pytorch_model.bin",
+                                               "pytorch_model.bin.index.json"};
+
+constexpr const char* kHfAdapterName = "adapter_config.json";
+constexpr const char* kPeftWeightsName = "adapter_model.safetensors";
+constexpr const char* kPeftPickleName = "adapter_model.bin";
+
+inline constexpr std::array kHfVocabularyNames = {kTokenizerName, "tokenizer.model", "tekken.json",
+                                                  "vocab.json"};
+constexpr const char* kChatTemplateName = "chat_template.jinja";
+constexpr const char* kMoreTemplatesName = "additional_chat_templates";
+// Before tokenizer_config.json listed its added tokens, these two did.
+constexpr const char* kSpecialTokensName = "special_tokens_map.json";
+constexpr const char* kAddedTokensName = "added_tokens.json";
+inline constexpr std::array kHfBesideVocabularyNames = {"merges.txt", kSpecialTokensName, kAddedTokensName,
+                                                        kChatTemplateName};
+
+}  // namespace llmc
