@@ -46,6 +46,28 @@ TEST_F(Inspect, RunsAtAnyDepthAreChecked) {
     expect_status(2);
 }
 
+TEST_F(Inspect, AnUnrelatedSubfolderIsNotCalledDamaged) {
+    train("top/run", "-x 1");
+    put("top/notes/deep/a.txt", "text");
+    put("top/app/config.json", R"({"port": 1})");
+    put("top/editor/settings.json", "{}");
+    fs::create_directory(at("top/empty"));
+    fs::create_directory_symlink(".", at("top/notes/loop"));
+    for (const char* pattern : {"top", "top/*"}) {
+        const Outcome outcome = succeed(std::string("inspect ") + pattern);
+        EXPECT_TRUE(outcome.says("top/run, step 1: whole")) << outcome;
+        for (const std::string name : {"app", "editor", "empty", "notes"})
+            EXPECT_TRUE(outcome.says("top/" + name + ": not checked: it holds no run")) << outcome;
+        EXPECT_EQ(std::ranges::count(outcome.out, '\n'), 5) << outcome;
+    }
+    EXPECT_EQ(run("inspect top/notes").status, 2);
+    put("top/notes/model.bin", contents("top/run/model_00000001.bin"));
+    EXPECT_TRUE(succeed("inspect top").says("top/notes/model.bin: whole: a model"));
+    put("top/app/config.json", R"({"model_type": "gpt2"})");
+    const Outcome unfinished = run("inspect top");
+    EXPECT_TRUE(unfinished.status == 2 && unfinished.warns("top/app: NOT WHOLE")) << unfinished;
+}
+
 TEST_F(Inspect, ShardsShareALineAndThoseForValidationCountToo) {
     put("data/a.txt", std::string(999, 'a'));
     succeed("tokenize data/a.txt --tokenizer byte --holdout 100 --shard-tokens 300 -o data/x");

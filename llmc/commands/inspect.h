@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "llmc/commands/inspect_subjects.h"
 #include "llmc/data/choices.h"
 #include "llmc/data/open_data.h"
 #include "llmc/formats/debug_state.h"
@@ -17,6 +18,8 @@
 #include "llmc/train/progress.h"
 
 namespace llmc {
+
+constexpr const char* kNothingToInspect = "it holds no run, model or token shards";
 
 // Each of these describes in one line, or refuses with what is wrong.
 
@@ -117,7 +120,7 @@ inline std::string describe_file(const fs::path& path) {
         return describe_model(open_model_file(path));
     if (magic == kChoicesMagic)
         return fmt::format("{} multiple-choice questions", read_choices(path, INT32_MAX).size());
-    if (name == "config.json") return "the settings of a model: " + describe_shape(read_hf_config(path));
+    if (name == kHfConfigName) return "the settings of a model: " + describe_shape(read_hf_config(path));
     if (magic == kTokenizerMagic || path.extension() == ".json" || name == "merges.txt") {
         return describe_tokenizer(load_tokenizer(path, tokenizer_class_of));
     }
@@ -137,16 +140,20 @@ inline std::string describe_hf_folder(const fs::path& folder) {
     return describe_model(open_model_folder(folder)) + note;
 }
 
-inline std::string describe_path(const std::string& path) {
-    if (fs::exists(fs::path(path) / kHfAdapterName)) return describe_peft_folder(path);
-    if (fs::exists(fs::path(path) / "config.json")) return describe_hf_folder(path);
-    if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);
-    if (fs::exists(fs::path(path) / kSettingsName)) refuse("it is a run folder with no checkpoint.");
+inline std::string describe_shards(const std::string& path) {
     const ShardListing listing = list_shards(path, DataRole::training);
-    if (listing.shards.empty()) refuse("it holds no run, model or token shards.");
+    if (listing.shards.empty()) refuse("{}.", kNothingToInspect);
     std::string description = describe_tokens(path, listing.shards);
     if (listing.other_role.empty()) return description;
     return description + "; for validation, " + describe_tokens(path, listing.other_role);
+}
+
+inline std::string describe_path(const std::string& path) {
+    if (fs::exists(fs::path(path) / kHfAdapterName)) return describe_peft_folder(path);
+    if (fs::exists(fs::path(path) / kHfConfigName)) return describe_hf_folder(path);
+    if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);
+    if (fs::exists(fs::path(path) / kSettingsName)) refuse("it is a run folder with no checkpoint.");
+    return describe_shards(path);
 }
 
 // Such as a file of flags, or data. A tokenizer may have any name, and may be cut short.
@@ -175,8 +182,8 @@ inline bool is_other_text(const fs::path& path, std::string_view bytes) {
 // Data, and files of runs and models that it cannot check on their own. They must not be called damaged.
 inline bool is_uncheckable(const fs::path& path) {
     const std::string name = path.filename().string(), ending = lower_extension(path);
-    const std::set<std::string> names = {kSettingsName, kRunLockName, "tokenizer_config.json",
-                                         "generation_config.json", kSpecialTokensName, kAddedTokensName,
+    const std::set<std::string> names = {kSettingsName, kRunLockName, kHfTokenizerConfigName,
+                                         kHfGenerationName, kSpecialTokensName, kAddedTokensName,
                                          // transformers' Trainer leaves these beside a model or an adapter.
                                          "training_args.bin", "trainer_state.json", "optimizer.pt",
                                          "scheduler.pt", "rng_state.pth"};
@@ -196,63 +203,6 @@ inline bool is_uncheckable(const fs::path& path) {
     });
 }
 
-// The runs and exported models at or below `folder`. It follows no link further, which could be a loop.
-inline std::vector<std::string> runs_and_models_in(const fs::path& folder, bool follow_link = false) {
-    std::error_code ignored;
-    std::vector<std::string> found;
-    if (!fs::is_directory(folder, ignored)) return found;
-    if (is_run_folder(folder) || !checkpoint_files(folder).empty() || holds_exported_model(folder))
-        found.push_back(folder);
-    if (!follow_link && fs::is_symlink(folder, ignored)) return found;
-    for (const fs::path& member : expand_glob(glob_escaped((folder / "").string()) + "*")) {
-        if (!member.filename().native().starts_with(kEarlierRunPrefix))
-            std::ranges::copy(runs_and_models_in(member), std::back_inserter(found));
-    }
-    std::ranges::sort(found);
-    return found;
-}
-
-// What gets a line of its own. The token shards of a glob or a folder share one, but any other file that
-// ends in .bin would be a damaged shard among them.
-inline std::vector<std::string> subjects_in(const std::string& path) {
-    std::error_code ignored;
-    const bool is_plain_folder = fs::is_directory(path, ignored) && checkpoint_files(path).empty() &&
-                                 !fs::exists(fs::path(path) / "config.json", ignored) &&
-                                 !fs::exists(fs::path(path) / kHfAdapterName, ignored) &&
-                                 !fs::exists(fs::path(path) / kSettingsName, ignored);
-    if (!is_plain_folder && (fs::exists(path, ignored) || has_megatron_index(path + ".bin"))) {
-        std::vector<std::string> subjects = runs_and_models_in(path, true);
-        if (subjects.empty() || subjects[0] != path) subjects.insert(subjects.begin(), path);
-        return subjects;
-    }
-    const bool is_dataset = is_recognized([&] {
-        const std::vector<fs::path> shards = find_shards(path);
-        return !shards.empty() && std::ranges::all_of(shards, [](const fs::path& shard) {
-            return has_megatron_index(shard) || has_tokens_magic(MappedFile(shard).bytes());
-        });
-    });
-    std::vector<fs::path> members = expand_glob(is_plain_folder ? glob_escaped(path) + "/*" : path);
-    std::ranges::sort(members);
-    std::vector<std::string> subjects;
-    for (const fs::path& member : members) {
-        if (fs::is_directory(member, ignored)) {
-            std::vector<std::string> below = runs_and_models_in(member, true);
-            if (!is_dataset && below.empty()) {
-                below = {member};
-            } else if (!is_dataset && !fs::is_symlink(member, ignored)) {
-                below = subjects_in(member);
-            }
-            std::ranges::copy(below, std::back_inserter(subjects));
-        } else if (is_plain_folder
-                       ? !is_dataset && (member.extension() == ".bin" || member.extension() == ".safetensors")
-                       : !is_dataset || !is_named_like_tokenize_output(member)) {
-            subjects.push_back(member);
-        }
-    }
-    if (is_dataset || subjects.empty()) subjects.insert(subjects.begin(), path);
-    return subjects;
-}
-
 // Goes on after a fault, and exits with status 2 if there was any.
 inline int run_inspect(std::span<const std::string> paths) {
     if (paths.empty()) refuse("inspect needs a file or a folder: inspect PATH...");
@@ -269,12 +219,21 @@ inline int run_inspect(std::span<const std::string> paths) {
             ++faults;
         }
     };
-    std::vector<std::string> subjects;
+    std::vector<Subject> subjects;
     for (const std::string& path : paths) {
         note_gaps_of_glob(path, [](const std::string& line) { print_to(stderr, line + "\n"); });
         std::ranges::copy(subjects_in(path), std::back_inserter(subjects));
     }
-    for (const std::string& path : subjects) {
+    for (const Subject& subject : subjects) {
+        const std::string& path = subject.path;
+        if (subject.kind == Subject::Kind::unrelated) {
+            say("{}: not checked: {}", path, kNothingToInspect);
+            continue;
+        }
+        if (subject.kind == Subject::Kind::shards) {
+            report(path, [&] { return describe_shards(path); });
+            continue;
+        }
         if (is_uncheckable(path)) {
             say("{}: not checked: inspect reads runs, models, token shards, tokenizers and llm.c's choices "
                 "files",
