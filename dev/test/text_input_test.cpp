@@ -29,6 +29,40 @@ TEST_F(TextInput, AFileThatWeDidNotWriteNeedsReplace) {
     EXPECT_TRUE(is_refused([&] { run({text, "--replace"}); }, {"x_val.bin", "a folder"}));
 }
 
+TEST_F(TextInput, ATokenizerWithAnyEditNeedsReplace) {
+    const std::string text = put("a.txt", "abc"), name = "out/x_tokenizer.json";
+    Vocabulary vocabulary = byte_tokenizer().vocabulary();
+    vocabulary.usage.chat_templates["default"] = "theirs";
+    const std::string source = put("chat.json", to_tokenizer_json(vocabulary));
+    for (const bool has_shards : {true, false}) {
+        for (const auto& [from, to] :
+             {std::pair{"theirs", "mine"}, {R"("version")", R"("mine":1,"version")"}}) {
+            run({text, "--tokenizer", source, "--replace"});
+            std::string edited = read_file(at(name));
+            put(name, edited.replace(edited.rfind(from), std::string_view(from).size(), to));
+            if (!has_shards) fs::remove(at("out/x_train.bin"));
+            EXPECT_TRUE(is_refused(
+                [&] {
+                    run({text, "--tokenizer", source});
+                },
+                {"x_tokenizer.json", "--replace"}));
+            EXPECT_EQ(read_file(at(name)), edited);
+        }
+    }
+}
+
+TEST_F(TextInput, ATokenizerWithoutAChecksumIsReplacedUnlessItShowsAnEdit) {
+    const std::string text = put("a.txt", "abc"), name = "out/x_tokenizer.json";
+    std::string plain = to_tokenizer_json(byte_tokenizer().vocabulary());
+    run({text});
+    put(name, plain);
+    run({text, "--tokenizer", "char"});
+    EXPECT_EQ(load_tokenizer(at(name)).id().name, "char");
+    run({text});
+    put(name, plain.insert(plain.rfind(R"("version")"), R"("mine":1,)"));
+    EXPECT_TRUE(is_refused([&] { run({text}); }, {"x_tokenizer.json", "--replace"}));
+}
+
 TEST_F(TextInput, AnInputIsNeverReplaced) {
     const std::string text = put("out/x_val.bin", "abc");
     fs::create_symlink(text, at("link.txt"));

@@ -8,6 +8,7 @@
 
 #include "llmc/core/ascii.h"
 #include "llmc/core/overwrite.h"
+#include "llmc/data/sealed_tokenizer.h"
 #include "llmc/data/shard_record.h"
 #include "llmc/data/token_shard.h"
 #include "llmc/text/file_list.h"
@@ -33,17 +34,19 @@ inline bool is_our_record(const fs::path& shard) {
     return is_recognized([&] { return read_shard_record(shard).has_value(); });
 }
 
-// Ours has its keys sorted and no spaces. Hugging Face's libraries start theirs with the version. One that
-// has been edited is no longer the tokenizer of the shards among `earlier`.
+// Whether `tokenize` wrote it as it is. Without a seal, it must be just what we write for its tokenizer, and
+// that must be the tokenizer of the shards among `earlier`.
 inline bool is_our_tokenizer_file(const fs::path& path, const std::vector<fs::path>& earlier) {
     return is_recognized([&] {
         const MappedFile file(path);
-        if (!file.bytes().starts_with(R"({"added_tokens":[)") ||
-            !file.bytes().ends_with(R"(,"version":"1.0"})") || looks_like_trained_tokenizer(path))
-            return false;
+        if (!file.bytes().starts_with(R"({"added_tokens":[)")) return false;
+        const std::string text = without_seal(file.bytes());
+        if (text != file.bytes()) return with_seal(text) == file.bytes();
+        const Tokenizer tokenizer = load_tokenizer(path);
+        if (to_tokenizer_json(tokenizer.vocabulary()) != text) return false;
         const auto shard = std::ranges::find_if(
             earlier, [](const fs::path& one) { return one.extension() == ".bin" && is_our_record(one); });
-        return shard == earlier.end() || read_shard_record(*shard)->tokenizer == load_tokenizer(path).id();
+        return shard == earlier.end() || read_shard_record(*shard)->tokenizer == tokenizer.id();
     });
 }
 

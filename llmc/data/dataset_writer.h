@@ -128,7 +128,7 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
     const fs::path tokenizer_file = folder / (name + "_tokenizer.json");
     const std::string tokenizer_json = to_tokenizer_json(tokenizer.vocabulary());
     const bool has_tokenizer =
-        is_recognized([&] { return MappedFile(tokenizer_file).bytes() == tokenizer_json; });
+        is_recognized([&] { return without_seal(MappedFile(tokenizer_file).bytes()) == tokenizer_json; });
     if (!has_tokenizer) rule.check(tokenizer_file, is_our_tokenizer_file(tokenizer_file, earlier));
     if (!has_tokenizer && !options.replace && fs::exists(tokenizer_file))
         require_unused(tokenizer_file, tokenizer.id(), earlier);
@@ -158,7 +158,7 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
                dataset.totals.tokens);
     }
 
-    if (!has_tokenizer) write_file(staging.path() / tokenizer_file.filename(), tokenizer_json);
+    if (!has_tokenizer) write_file(staging.path() / tokenizer_file.filename(), with_seal(tokenizer_json));
     const uint32_t text_checksum = text_checksum_below(folder, files);
     for (std::vector<WrittenShard>* shards : {&dataset.train, &dataset.validation}) {
         for (WrittenShard& shard : *shards) {
