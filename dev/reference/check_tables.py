@@ -52,6 +52,18 @@ def write_long_rows(path: str) -> None:
     pq.write_table(pa.table(columns), path, compression="zstd", store_schema=False)
 
 
+def write_long_chats(path: str) -> None:
+    """Writes dev/test/data/long_chats.parquet. Its sixth row has 3 GiB in one column, and 40 MiB in the other."""
+    texts = pa.array([*"01234", "a" * (1 << 20), *"678"])
+    columns = {}
+    for name, turns in (("vast", 3 << 10), ("long", 40)):
+        lengths = [1, 0, 2, 1, 1, turns, 1, 1, 1]
+        indices = [None if row == 7 else row for row, length in enumerate(lengths) for _ in range(length)]
+        contents = pa.StructArray.from_arrays([pa.DictionaryArray.from_arrays(indices, texts)], ["content"])
+        columns[name] = pa.ListArray.from_arrays([0, *itertools.accumulate(lengths)], contents)
+    pq.write_table(pa.table(columns), path, compression="zstd", store_schema=False, row_group_size=4)
+
+
 def written_files(folder: Path) -> Iterator[list[Path]]:
     """In groups with the same columns."""
     rng = random.Random(1)

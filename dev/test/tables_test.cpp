@@ -209,6 +209,23 @@ TEST_F(TextTables, ParquetPastTheLimitsIsRefusedWithItsRow) {
     EXPECT_EQ(tokens_of({kLongParquet, "--field", "huge", "--skip-invalid"}), repeated("|b", 69));
 }
 
+TEST_F(TextTables, ANestedRowPastTheLimitIsFoundWithoutBeingBuilt) {
+    const std::string path = "dev/test/data/long_chats.parquet";  // by `write_long_chats`
+    EXPECT_TRUE(
+        is_refused([&] { records_in(path, ChatOptions{.prompt_field = "vast", .completion_field = "vast"}); },
+                   {"row 6", "longer than 32 MiB"}));
+    std::string contents, notices;
+    for_each_record(
+        path, {.skip_invalid = true}, [&](const std::string& line) { notices += line; },
+        [&](const OrderedJson& record) {
+            for (const OrderedJson& message : record["long"]) contents += message["content"].dump();
+            contents += '|';
+        },
+        ChatOptions{.prompt_field = "long", .completion_field = "long"});
+    EXPECT_EQ(contents, R"("0"||"2""2"|"3"|"4"|"6"|null|"8"|)");
+    EXPECT_EQ(notices, "skipped 1 invalid line(s)");
+}
+
 TEST_F(TextTables, ACsvRowPastTheLimitIsRefused) {
     const std::string row = std::string(kLongestCsvRow - 2, 'a') + ",b";
     EXPECT_EQ(tokens_of({put("a.csv", "id,text\n" + row + "\n")}), "|b");

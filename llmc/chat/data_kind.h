@@ -73,6 +73,9 @@ inline void sample_record_kinds(const std::vector<ListedFile>& files, TextOption
             // those.
             if (TextFieldReader(options.field).read(line).starts_with("no field")) ++kinds.conversations;
         });
+        // The next rows have the same columns, and reaching them means decoding the long one.
+        if (chunk->is_parquet && !chunk->long_line.empty() && kinds.texts == 0 && kinds.conversations > 0)
+            break;
     }
 }
 

@@ -25,6 +25,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "llmc/text/arrow_row_gauge.h"
 #include "llmc/text/table_library.h"
 
 namespace llmc::arrow_tables {
@@ -109,7 +110,10 @@ inline void append_real(double number, std::string& json) {
     if (text.find_first_not_of("-0123456789") == std::string_view::npos) json += ".0";
 }
 
-class TextTooLong : public std::exception {};
+struct PastLimit : std::exception {
+    explicit PastLimit(RecordExcess which) : excess(which) {}
+    RecordExcess excess;
+};
 
 inline void append_value(Value value, std::string& json);
 
@@ -117,12 +121,8 @@ template <class List>
 void append_list(Value value, std::string& json) {
     const List& list = value.as<List>();
     json += '[';
-    // The reader of the JSON refuses so many values whatever they are, and zeros are quick to write.
-    if (int64_t{list.value_length(value.index)} * (1 + list.value_type()->num_fields()) > kMostRecordValues) {
-        for (int64_t i = 0; i < kMostRecordValues; ++i) json += "0,";
-        json += "0]";
-        return;
-    }
+    if (int64_t{list.value_length(value.index)} * (1 + list.value_type()->num_fields()) > kMostRecordValues)
+        throw PastLimit(RecordExcess::values);
     for (int64_t i = 0; i < list.value_length(value.index); ++i) {
         if (i > 0) json += ',';
         append_value({list.values().get(), list.value_offset(value.index) + i}, json);
@@ -157,7 +157,7 @@ inline void append_value(Value value, std::string& json) {
     if (value.array->IsNull(value.index)) {
         json += "null";
     } else if (const std::optional<std::string_view> text = text_of(value)) {
-        if (json.size() + text->size() > kLongestRecord) throw TextTooLong();
+        if (json.size() + text->size() > kLongestRecord) throw PastLimit(RecordExcess::bytes);
         if (!is_json) return append_json_string(*text, json);
         for (const char letter : *text) json += letter == '\n' ? ' ' : letter;
     } else if (id == Type::STRUCT || id == Type::MAP) {
@@ -202,7 +202,7 @@ public:
     bool take_refusal() { return std::exchange(has_refused_, false); }
 
 private:
-    static constexpr int64_t kMostBytes = 64 << 20;
+    static constexpr int64_t kMostBytes = 32 << 20;
 
     arrow::Status admit(int64_t size) {
         if (!is_strict_ || size <= kMostBytes) return arrow::Status::OK();
@@ -217,21 +217,25 @@ private:
 // Holds one page of the file and a few decoded rows, however large the row groups are.
 class ColumnCursor {
 public:
-    // `batches` is the pool of `file`.
+    // `batches` is the pool of `file`, for its pages too.
     ColumnCursor(parquet::arrow::FileReader& file, int column, BatchPool& batches)
-        : file_(file), column_(column), batches_(batches) {
+        : file_(file),
+          column_(column),
+          batches_(batches),
+          gauge_(*file.parquet_reader(), file.manifest().schema_fields.at(column)) {
         check(file_.GetColumn(column_, &reader_));
     }
 
-    Value value() const { return {batch_->chunk(chunk_).get(), index_}; }
+    Value value() const {
+        if (excess_ != RecordExcess::none) throw PastLimit(excess_);
+        return {batch_->chunk(chunk_).get(), index_};
+    }
 
     void advance() {
-        if (!batch_) {
-            read_batch(1);
-        } else {
-            ++index_;
-        }
-        while (index_ == batch_->chunk(chunk_)->length()) {
+        ++row_;
+        ++index_;
+        if (!batch_) read_batch(1);
+        while (batch_ && index_ == batch_->chunk(chunk_)->length()) {
             index_ = 0;
             if (++chunk_ < batch_->num_chunks()) continue;
             const int64_t fitting =
@@ -245,22 +249,29 @@ public:
 private:
     static constexpr int64_t kBatchBytes = 1 << 20, kMostRows = 64, kDictionaryRows = 4096;
 
-    // Only decoding shows that long rows follow short ones. The column is then read again, row by row.
+    // Only decoding shows that there are long rows. The column is then read again, row by row, and each is
+    // measured first. One that is past a limit leaves no batch.
     void read_batch(int64_t rows) {
-        const bool is_dictionary = batch_ && batch_->type()->id() == Type::DICTIONARY;
-        if (has_long_rows_) rows = 1;
-        batches_.set_strict(rows > 1 && !is_dictionary);
+        index_ = 0;
+        if (!has_long_rows_ && decode_if_small(rows)) return;
+        has_long_rows_ = true;
+        batch_.reset();
+        excess_ = gauge_.excess_of(row_);
+        if (excess_ != RecordExcess::none) return;
+        if (!reader_) check(file_.GetColumn(column_, &reader_));
+        for (; single_rows_read_ <= row_; ++single_rows_read_) decode(1);
+    }
+
+    bool decode_if_small(int64_t rows) {
+        batches_.set_strict(!batch_ || batch_->type()->id() != Type::DICTIONARY);
         try {
             decode(rows);
         } catch (const std::exception&) {
             if (!batches_.take_refusal()) throw;
-            has_long_rows_ = true;
-            batches_.set_strict(false);
             reader_.reset();
-            check(file_.GetColumn(column_, &reader_));
-            for (int64_t row = 0; row <= rows_read_; ++row) decode(1);
         }
-        rows_read_ += batch_->length();
+        batches_.set_strict(false);
+        return reader_ != nullptr;
     }
 
     void decode(int64_t rows) {
@@ -277,7 +288,10 @@ private:
     BatchPool& batches_;
     std::unique_ptr<parquet::arrow::ColumnReader> reader_;
     std::shared_ptr<arrow::ChunkedArray> batch_;
-    int64_t rows_read_ = 0;
+    RowGauge gauge_;
+    RecordExcess excess_ = RecordExcess::none;
+    int64_t row_ = -1;
+    int64_t single_rows_read_ = 0;
     bool has_long_rows_ = false;
     int chunk_ = 0;
     int64_t index_ = 0;
@@ -293,19 +307,14 @@ public:
     std::optional<std::string_view> text() const { return text_; }
 
     void advance() {
-        try {
-            while (rows_left_ == 0) open_next_group();
-            int16_t definition = 0;
-            int64_t values = 0;
-            parquet::ByteArray value;
-            if (reader_->ReadBatch(1, &definition, nullptr, &value, &values) == 0)
-                throw std::runtime_error("a column has too few rows");
-            --rows_left_;
-            text_ = values == 0 ? std::nullopt : std::optional<std::string_view>(value);
-        } catch (const parquet::ParquetStatusException& error) {
-            check(error.status());
-            throw;
-        }
+        while (rows_left_ == 0) open_next_group();
+        int16_t definition = 0;
+        int64_t values = 0;
+        parquet::ByteArray value;
+        if (reader_->ReadBatch(1, &definition, nullptr, &value, &values) == 0)
+            throw std::runtime_error("a column has too few rows");
+        --rows_left_;
+        text_ = values == 0 ? std::nullopt : std::optional<std::string_view>(value);
     }
 
 private:
@@ -328,7 +337,7 @@ private:
 class ArrowParquetFile : public ParquetFile {
 public:
     explicit ArrowParquetFile(const std::string& path) {
-        parquet::ReaderProperties pages(pool());
+        parquet::ReaderProperties pages(&batches_);
         pages.enable_buffered_stream();
         pages.set_page_checksum_verification(true);
         parquet::ArrowReaderProperties arrays;
@@ -367,26 +376,31 @@ public:
     }
 
     void next_row() override {
-        for (auto& [column, cursor] : cursors_) cursor.advance();
-        for (auto& [column, cursor] : texts_) cursor.advance();
+        try {
+            for (auto& [column, cursor] : cursors_) cursor.advance();
+            for (auto& [column, cursor] : texts_) cursor.advance();
+        } catch (const parquet::ParquetStatusException& error) {
+            check(error.status());
+            throw;
+        }
     }
 
     std::optional<std::string_view> text(size_t column) const override {
         return texts_.contains(column) ? texts_.at(column).text() : text_of(cursors_.at(column).value());
     }
 
-    bool append_json(size_t column, std::string& json) const override {
+    RecordExcess append_json(size_t column, std::string& json) const override {
         if (texts_.contains(column)) {
             const std::optional<std::string_view> cell = text(column);
-            if (cell && json.size() + cell->size() > kLongestRecord) return false;
+            if (cell && json.size() + cell->size() > kLongestRecord) return RecordExcess::bytes;
             cell ? append_json_string(*cell, json) : void(json += "null");
-            return true;
+            return RecordExcess::none;
         }
         try {
             append_value(cursors_.at(column).value(), json);
-            return true;
-        } catch (const TextTooLong&) {
-            return false;
+            return RecordExcess::none;
+        } catch (const PastLimit& limit) {
+            return limit.excess;
         }
     }
 

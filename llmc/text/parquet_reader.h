@@ -48,7 +48,9 @@ public:
         chunk.first_line = row_ + 1;
         const int64_t first = row_, left = rows_ - row_;
         guarded([&] {
-            while (row_ < std::min(rows_, first + kMostRows) && chunk.text.size() < LineReader::kBlockBytes) {
+            // Going past a long row takes time, so the caller may stop there.
+            while (row_ < std::min(rows_, first + kMostRows) && chunk.text.size() < LineReader::kBlockBytes &&
+                   chunk.long_line.empty()) {
                 file_->next_row();
                 ++row_;
                 as_records_ ? add_record(chunk) : add_text(chunk);
@@ -103,12 +105,24 @@ private:
             append_json_key(column.name, json);
             if (!column.is_read) {
                 json += kUnreadValue;
-            } else if (!file_->append_json(column.index, json)) {
-                chunk.text += '\n';  // so that the next rows keep their numbers
-                return reject_long_line(chunk, row_, json, kLongestRecord, options_);
+            } else if (const RecordExcess excess = file_->append_json(column.index, json);
+                       excess != RecordExcess::none) {
+                return reject_record(chunk, excess);
             }
         }
         chunk.text.append(json) += "}\n";
+    }
+
+    void reject_record(TextChunk& chunk, RecordExcess excess) const {
+        std::string keys = "{";
+        for (const ChosenColumn& column : chosen_) {
+            append_json_key(column.name, keys);
+            keys += kUnreadValue;
+        }
+        if (excess == RecordExcess::bytes)
+            return reject_long_line(chunk, row_, keys, kLongestRecord, options_);
+        reject_line(chunk, row_, fmt::format("it has more than {} JSON values", kMostRecordValues), options_);
+        chunk.long_line = keys;
     }
 
     fs::path path_;

@@ -23,6 +23,9 @@ struct TableColumn {
     bool has_bytes = false;       // at any depth, as an image has
 };
 
+// The limit that a record is past.
+enum class RecordExcess : uint8_t { none, bytes, values };
+
 // Goes through the rows in order. A fault of the file is a std::runtime_error.
 class ParquetFile {
 public:
@@ -35,8 +38,8 @@ public:
     virtual void next_row() = 0;
     // Nothing for a null. Valid until the next row.
     virtual std::optional<std::string_view> text(size_t column) const = 0;
-    // False, with `json` unfinished, if a text would take it past kLongestRecord.
-    virtual bool append_json(size_t column, std::string& json) const = 0;
+    // It leaves `json` unfinished if that would be past a limit.
+    virtual RecordExcess append_json(size_t column, std::string& json) const = 0;
 };
 
 struct CsvRow {
@@ -61,15 +64,17 @@ extern "C" __attribute__((visibility("default"))) const TableLibrary* llmc_table
 // Bytes that are not UTF-8 stay, so that whoever parses the record reports them with its place.
 inline void append_json_string(std::string_view text, std::string& json) {
     json += '"';
-    for (const char letter : text) {
-        if (static_cast<uint8_t>(letter) < ' ') {
-            json += letter < 16 ? "\\u000" : "\\u001";
-            json += "0123456789abcdef"[letter % 16];
-            continue;
-        }
-        if (letter == '"' || letter == '\\') json += '\\';
-        json += letter;
+    size_t copied = 0;
+    for (size_t at = 0; at < text.size(); ++at) {
+        const char letter = text[at];
+        const bool is_control = static_cast<uint8_t>(letter) < ' ';
+        if (!is_control && letter != '"' && letter != '\\') continue;
+        json.append(text, copied, at - copied) += '\\';
+        copied = at + 1;
+        if (is_control) json += letter < 16 ? "u000" : "u001";
+        json += is_control ? "0123456789abcdef"[letter % 16] : letter;
     }
+    json.append(text, copied);
     json += '"';
 }
 
