@@ -113,6 +113,25 @@ TEST_F(Benchmarks, RefuseWhatCannotBeScored) {
     EXPECT_TRUE(is_refused([&] { load("\n"); }, {"no questions"}));
 }
 
+TEST_F(Benchmarks, AreMeasuredByTheTextsThatTheyKeep) {
+    const std::string record = R"({"ctx_a":"unused","ctx":"a\"\\\u00e9\u20ac\ud83d\ude00","x":{"ctx":"no"},)"
+                               R"("endings":["b,","]"],"label":"1"})";
+    const BenchmarkForm form = benchmark_form_of(OrderedJson::parse(record), HellaSwagScoring::llmc);
+    EXPECT_EQ(question_size(record, form), sizeof(TextQuestion) + 3 * kBytesOfAList + 12 + 2 + 1);
+    EXPECT_EQ(question_size(R"({"ctx":"ab\)", form), sizeof(TextQuestion) + kBytesOfAList + 3);
+}
+
+// The parser would stop at the second line.
+TEST_F(Benchmarks, PastALimitAreRefusedBeforeTheyAreParsed) {
+    const std::string start = piqa("a", "b", "c") + "{broken\n";
+    EXPECT_TRUE(is_refused([&] { load(start + piqa(std::string(16 * kMiB, 'a'), "b", "c")); },
+                           {"question 3", "16 MiB"}));
+    std::string many = start;
+    const std::string one = piqa("a", "b", "c");
+    for (int i = 0; i < 1'200'000; ++i) many += one;
+    EXPECT_TRUE(is_refused([&] { load(many); }, {"over 256 MiB of questions"}));
+}
+
 // The model has learned that letters follow the alphabet.
 TEST_F(Benchmarks, GiveEachFilesFigures) {
     train("run", "-x 300 -q 0");

@@ -36,6 +36,7 @@ struct BenchmarkForm {
     std::string_view name;
     std::array<const char*, 2> fields;           // by which its records are recognised
     std::vector<std::string_view> other_fields;  // that the published data has, whether or not they are read
+    std::vector<std::string_view> kept_fields;   // whose texts a question holds, once for each copy
     TextQuestion (*read)(const OrderedJson& record);
     Scoring scoring = Scoring::likelihood;
     // How the harness picks few-shot examples: the first ones, or at random, for some tasks with one to
@@ -237,24 +238,37 @@ enum class HellaSwagScoring : uint8_t { llmc, harness };
 inline BenchmarkForm benchmark_form_of(const OrderedJson& record, HellaSwagScoring hellaswag) {
     using namespace benchmark_records;
     using Shots = BenchmarkForm::Shots;
+    using Names = std::vector<std::string_view>;
     const bool as_llmc = hellaswag == HellaSwagScoring::llmc;
     const std::vector<BenchmarkForm> forms{
         {"HellaSwag",
          {"ctx", "endings"},
          {"label", "activity_label", "ctx_a", "ctx_b", "ind", "source_id", "split", "split_type"},
+         as_llmc ? Names{"ctx", "endings"} : Names{"activity_label", "ctx_a", "ctx_b", "endings"},
          as_llmc ? read_plain_hellaswag : read_hellaswag_with_activity,
          as_llmc ? Scoring::mean_loss : Scoring::likelihood},
-        {"ARC", {"choices", "answerKey"}, {"question"}, read_arc, Scoring::likelihood, Shots::random},
+        {"ARC",
+         {"choices", "answerKey"},
+         {"question"},
+         {"question", "choices"},
+         read_arc,
+         Scoring::likelihood,
+         Shots::random},
         {"MMLU",
          {"question", "choices"},
          {"answer", "subject"},
+         {"question", "choices", "subject"},
          read_mmlu,
          Scoring::likelihood,
          Shots::first},
-        {"PIQA", {"goal", "sol1"}, {"sol2", "label"}, read_piqa},
-        {"WinoGrande", {"sentence", "option1"}, {"option2", "answer", "qID"}, read_winogrande},
-        {"BoolQ", {"passage", "question"}, {"answer", "label", "title"}, read_boolq},
-        {"LAMBADA", {"text", "text"}, {}, read_lambada, Scoring::greedy, Shots::random}};
+        {"PIQA", {"goal", "sol1"}, {"sol2", "label"}, {"goal", "sol1", "sol2"}, read_piqa},
+        {"WinoGrande",
+         {"sentence", "option1"},
+         {"option2", "answer", "qID"},
+         {"sentence", "sentence", "option1", "option2"},
+         read_winogrande},
+        {"BoolQ", {"passage", "question"}, {"answer", "label", "title"}, {"passage", "question"}, read_boolq},
+        {"LAMBADA", {"text", "text"}, {}, {"text"}, read_lambada, Scoring::greedy, Shots::random}};
     for (const BenchmarkForm& form : forms) {
         if (record.contains(form.fields[0]) && record.contains(form.fields[1])) return form;
     }

@@ -15,6 +15,7 @@
 #include "llmc/data/choices.h"
 #include "llmc/infer/benchmark.h"
 #include "llmc/infer/few_shot.h"
+#include "llmc/infer/question_size.h"
 
 namespace llmc {
 
@@ -74,7 +75,6 @@ private:
     static constexpr size_t kMostQuestionBytes = 16 * kMiB;
     static constexpr size_t kMostTextBytes = 256 * kMiB;  // of one file
     static constexpr size_t kMostIdBytes = 512 * kMiB;    // of all
-    static constexpr size_t kBytesOfAList = 48;
 
     struct QuestionFile {
         std::optional<BenchmarkForm> form;  // that of its first record
@@ -118,16 +118,60 @@ private:
                 benchmark);
     }
 
-    QuestionFile read_text(const fs::path& path) const {
+    [[noreturn]] static void refuse_large_file(const fs::path& path) {
+        refuse("{} has over {} of questions. Use a part of it.", input_name(path),
+               format_mib(kMostTextBytes));
+    }
+
+    [[noreturn]] static void refuse_long_question(const fs::path& path, size_t number) {
+        refuse("{}, question {}: it has over {}, with any examples. Remove it, or lower --shots.",
+               input_name(path), number, format_mib(kMostQuestionBytes));
+    }
+
+    std::optional<BenchmarkForm> form_of(std::string_view line) const {
+        OrderedJson record;
+        if (!parse_record(line, record).empty()) return std::nullopt;
+        try {
+            return benchmark_form_of(record, options_.hellaswag);
+        } catch (const BadRecord&) {
+            return std::nullopt;
+        }
+    }
+
+    // Parsing up to a limit takes seconds, so a file is measured first. Its other faults are left to the
+    // parser.
+    void require_fit(const fs::path& path, bool is_asked) const {
+        if (fs::file_size(path) > kMostTextBytes) refuse_large_file(path);
+        refuse_plain_text(path, text_);
+        std::optional<BenchmarkForm> form;
+        size_t bytes = 0, questions = 0;
+        bool is_readable = true;
+        TextReader reader = open_records({{path, true}}, text_, ignore_notice);
+        for (std::optional<TextChunk> chunk; is_readable && (chunk = reader.next());) {
+            for_each_json_line(chunk->text, 1, [&](int64_t /*number*/, std::string_view line) {
+                if (!form) form = form_of(line);
+                is_readable &= form || text_.skip_invalid;
+                if (!is_readable || !form || !line.starts_with('{')) return;
+                const size_t size = question_size(line, *form);
+                // With --skip-invalid it may be left out.
+                if (is_asked && !text_.skip_invalid && size > kMostQuestionBytes)
+                    refuse_long_question(path, questions + 1);
+                ++questions;
+                bytes += size;
+                if (bytes > kMostTextBytes) refuse_large_file(path);
+            });
+        }
+    }
+
+    // The questions are either asked, or only serve as examples.
+    QuestionFile read_text(const fs::path& path, bool is_asked) const {
         QuestionFile file;
         RecordNotes notes;
-        const auto require_fit = [&](size_t size) {
-            if (size > kMostTextBytes)
-                refuse("{} has over {} of questions. Use a part of it.", path, format_mib(kMostTextBytes));
-        };
-        // Parsing up to the limit takes seconds.
-        if (std::error_code ignored; path != kStandardInput && fs::is_regular_file(path, ignored))
-            require_fit(fs::file_size(path));
+        std::error_code ignored;
+        const bool is_file = path != kStandardInput && fs::is_regular_file(path, ignored);
+        if (is_file) require_fit(path, is_asked);
+        // That misses the words of prompts, and lists that are written as strings.
+        const size_t most_bytes = is_file ? 2 * kMostTextBytes : kMostTextBytes;
         size_t bytes = 0;
         for_each_record(path.string(), text_, notice_, [&](const OrderedJson& record) {
             const BenchmarkForm form = file.form ? *file.form : benchmark_form_of(record, options_.hellaswag);
@@ -137,7 +181,7 @@ private:
                 if (!value.is_null() && !form.knows(name)) notes.unread_fields.insert(name);
             }
             bytes += bytes_of(question);
-            require_fit(bytes);
+            if (bytes > most_bytes) refuse_large_file(path);
         });
         if (!file.form) refuse("{} holds no questions. Name another file.", input_name(path));
         notes.report(path.string(), notice_);
@@ -158,7 +202,7 @@ private:
     }
 
     void load_text(const fs::path& path, Benchmark& benchmark) {
-        const QuestionFile file = read_text(path);
+        const QuestionFile file = read_text(path, true);
         benchmark.form = file.form->name;
         benchmark.scoring = file.form->scoring;
         // Training text has the same field.
@@ -167,7 +211,7 @@ private:
                                 input_name(path)));
         const bool has_other_examples = options_.shots > 0 && !options_.shots_from.empty();
         const fs::path source = has_other_examples ? examples_for(path) : path;
-        const QuestionFile other = has_other_examples ? read_text(source) : QuestionFile{};
+        const QuestionFile other = has_other_examples ? read_text(source, false) : QuestionFile{};
         if (other.form && other.form->name != benchmark.form) {
             refuse(
                 "--shots-from {} holds {}'s questions, but {} holds {}'s. Name examples of the same "
@@ -179,10 +223,8 @@ private:
         if (!tokenizer_) tokenizer_ = model_.tokenizer();
         for (const TextQuestion& question : file.questions) {
             const std::string before = few_shot.text_before(question);
-            if (before.size() + bytes_of(question) > kMostQuestionBytes) {
-                refuse("{}, question {}: it has over {}, with any examples. Remove it, or lower --shots.",
-                       input_name(path), benchmark.questions.size() + 1, format_mib(kMostQuestionBytes));
-            }
+            if (before.size() + bytes_of(question) > kMostQuestionBytes)
+                refuse_long_question(path, benchmark.questions.size() + 1);
             add(encode(before, question, benchmark.scoring), path, benchmark);
         }
     }
