@@ -53,7 +53,7 @@ def write_long_rows(path: str) -> None:
 
 
 def write_long_chats(path: str) -> None:
-    """Writes dev/test/data/long_chats.parquet. Its sixth row has 3 GiB in one column, and 40 MiB in the other."""
+    """Writes dev/test/data/long_chats.parquet. Its sixth row has 3 GiB and 40 MiB of text."""
     texts = pa.array([*"01234", "a" * (1 << 20), *"678"])
     columns = {}
     for name, turns in (("vast", 3 << 10), ("long", 40)):
