@@ -19,18 +19,24 @@
 
 namespace llmc::arrow_tables {
 
+struct RowSize {
+    size_t bytes = 0;  // of its texts
+    size_t entries = 0;
+};
+
 // One primitive column of one row group.
 class LeafGauge {
 public:
     explicit LeafGauge(std::shared_ptr<parquet::ColumnReader> reader) : reader_(std::move(reader)) {}
 
-    // Goes past a row, or as far into it as shows an excess. Adds the size of its texts to `bytes`.
-    RecordExcess measure_row(size_t& bytes) {
+    // Goes past a row, or as far into it as shows an excess. Adds its part to `size`.
+    RecordExcess measure_row(RowSize& size) {
         while (has_entry() && repetitions_[entry_] != 0) take_entry();  // the rest of such a row
         if (!has_entry()) throw std::runtime_error("a column has too few rows");
         for (int64_t entries = 1;; ++entries) {
-            bytes += take_entry();
-            if (bytes > kLongestRecord) return RecordExcess::bytes;
+            size.bytes += take_entry();
+            ++size.entries;
+            if (size.bytes > kLongestRecord) return RecordExcess::bytes;
             if (entries > kMostRecordValues) return RecordExcess::values;
             if (!has_entry() || repetitions_[entry_] == 0) return RecordExcess::none;
         }
@@ -75,6 +81,12 @@ public:
         return row == next_row_ - 1 ? last_excess_ : RecordExcess::none;
     }
 
+    // How many rows from the one last asked for are known to fit in kLongestRecord together.
+    int64_t fitting_rows(int64_t row) const {
+        const int64_t end = next_row_ - (last_excess_ == RecordExcess::none ? 0 : 1);
+        return std::min(end - row, static_cast<int64_t>(kLongestRecord / largest_));
+    }
+
 private:
     void add_leaves(const parquet::arrow::SchemaField& field) {
         if (field.is_leaf()) leaves_.push_back(field.column_index);
@@ -92,13 +104,15 @@ private:
             }
             for (const int leaf : leaves_) gauges_.emplace_back(group->Column(leaf));
         }
+        largest_ = 1;
         for (last_excess_ = RecordExcess::none; last_excess_ == RecordExcess::none && next_row_ < group_end_;
              ++next_row_) {
-            size_t bytes = 0;
+            RowSize size;
             for (LeafGauge& gauge : gauges_) {
-                const RecordExcess excess = gauge.measure_row(bytes);
+                const RecordExcess excess = gauge.measure_row(size);
                 if (last_excess_ == RecordExcess::none) last_excess_ = excess;
             }
+            largest_ = std::max(largest_, size.bytes + size.entries * sizeof(int64_t));
         }
         if (next_row_ == group_end_) gauges_.clear();
     }
@@ -108,6 +122,7 @@ private:
     std::vector<LeafGauge> gauges_;  // of the open row group
     int next_group_ = 0;
     int64_t next_row_ = 0, group_end_ = 0;
+    size_t largest_ = 1;                             // in memory, of the rows last measured
     RecordExcess last_excess_ = RecordExcess::none;  // of the row before `next_row_`
 };
 

@@ -249,7 +249,7 @@ public:
 private:
     static constexpr int64_t kBatchBytes = 1 << 20, kMostRows = 64, kDictionaryRows = 4096;
 
-    // Only decoding shows that there are long rows. The column is then read again, row by row, and each is
+    // Only decoding shows that there are long rows. The column is then read again, and each row is
     // measured first. One that is past a limit leaves no batch.
     void read_batch(int64_t rows) {
         index_ = 0;
@@ -259,7 +259,9 @@ private:
         excess_ = gauge_.excess_of(row_);
         if (excess_ != RecordExcess::none) return;
         if (!reader_) check(file_.GetColumn(column_, &reader_));
-        for (; single_rows_read_ <= row_; ++single_rows_read_) decode(1);
+        for (; rows_read_again_ < row_; ++rows_read_again_) decode(1);
+        decode(std::clamp<int64_t>(gauge_.fitting_rows(row_), 1, kMostRows));
+        rows_read_again_ += batch_->length();
     }
 
     bool decode_if_small(int64_t rows) {
@@ -291,7 +293,7 @@ private:
     RowGauge gauge_;
     RecordExcess excess_ = RecordExcess::none;
     int64_t row_ = -1;
-    int64_t single_rows_read_ = 0;
+    int64_t rows_read_again_ = 0;
     bool has_long_rows_ = false;
     int chunk_ = 0;
     int64_t index_ = 0;
