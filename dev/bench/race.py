@@ -1,6 +1,6 @@
 """The time to a validation loss: `--recipe fast` against nanochat, on one GPU.
 
-PYTHONPATH=PATH/nanochat python -m dev.bench.race build/code --tokens 36e6 47e6
+PYTHONPATH=PATH/nanochat python -m dev.bench.race build/code --tokens 40e6
 
 The data is from dev.bench.corpus. nanochat runs once for each scale of its learning rates, and its lowest
 loss is the goal. A schedule depends on its length, so the recipe runs once for each budget, and its quickest
@@ -58,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("prefix", help="of PREFIX_train.bin and PREFIX_val.bin")
     parser.add_argument("--ours", type=Path, default=ROOT / "train_gpt2cu")
-    parser.add_argument("--tokens", nargs="*", type=float, default=[36e6, 47e6], help="the recipe's budgets")
+    parser.add_argument("--tokens", nargs="*", type=float, default=[40e6], help="the recipe's budgets")
     parser.add_argument("--flags", default="", help="more flags for ours: --flags='--layers 20'")
     parser.add_argument("--steps", default="600", help="nanochat's, of 65,536 tokens")
     parser.add_argument("--rate-scales", nargs="*", default=["0.354", "1"], help="its own rule gives 0.354")

@@ -45,8 +45,8 @@ inline void set_fast_recipe(TrainOptions& o, const Program& program) {
     o.set_default("--init", shape.init, is_small ? InitScheme::zero : InitScheme::offset);
     o.set_default("--rope-theta", shape.rope_theta, is_small ? RopeSpec().theta : 2e5);
 
-    // A shorter run does better without the ramp and the rates that go with it. Whoever gives -d or -x counts
-    // on steps of one size.
+    // A shorter run does better without the ramps and the rates that go with them. Whoever gives -d or -x
+    // counts on steps of one size.
     const bool ramps = !is_small && o.total_tokens >= 25'000'000 && !o.given.contains("--step-tokens");
     o.set_default("--batch-ramp", o.batch_ramp, ramps ? 0.6F : 0);
     const int seq_len = o.seq_len.value_or(default_seq_len(shape.context.value_or(base->context), program));
