@@ -75,8 +75,7 @@ inline void print_banner(const TrainOptions& options, const std::string& schedul
     say("allocated {} MiB for model parameters", bytes / kMiB);
     say("batch_size B={} * seq_len T={} * num_processes={} and total_batch_size={}", plan.micro_batch,
         seq_len, replicas, options.step_tokens);
-    say("=> setting grad_accum_steps={}",
-        ceil_div(options.step_tokens / seq_len, plan.micro_batch * replicas));
+    say("=> setting grad_accum_steps={}", ceil_div(options.step_sequences(), plan.micro_batch * replicas));
     if (options.parallel.ranks > 1) say("{}; rank 0 has this", describe_mesh(options.parallel));
     print_to(stdout, plan.describe());
 }

@@ -107,7 +107,7 @@ inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
     const int seq_len = options.seq_len.value();
     std::string steps =
         fmt::format("{}, {} {} of {}", options.steps, options.has_smaller_steps() ? "growing to" : "each on",
-                    counted(options.step_tokens / seq_len, "sequence"), counted(seq_len, "token"));
+                    counted(options.step_sequences(), "sequence"), counted(seq_len, "token"));
     if (data.is_mixture() || options.overfit) return steps;
     const double epochs =
         static_cast<double>(options.all_sequences() * seq_len) /

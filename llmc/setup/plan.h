@@ -112,7 +112,7 @@ inline MemoryNeeds memory_needs(const TrainOptions& options, const ModelSpec& sp
             .other_rows = std::min<int64_t>(std::max<int64_t>(sample_rows, inputs.choice_rows), spec.context),
             .mesh = mesh,
             .sharding = options.parallel.sharding(),
-            .replica_sequences = ceil_div(options.step_tokens / *options.seq_len, mesh.replicas),
+            .replica_sequences = ceil_div(options.step_sequences(), mesh.replicas),
             .cached_tokens = cached_sample_tokens(spec, mesh, sample_rows),
             .muon = options.optimizer.is_muon(),
             .galore_rank = options.optimizer_settings().galore_rank(),
