@@ -32,6 +32,8 @@ TEST(BatchRamp, FindsTheFewestStepsForABudget) {
     }
 }
 
+const std::string kLong = "--context 64 -t 64 ";
+
 class RampOnDevice : public EveryDeviceTest {};
 LLMC_ON_EVERY_DEVICE(RampOnDevice);
 
@@ -48,8 +50,8 @@ TEST_P(RampOnDevice, FollowsTheCpuAtAnyMicroBatch) {
 
 // Here only the length of the sequences changes.
 TEST_P(RampOnDevice, FollowsTheCpuAtAnyLength) {
-    const std::string flags = "-e llama:d2 " + kTinyRun + "--length-ramp 0.67 -d 192 -x 12 ";
-    const Outcome found = succeed(flags + device_flags + "-b 12");
+    const std::string flags = "-e llama:d2 " + kTinyRun + kLong + "--length-ramp 0.67 -d 192 -x 12 ";
+    const Outcome found = succeed(flags + device_flags + "-b 3");
     trainer = "train_gpt2";
     expect_near(found.losses(), succeed(flags + "-b 1").losses(), tolerance());
 }
@@ -58,9 +60,9 @@ class Ramp : public OnRanks<TrainerTest> {};
 
 // Late positions learn nothing from steps that have none.
 TEST_F(Ramp, TrainsOnShorterSequencesAndValidatesOnWholeOnes) {
-    const Outcome start = succeed(kTinyRun + "-x 0 -o run0"),
-                  ramped = succeed(kTinyRun + "--length-ramp 0.67 -x 3 -n 1 -o run");
-    EXPECT_TRUE(ramped.says("the first 67% of the steps cut the sequences of 16 tokens")) << ramped;
+    const Outcome start = succeed(kTinyRun + kLong + "-x 0 -o run0"),
+                  ramped = succeed(kTinyRun + kLong + "--length-ramp 0.67 -x 3 -n 1 -o run");
+    EXPECT_TRUE(ramped.says("the first 67% of the steps cut the sequences of 64 tokens")) << ramped;
     EXPECT_EQ(ramped.val_losses().front(), start.val_losses().front());
     const auto positions = [&](const std::string& file) {
         const ModelSource model = open_model_file(at(file));
@@ -69,9 +71,9 @@ TEST_F(Ramp, TrainsOnShorterSequencesAndValidatesOnWholeOnes) {
         return values;
     };
     const std::vector<float> before = positions("run0/model_00000000.bin");
-    for (const auto& [step, length] : {std::pair(1, 4), {2, 8}, {3, 16}}) {
+    for (const auto& [step, length] : {std::pair(1, 16), {2, 32}, {3, 64}}) {
         const std::vector<float> after = positions(fmt::format("run/model_0000000{}.bin", step));
-        for (int position = 0; position < 32; ++position)
+        for (int position = 0; position < 64; ++position)
             EXPECT_EQ(after[16 * position] != before[16 * position], position < length) << step;
     }
 }
@@ -94,7 +96,8 @@ TEST_F(Ramp, IsARunThatResumesWithLargerSteps) {
 }
 
 TEST_F(Ramp, ABranchOrItsSettingsGiveTheSameBits) {
-    succeed(kTinyRun + "-d 128 --batch-ramp 0.7 --length-ramp 0.5 --dropout 0.1 --tokens 700 -n 1 -o whole");
+    succeed(kTinyRun + kLong +
+            "-d 512 --batch-ramp 0.7 --length-ramp 0.5 --dropout 0.1 --tokens 2800 -n 1 -o whole");
     for (const char* step : {"1", "4", "8"}) {
         succeed(fmt::format("--branch whole --step {0} -o from{0}", step));
         EXPECT_EQ(weights(fmt::format("from{}", step)), weights("whole"));
@@ -104,7 +107,7 @@ TEST_F(Ramp, ABranchOrItsSettingsGiveTheSameBits) {
 }
 
 TEST_F(Ramp, IsTheSameOnAnyRanksAndWithLittleMemory) {
-    const std::string flags = kRanksRun + "--batch-ramp 0.75 --length-ramp 0.5 --mask-documents -x 8 ";
+    const std::string flags = kRanksRun + "--batch-ramp 0.75 -x 8 ";
     succeed(flags + "-b 24 -o alone");
     succeed(flags + "-b 24 -r 3 --mlp-chunk 128 -o chunked");
     expect_same_run("chunked", "alone");
@@ -115,6 +118,23 @@ TEST_F(Ramp, IsTheSameOnAnyRanksAndWithLittleMemory) {
     expect_same_run("staged", "alone");
     succeed_on(4, flags + "-b 2 -z 3 -o padded");
     expect_same_run("padded", "alone");
+}
+
+TEST_F(Ramp, CutsTheSameOnAnyRanks) {
+    LLMC_NEEDS_MPI();
+    const std::string flags =
+        kRanksRun + kLong + "-d 512 --length-ramp 0.75 --mask-documents --dropout 0.1 -x 8 ";
+    succeed(flags + "-b 8 -o alone");
+    succeed_on(4, flags + "-b 2 --pp 2 -z 2 -o staged");
+    expect_same_run("staged", "alone");
+}
+
+TEST_F(Ramp, CutsOnlyAsFarAsFp8Allows) {
+    for (const int seq_len : {48, 96}) {
+        const Outcome outcome = succeed(
+            kTinyRun + fmt::format("--context 96 -t {} --precision fp8 --length-ramp 0.7 -x 3", seq_len));
+        EXPECT_EQ(outcome.says("--length-ramp has no effect"), seq_len == 48) << outcome;
+    }
 }
 
 TEST_F(Ramp, TheRecipeTakesItOnlyWhereItChoosesTheSteps) {
@@ -139,7 +159,7 @@ TEST_F(Ramp, SaysWhenItMakesNoStepSmaller) {
         const Outcome outcome = succeed(kTinyRun + flags);
         EXPECT_TRUE(outcome.says("--batch-ramp has no effect") && !outcome.says("a quarter")) << outcome;
     }
-    for (const char* flags : {"--length-ramp 0.5 -t 15 -x 2", "--length-ramp 0.1 -x 4"}) {
+    for (const char* flags : {"--length-ramp 0.5 -t 15 -x 2", "--length-ramp 0.1 -t 32 -x 4"}) {
         const Outcome outcome = succeed(kTinyRun + flags);
         EXPECT_TRUE(outcome.says("--length-ramp has no effect") && !outcome.says("shorter ones")) << outcome;
     }

@@ -172,6 +172,12 @@ TEST_F(Notices, ARunFromBeforeTablesKeepsItsCsvAsPlainText) {
     const Outcome outcome = succeed("-y 1 -x 5 -o run -i a.csv --holdout 0");
     EXPECT_TRUE(outcome.says(fmt::format("training data has {} tokens", text.size()))) << outcome;
     EXPECT_FALSE(outcome.says("--tables")) << outcome;
+
+    fs::copy("dev/test/data/run_format_1", at("old"));
+    const std::string again = "--config old -i a.csv --holdout 0 ";
+    const std::vector<double> losses = succeed(again).losses();
+    EXPECT_EQ(losses, succeed(again + "--tables 0").losses());
+    EXPECT_NE(losses, succeed(again + "--tables 1").losses());
 }
 
 TEST_F(Notices, ARunThatSavesBesideItsDataFindsTheSameDataAgain) {

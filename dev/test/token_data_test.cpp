@@ -188,8 +188,10 @@ TEST_F(Shards, SequencesDependOnlyOnSeedAndIndex) {
 
 TEST_F(Shards, ALengthRampCutsTheSameTokensIntoMoreRows) {
     const TokenData data = counting_data({500});
-    for (const auto& [seq_len, lengths] :
-         {std::pair(8, Ids{2, 2, 4, 4, 8}), {6, {3, 3, 3, 3, 6}}, {5, {5, 5, 5, 5, 5}}}) {
+    for (const auto& [seq_len, lengths] : {std::pair(64, Ids{16, 16, 32, 32, 64}),
+                                           {96, {48, 48, 48, 48, 96}},
+                                           {48, Ids(5, 48)},
+                                           {40, Ids(5, 40)}}) {
         TrainLoaderOptions options{.sequences = 2, .seq_len = seq_len, .step_sequences = 3};
         TrainLoader plain(data, options);
         options.length_ramp = {0.8F, 5};

@@ -16,6 +16,7 @@
 #include "llmc/core/environment.h"
 #include "llmc/core/python_json.h"
 #include "llmc/setup/recipe.h"
+#include "llmc/setup/saved_settings.h"
 #include "llmc/text/text_stream.h"
 
 namespace llmc {
@@ -44,6 +45,7 @@ public:
         if (!is_saved_by_run_) return;
         drop_derived_values(checked);
         keep_saved_recipe(values_, checked);
+        keep_saved_csv_reading(values_);
     }
 
     // Sets each flag as if it had been typed, unless `table` has that flag or one that replaces it. `options`

@@ -9,6 +9,9 @@ namespace llmc {
 
 enum class DType { f32, bf16, i32, e4m3, e5m2, i8, u8 };
 
+// Both sides of an FP8 matrix are multiples of this.
+constexpr int kFp8Granule = 16;
+
 constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
 constexpr bool is_int8(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <numeric>
 
+#include "llmc/core/dtype.h"
 #include "llmc/core/numbers.h"
 
 namespace llmc {
@@ -22,8 +23,11 @@ struct Ramp {
 };
 
 struct LengthRamp : Ramp {
-    // Into how many equal pieces a step's sequences are cut.
-    int pieces(int64_t step, int seq_len) const { return std::gcd(divisor(step), seq_len); }
+    // Into how many equal pieces a step's sequences are cut. Their length suits FP8 in any precision, since a
+    // run may resume in another.
+    int pieces(int64_t step, int seq_len) const {
+        return seq_len % kFp8Granule == 0 ? std::gcd(divisor(step), seq_len / kFp8Granule) : 1;
+    }
 };
 
 struct BatchRamp : Ramp {

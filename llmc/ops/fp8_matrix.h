@@ -11,9 +11,6 @@
 
 namespace llmc {
 
-// Both sides of an FP8 matrix are multiples of this.
-constexpr int kFp8Granule = 16;
-
 // How a matrix is fitted into FP8's narrow range. Ops get it as a tensor of four FP32 values.
 struct alignas(16) Fp8Scale {
     float inverse;  // of `factor`. cuBLASLt reads it

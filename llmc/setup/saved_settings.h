@@ -36,10 +36,13 @@ inline Settings run_settings(TrainOptions options, const SettingsCodec& codec) {
     return settings;
 }
 
+// A run from before --tables read its CSV as plain text.
+inline void keep_saved_csv_reading(Settings& saved) { saved.emplace("--tables", "0"); }
+
 // A saved setting holds, unless the command line gives that flag or one that replaces it.
 inline void inherit_settings(TrainOptions& options, Settings saved, const Program& program,
                              const SettingsCodec& codec) {
-    saved.emplace("--tables", "0");  // a run from before that flag read its CSV as plain text
+    keep_saved_csv_reading(saved);
     if (options.is_chosen("--train-data")) saved.erase("--mix");
     if (options.is_chosen("--mix")) saved.erase("--train-data");
     if (options.is_chosen("--val-batches")) saved.erase("--val-tokens");
@@ -68,7 +71,7 @@ inline void inherit_settings(TrainOptions& options, Settings saved, const Progra
 
 // A checkpoint from before a flag existed was made with its default, but for --tables.
 inline Settings with_defaults(Settings saved, const SettingsCodec& codec) {
-    saved.emplace("--tables", "0");
+    keep_saved_csv_reading(saved);
     saved.merge(run_settings({}, codec));
     return saved;
 }

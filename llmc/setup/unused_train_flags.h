@@ -43,7 +43,7 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
     unused.note_if(o.batch_ramp > 0 && o.steps != 0 && !o.has_smaller_steps(), {"--batch-ramp"},
                    "because it comes to no whole step, or a step is one sequence");
     unused.note_if(o.length_ramp > 0 && o.steps != 0 && !o.has_shorter_sequences(), {"--length-ramp"},
-                   "because it comes to no whole step, or -t is odd");
+                   "because it comes to no whole step, or -t is no multiple of 32");
     if (schedule.peak == 0 && o.steps != 0)
         say("note: -l is 0, so the steps change no weight and nothing is learned. To only validate, give -x "
             "0.");
