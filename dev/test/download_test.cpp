@@ -395,6 +395,26 @@ TEST_F(Hub, AFolderIsListedOnce) {
     EXPECT_TRUE(server.requests()[1].starts_with("GET /api/models/me/model/tree/" + kCommit + "/more "));
 }
 
+TEST_F(Hub, ACachedFolderIsFoundUnderEveryNameOfItsCommit) {
+    const std::string pinned = "me/model@" + kCommit;
+    put("cache/hub/me/model/.commit", kCommit);
+    put("cache/hub/me/model/.more.json",
+        R"([{"type": "file", "path": "more/a.jinja"}, {"type": "file", "path": "more/b.jinja"}])");
+    put("cache/hub/me/model/more/a.jinja", "A");
+    put("cache/hub/" + pinned + "/more/b.jinja", "B");
+    std::string notice;
+    const HubOptions options{.offline = true, .notice = [&](const std::string& line) { notice = line; }};
+    const auto texts = [&] {
+        const fs::path folder = hub_file_if_any(pinned, "more/", options).value();
+        return read_file(folder / "a.jinja") + read_file(folder / "b.jinja");
+    };
+    EXPECT_EQ(texts(), "AB");
+    EXPECT_EQ(notice, "");
+    fs::remove(at("cache/hub/me/model/.more.json"));
+    EXPECT_EQ(texts(), "AB");
+    EXPECT_TRUE(mentions(notice, {"more of me/model", "left out"}));
+}
+
 TEST_F(Hub, ANameWithoutItsPrefixIsCorrected) {
     for (const char* name : {"me/model", "https://huggingface.co/me/model/tree/main", "hf://me/model"})
         EXPECT_TRUE(is_refused([&] { named_tokenizer(name); }, {"write hf:me/model."})) << name;

@@ -146,26 +146,35 @@ public:
     // The same for a folder and the files directly in it.
     std::optional<fs::path> folder_if_any(const std::string& name) {
         // Whoever got the tokenizer with transformers got such folders too.
-        if (find_in_snapshot("tokenizer_config.json")) return find_in_snapshot(name);
+        if (find_in_snapshot("tokenizer_config.json")) return find_cached(name);
         if (commit_.empty() || is_known_absent(name)) return std::nullopt;
-        const fs::path listing = folder_ / fmt::format(".{}.json", name);
+        const std::string listing_name = fmt::format(".{}.json", name);
+        const fs::path listing = find_in_our_cache(listing_name).value_or(folder_ / listing_name);
         try {
             fetch(fmt::format("{}/api/models/{}/tree/{}/{}", hub_endpoint(), repository_, commit_, name),
                   listing, false);
         } catch (const Unavailable& error) {
             if (error.reason() == Reason::not_found) {
                 remember_absent(name);
-            } else if (error.reason() != Reason::offline) {
-                options_.notice(fmt::format("note: any {} of {} are left out, because {}", name, repository_,
-                                            error.what()));
+                return std::nullopt;
             }
-            return std::nullopt;
+            options_.notice(
+                fmt::format("note: any {} of {} that are not in the cache are left out, because {}", name,
+                            repository_, error.what()));
+            return find_cached(name);
         }
         const Json entries = read_json_file(listing);
+        std::vector<fs::path> files;
         for (const JsonView& entry : JsonView(entries, in_quotes(listing)).items()) {
-            if (entry["type"].text() == "file") file(entry["path"].text());
+            if (entry["type"].text() == "file") files.push_back(file(entry["path"].text()));
         }
-        return find_cached(name);
+        // A download that went on under another name of the commit has left them in two places.
+        const std::optional<fs::path> folder = find_cached(name);
+        for (const fs::path& path : files) {
+            if (folder && !is_readable(*folder / path.filename()))
+                write_file(*folder / path.filename(), read_file(path));
+        }
+        return folder;
     }
 
 private:
@@ -224,13 +233,18 @@ private:
         return commit_.empty() ? std::nullopt : find_in_their_cache(fs::path("snapshots") / commit_ / name);
     }
 
-    std::optional<fs::path> find_cached(const std::string& name) const {
-        if (!is_safe_hub_name(name))
-            refuse("{} names the file \"{}\", which is not a plain name.", repository_, name);
+    std::optional<fs::path> find_in_our_cache(const std::string& name) const {
         for (const fs::path& folder : {own_folder_, folder_}) {
             if (is_readable(folder / name)) return folder / name;
         }
-        return find_in_snapshot(name);
+        return std::nullopt;
+    }
+
+    std::optional<fs::path> find_cached(const std::string& name) const {
+        if (!is_safe_hub_name(name))
+            refuse("{} names the file \"{}\", which is not a plain name.", repository_, name);
+        const std::optional<fs::path> ours = find_in_our_cache(name);
+        return ours ? ours : find_in_snapshot(name);
     }
 
     // It holds the commit for which the Hub answered 404, or nothing if a mirror named none.
@@ -249,7 +263,7 @@ private:
 
     // A 404 without the Hub's headers may be a proxy's, so it counts only while no answer can be had.
     bool seemed_absent(const std::string& name) const {
-        return read_trimmed(folder_ / marker_name(name)) == commit_ + kUnconfirmed;
+        return read_trimmed(find_in_our_cache(marker_name(name)).value_or("")) == commit_ + kUnconfirmed;
     }
 
     // If this fails, the Hub is only asked again. A mirror that names no commit has no better 404 to give.
