@@ -244,6 +244,30 @@ TEST_F(Export, NoEosTokenOrLengthLimitIsInvented) {
     }
 }
 
+TEST_F(Export, AFamilyWithoutATokenizerClassGetsNoSpecialTokens) {
+    succeed(
+        "-e llama:d1 --tokenizer byte --channels 16 --heads 2 --context 32 -i train.bin -x 0 -s 0 -o run");
+    succeed("export -e run --format hf -o hf");
+    const auto exported = [&] {
+        succeed("export -e hf --format hf -o again --replace");
+        EXPECT_EQ(select_keys(json("again/config.json"), {"bos_token_id", "eos_token_id"}),
+                  Json::parse(R"({"bos_token_id": 256, "eos_token_id": 256})"));
+        return select_keys(json("again/tokenizer_config.json"), {"bos_token", "eos_token"});
+    };
+    const Json none = Json::parse(R"({"eos_token": null})");
+    put("hf/tokenizer_config.json", "{}");
+    EXPECT_EQ(exported(), none);
+    fs::remove(at("hf/tokenizer_config.json"));
+    EXPECT_EQ(exported(), none);
+    change("hf/tokenizer.json", R"({"post_processor": {"type": "TemplateProcessing", "pair": [],
+        "single": [{"SpecialToken": {"id": "<|endoftext|>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+        "special_tokens": {"<|endoftext|>": {"id": "<|endoftext|>", "ids": [256], "tokens": ["<|endoftext|>"]}}}})");
+    EXPECT_EQ(exported(), none);
+    const Json both = {{"bos_token", "<|endoftext|>"}, {"eos_token", "<|endoftext|>"}};
+    put("hf/special_tokens_map.json", both.dump());
+    EXPECT_EQ(exported(), both);
+}
+
 TEST_F(Export, SplitSpecialTokensIsKeptAndSaidToHaveNoEffectHere) {
     train_chat_model();
     for (const bool splits : {true, false}) {

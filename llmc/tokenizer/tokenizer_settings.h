@@ -137,8 +137,16 @@ private:
     void read_model_config(const Json& config) {
         read_end_ids(config);
         read_class(config);
-        if (class_.empty() && class_of_ != nullptr && is_set(config, "model_type"))
-            class_ = class_of_(config["model_type"].get<std::string>());
+        if (!class_.empty() || !is_set(config, "model_type")) return;
+        constexpr std::array kWithoutClass = {"llama", "mistral", "phi3", "smollm3"};
+        const auto type = config["model_type"].get<std::string>();
+        if (class_of_ != nullptr) class_ = class_of_(type);
+        if (std::ranges::count(kWithoutClass, type) > 0) class_ = "TokenizersBackend";
+    }
+
+    // It has no token in any role that the settings do not name.
+    bool has_generic_class() const {
+        return class_ == "PreTrainedTokenizer" || class_ == "TokenizersBackend";
     }
 
     // A vocab.json says nothing of the steps around its BPE. In transformers they come from the class.
@@ -182,14 +190,14 @@ private:
     // Otherwise the end token would stand in for it, as it does in GPT-2's class.
     void name_absent_bos_token() {
         const bool has_default = class_.empty() || class_ == "GPT2Tokenizer" ||
-                                 class_ == "CodeGenTokenizer" || vocabulary_.begin_token != kNoToken;
+                                 class_ == "CodeGenTokenizer" ||
+                                 (vocabulary_.begin_token != kNoToken && !has_generic_class());
         if (bos_is_null_ || !has_default) vocabulary_.usage.named_tokens.emplace("bos_token", kNoToken);
     }
 
     // The model's settings may still give an end token, which an export must not put in this role.
     void name_absent_eos_token() {
-        const bool is_generic = class_ == "PreTrainedTokenizer" || class_ == "TokenizersBackend";
-        if ((eos_is_null_ || is_generic) && !by_role_.contains("eos_token"))
+        if ((eos_is_null_ || has_generic_class()) && !by_role_.contains("eos_token"))
             vocabulary_.usage.named_tokens.emplace("eos_token", kNoToken);
     }
 
