@@ -334,6 +334,28 @@ TEST_F(Checkpoints, ANewRunMovesTheOldOneAsideWhole) {
     EXPECT_TRUE(succeed("inspect run/previous_2").says("step 3: whole"));
 }
 
+TEST_F(Checkpoints, ANewRunMovesOnlyWhatTheOldOneWrote) {
+    const std::string command = kTinyRun + "-x 1 -o run", events = "run/events.out.tfevents.1.host.2";
+    succeed(kTinyRun + "-x 1 -o other");
+    put("run/tokenizer.json", contents("other/tokenizer.json"));
+    put(events, "mine");
+    for (const char* flags : {" --tokenizer run/tokenizer.json", " --tokenizer run/tokenizer.json", ""})
+        succeed(command + flags);
+    EXPECT_TRUE(exists("run/tokenizer.json") && exists(events) && exists("run/previous_2/main.log"));
+    EXPECT_FALSE(exists("run/previous_1/tokenizer.json") || exists("run/previous_2/tokenizer.json"));
+
+    fs::remove(at("run/tokenizer.json"));
+    for (int i = 0; i < 2; ++i) succeed(command);
+    EXPECT_TRUE(exists("run/previous_4/tokenizer.json"));
+    fs::remove(at("run/.llmcpp_tokenizer"));  // as in an earlier version's run
+    succeed(command);
+    EXPECT_TRUE(exists("run/previous_5/tokenizer.json"));
+    const std::string edited = contents("run/tokenizer.json") + " ";
+    put("run/tokenizer.json", edited);
+    succeed(command);
+    EXPECT_EQ(contents("run/tokenizer.json"), edited);
+}
+
 TEST_F(Checkpoints, LlmcsRunsGoOnAndTheirCheckpointsAreSpared) {
     const std::string flags = kTinyRun + "-a 1 -x 10 -n 2 -nk 1 -y 1 ";
     succeed(flags + "-nk 0 -o whole");

@@ -21,6 +21,7 @@
 #include "llmc/checkpoint/keep_file.h"
 #include "llmc/core/ascii.h"
 #include "llmc/core/console.h"
+#include "llmc/core/crc32.h"
 #include "llmc/core/files.h"
 #include "llmc/core/new_folders.h"
 #include "llmc/core/run_files.h"
@@ -141,6 +142,27 @@ public:
         });
     }
 
+    // The user's own tokenizer.json may have the very bytes of the run's, so a note says what the run wrote.
+    void write_tokenizer(std::string_view bytes) const {
+        note_tokenizer(bytes);
+        write_file(path_ / kTokenizerName, bytes);
+    }
+
+    bool has_own_tokenizer() const {
+        return fs::is_regular_file(path_ / kTokenizerName) && fs::exists(path_ / kTokenizerNote) &&
+               read_file(path_ / kTokenizerNote) == checksum_text(MappedFile(path_ / kTokenizerName).bytes());
+    }
+
+    // Gives a folder its note. A run of an earlier version left none, and counts as the writer of a file
+    // in our format, unless that `is_input`.
+    void settle_tokenizer(bool is_input) const {
+        if (fs::exists(path_ / kTokenizerNote) || !fs::is_regular_file(path_ / kTokenizerName)) return;
+        const MappedFile file(path_ / kTokenizerName);
+        const bool is_own =
+            !is_input && holds_our_settings(path_) && file.bytes().starts_with(kOurTokenizerStart);
+        note_tokenizer(is_own ? file.bytes() : "");
+    }
+
     // Moves a run's files into a new subfolder, and returns it.
     // A move that is killed goes on at the next start.
     fs::path move_run_aside() const {
@@ -148,6 +170,7 @@ public:
         for (const std::string& name : names_in(path_)) {
             if (belongs_to_run(name)) fs::rename(path_ / name, path_ / kMoving / name);
         }
+        if (fs::exists(path_ / kMoving / kTokenizerName)) fs::remove(path_ / kTokenizerNote);
         fs::path aside = next_aside();
         fs::rename(path_ / kMoving, aside);
         sync_folder(path_);
@@ -188,6 +211,14 @@ public:
 private:
     static constexpr const char* kMoving = "previous.moving";
     static constexpr const char* kSaving = ".llmcpp_saving";
+    static constexpr const char* kTokenizerNote = ".llmcpp_tokenizer";
+
+    static std::string checksum_text(std::string_view bytes) {
+        return fmt::format("{} {:08x}\n", bytes.size(), crc32_of(bytes));
+    }
+    void note_tokenizer(std::string_view bytes) const {
+        write_file(path_ / kTokenizerNote, bytes.empty() ? "none\n" : checksum_text(bytes));
+    }
 
     fs::path next_aside() const {
         int number = 1;
@@ -204,7 +235,11 @@ private:
 
     bool belongs_to_run(const std::string& name) const {
         if (name == kSettingsName) return holds_our_settings(path_);
-        if (name == kTokenizerName) return !fs::exists(path_ / "config.json");  // or else to that model
+        // A model that was exported here needs it too.
+        if (name == kTokenizerName) return has_own_tokenizer() && !fs::exists(path_ / "config.json");
+        // Other writers put their host's name after the time.
+        if (name.starts_with(kEventsPrefix))
+            return name.find_first_not_of("0123456789.", std::strlen(kEventsPrefix)) == std::string::npos;
         return is_run_file(name);
     }
 
@@ -213,7 +248,8 @@ private:
         for (const std::string& name : names_in(path_)) {
             const fs::path stem = fs::path(name).stem();
             const bool has_pid = is_numeric_ending(stem.extension().native());
-            if (name.ends_with(".tmp") && has_pid && is_run_file(stem.stem())) fs::remove(path_ / name);
+            const bool is_own = is_run_file(stem.stem()) || stem.stem() == kTokenizerNote;
+            if (name.ends_with(".tmp") && has_pid && is_own) fs::remove(path_ / name);
         }
     }
 

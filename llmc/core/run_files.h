@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "llmc/core/files.h"
 
@@ -14,6 +15,8 @@ constexpr const char* kMainLogName = "main.log";
 constexpr const char* kMetricsName = "metrics.jsonl";
 constexpr const char* kSettingsName = "settings.json";
 constexpr const char* kTokenizerName = "tokenizer.json";
+constexpr std::string_view kOurTokenizerStart =
+    R"({"added_tokens":[)";                                    // of each tokenizer file that we write
 constexpr const char* kEventsPrefix = "events.out.tfevents.";  // TensorBoard's
 constexpr const char* kRunLockName = ".lock";
 constexpr const char* kEarlierRunPrefix = "previous_";

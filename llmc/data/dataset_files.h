@@ -39,7 +39,7 @@ inline bool is_our_record(const fs::path& shard) {
 inline bool is_our_tokenizer_file(const fs::path& path, const std::vector<fs::path>& earlier) {
     return is_recognized([&] {
         const MappedFile file(path);
-        if (!file.bytes().starts_with(R"({"added_tokens":[)")) return false;
+        if (!file.bytes().starts_with(kOurTokenizerStart)) return false;
         const std::string text = without_seal(file.bytes());
         if (text != file.bytes()) return with_seal(text) == file.bytes();
         const Tokenizer tokenizer = load_tokenizer(path);

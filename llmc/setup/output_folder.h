@@ -90,7 +90,8 @@ inline std::string settings_text(const RunIdentity& identity) {
 }
 
 // Copies for people and other tools. No checkpoint depends on them, so a file of the user's keeps its place.
-inline void write_run_description(const fs::path& folder, const RunIdentity& identity) {
+inline void write_run_description(const RunFolder& run, const RunIdentity& identity) {
+    const fs::path& folder = run.path();
     if (fs::exists(folder / kSettingsName) && !holds_our_settings(folder)) {
         warn("{} is not this run's, and stays as it is. The settings are in each checkpoint.",
              folder / kSettingsName);
@@ -98,7 +99,7 @@ inline void write_run_description(const fs::path& folder, const RunIdentity& ide
         write_file(folder / kSettingsName, settings_text(identity));
     }
     if (!identity.tokenizer.empty() && !fs::exists(folder / kTokenizerName))
-        write_file(folder / kTokenizerName, identity.tokenizer);
+        run.write_tokenizer(identity.tokenizer);
 }
 
 // A resume writes settings.json anew, so what the user has changed in it would vanish without a word.
@@ -152,6 +153,8 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
     }
     if (!is_new || starts_again) folder.delete_unfinished_save();
     folder.forget_save();
+    std::error_code ignored;
+    folder.settle_tokenizer(fs::equivalent(options.tokenizer, path / kTokenizerName, ignored));
     if (!is_new) {
         clear_later_steps(folder, resumed->progress.step, options.steps);
         note_edited_settings(path, resumed->settings, identity.settings);
@@ -170,12 +173,12 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
                 "{} was there before this run, and stays as it is. The run's tokenizer is in each "
                 "checkpoint.",
                 tokenizer);
-        } else if (!identity.tokenizer.empty() &&
+        } else if (!identity.tokenizer.empty() && folder.has_own_tokenizer() &&
                    MappedFile(tokenizer).bytes() == resumed->checkpoint.tokenizer) {
-            write_file(tokenizer, identity.tokenizer);
+            folder.write_tokenizer(identity.tokenizer);
         }
     }
-    write_run_description(path, identity);
+    write_run_description(folder, identity);
     folder.mark_as_started();
     if (!resumed) return;
     // A branch's logs start with those of the steps that it shares.

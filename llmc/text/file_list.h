@@ -164,12 +164,11 @@ constexpr const char* kTrainedOnKey = "trained_on_bytes";
 
 // It parses nothing, since a folder may hold gigabytes of records in such files.
 inline bool looks_like_trained_tokenizer(const fs::path& path) {
-    constexpr std::string_view kStart = R"({"added_tokens":[)";
     std::error_code ignored;
     if (lower_extension(path) != ".json" || !fs::is_regular_file(path, ignored)) return false;
-    std::string start(kStart.size(), '\0');
+    std::string start(kOurTokenizerStart.size(), '\0');
     std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-    return start == kStart &&
+    return start == kOurTokenizerStart &&
            MappedFile(path).bytes().find(fmt::format("\"{}\":", kTrainedOnKey)) != std::string_view::npos;
 }
 
