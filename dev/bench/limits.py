@@ -28,7 +28,7 @@ MIB = 1 << 20
 SHAPE = "--offline --tokenizer byte --layers 1 --channels 8 --heads 1 --context 64"
 TOKENIZE = "tokenize --tokenizer byte --holdout 0 -o out/x"
 CHAT = f"{SHAPE} --chat-template chatml -x 1 -s 0 --holdout 0 -i"
-CHOICES = "eval -e run --choices"
+CHOICES = "eval -e wide --choices"
 TURNS = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
 CONVERSATION = json.dumps({"messages": TURNS}) + "\n"
 QUESTION = '{"ctx":"%s","endings":["b","c"],"label":0}\n'
@@ -125,8 +125,26 @@ def question_cases() -> Iterator[tuple[str, Case]]:
         return arguments
 
     def with_examples(past: int) -> str:
-        lines = "".join(QUESTION % f"{i} {words(980)}" for i in range(21_000 + 2000 * past))
-        return questions(lines) + " --shots 5 -e wide"
+        count = 256 * MIB // (980 + QUESTION_BYTES + 5 * 981) + past
+        lines = "".join(QUESTION % f"{i:06} {words(973)}" for i in range(count))
+        return questions(lines) + " --shots 5"
+
+    def in_files(past: int) -> str:
+        half = usual * (128 * MIB // (980 + QUESTION_BYTES) + past)
+        put("q/b.jsonl", half)
+        return questions(half)
+
+    def with_file_of_examples(past: int) -> str:
+        example = QUESTION % words(979)
+        count = 256 * MIB // (980 + QUESTION_BYTES + 980) + past
+        return questions(usual * count) + " --shots 1 --shots-from " + put("e.jsonl", file_of(example, 0))
+
+    def long_endings(past: int) -> str:
+        """No context cuts an ending, and long texts have the most ids for what is counted."""
+        line = json.dumps({"ctx": "a", "endings": [words(8 * MIB - 300)] * 2, "label": 0}) + "\n"
+        put("q/b.jsonl", line * past + usual)
+        examples = put("e.jsonl", file_of(QUESTION % "b", 0))
+        return questions(line * 16) + f" --shots 1 --shots-from {examples}"
 
     yield "question", lambda p: questions(QUESTION % words(16 * MIB - QUESTION_BYTES + p))
     yield "question, the last", lambda p: questions(usual * 200_000 + QUESTION % words(17 * MIB)) if p else ""
@@ -135,7 +153,11 @@ def question_cases() -> Iterator[tuple[str, Case]]:
     yield "question file, short ones", lambda p: questions(file_of(short, p))
     yield "question file, Parquet", lambda p: table(p, "q/a.parquet")
     yield "question file, CSV", lambda p: table(p, "q/a.csv")
-    yield "question ids", with_examples
+    yield "question file, long ones", lambda p: questions(file_of(QUESTION % words(8000), p))
+    yield "questions in two files", in_files
+    yield "questions with examples", with_examples
+    yield "questions with a file of examples", with_file_of_examples
+    yield "questions with long endings", long_endings
 
 
 def tokenizer(change: Callable[[dict[str, Any]], object]) -> str:

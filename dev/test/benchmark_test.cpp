@@ -117,8 +117,9 @@ TEST_F(Benchmarks, AreMeasuredByTheTextsThatTheyKeep) {
     const std::string record = R"({"ctx_a":"unused","ctx":"a\"\\\u00e9\u20ac\ud83d\ude00","x":{"ctx":"no"},)"
                                R"("endings":["b,","]"],"label":"1"})";
     const BenchmarkForm form = benchmark_form_of(OrderedJson::parse(record), HellaSwagScoring::llmc);
-    EXPECT_EQ(question_size(record, form), sizeof(TextQuestion) + 3 * kBytesOfAList + 12 + 2 + 1);
-    EXPECT_EQ(question_size(R"({"ctx":"ab\)", form), sizeof(TextQuestion) + kBytesOfAList + 3);
+    EXPECT_EQ(question_size(record, form).held, sizeof(TextQuestion) + 3 * kBytesOfAList + 12 + 2 + 1);
+    EXPECT_EQ(question_size(record, form).as_example, 12U + 2);
+    EXPECT_EQ(question_size(R"({"ctx":"ab\)", form).held, sizeof(TextQuestion) + kBytesOfAList + 3);
 }
 
 // The parser would stop at the second line.
@@ -130,6 +131,53 @@ TEST_F(Benchmarks, PastALimitAreRefusedBeforeTheyAreParsed) {
     const std::string one = piqa("a", "b", "c");
     for (int i = 0; i < 1'200'000; ++i) many += one;
     EXPECT_TRUE(is_refused([&] { load(many); }, {"over 256 MiB of questions"}));
+}
+
+TEST_F(Benchmarks, AllFilesAndTheirExamplesCountTogether) {
+    const auto is_past = [&](const BenchmarkOptions& options, int context) {
+        try {
+            BenchmarkLoader(options, {}, {257, context, byte_tokenizer}, ignore_notice).load(at("all"));
+        } catch (const Error& error) {
+            if (std::string_view(error.what()).find("line 2") != std::string_view::npos) return false;
+            EXPECT_TRUE(mentions(error.what(), {"b.jsonl", "over 256 MiB in all", "--shots"}));
+        }
+        return true;
+    };
+    // Within the limit, the parser stops at the second line.
+    std::string lines = piqa("a", "b", "c") + "{broken\n";
+    for (int i = 0; i < 1000; ++i) lines += piqa(std::string(2000, 'a'), "b", "c");
+    put("all/a.jsonl", lines);
+    put("all/b.jsonl", lines);
+    EXPECT_FALSE(is_past({.shots = 60}, 1 << 20));
+    EXPECT_TRUE(is_past({.shots = 70}, 1 << 20));
+    EXPECT_FALSE(is_past({.shots = 70}, 100'000));
+    EXPECT_TRUE(is_past(
+        {.shots = 1, .shots_from = put("long.jsonl", piqa(std::string(140'000, 'a'), "b", "c"))}, 1 << 20));
+}
+
+TEST_F(Benchmarks, ExamplesFarFromTheMeanAreCountedBeforeTokenizing) {
+    std::string lines = mmlu("a", std::string(kMiB, 'a'));
+    for (int i = 0; i < 1000; ++i) lines += mmlu("a", "b");
+    const auto no_tokenizer = []() -> Tokenizer { refuse("it was tokenized"); };
+    BenchmarkLoader loader({.shots = 1}, {}, {257, 1 << 20, no_tokenizer}, ignore_notice);
+    EXPECT_TRUE(is_refused([&] { loader.load(put("a.jsonl", lines)); }, {"over 256 MiB in all"}));
+}
+
+TEST_F(Benchmarks, ExamplesFromAPipeServeEveryFile) {
+    train("run", "-x 1");
+    put("all/a.jsonl", piqa("a", "b", "c"));
+    put("all/b.jsonl", piqa("d", "e", "f"));
+    put("shots.jsonl", piqa("g", "h", "i") + piqa("j", "k", "l"));
+    const auto scored = [&](const std::string& flags) {
+        const Outcome outcome =
+            shell("cat shots.jsonl | \"$0\" eval -e run --json --per-question --shots 1 " + flags);
+        EXPECT_EQ(outcome.status, 0) << outcome;
+        return Json::parse(outcome.out);
+    };
+    const Json from_file = scored("--choices all --shots-from shots.jsonl").at("benchmarks");
+    for (const std::string pipe : {"-", "/dev/stdin"})
+        EXPECT_EQ(scored("--choices all --shots-from " + pipe).at("benchmarks"), from_file);
+    EXPECT_EQ(scored("--choices - --shots-from -").at("total"), 2);
 }
 
 // The model has learned that letters follow the alphabet.

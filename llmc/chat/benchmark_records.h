@@ -42,6 +42,7 @@ struct BenchmarkForm {
     // How the harness picks few-shot examples: the first ones, or at random, for some tasks with one to
     // spare.
     enum class Shots : uint8_t { first, random, random_with_spare } shots = Shots::random_with_spare;
+    bool prompt_lists_choices = false;
 
     bool knows(std::string_view field) const {
         return field == fields[0] || field == fields[1] || field == "id" || field == "idx" ||
@@ -260,7 +261,8 @@ inline BenchmarkForm benchmark_form_of(const OrderedJson& record, HellaSwagScori
          {"question", "choices", "subject"},
          read_mmlu,
          Scoring::likelihood,
-         Shots::first},
+         Shots::first,
+         true},
         {"PIQA", {"goal", "sol1"}, {"sol2", "label"}, {"goal", "sol1", "sol2"}, read_piqa},
         {"WinoGrande",
          {"sentence", "option1"},

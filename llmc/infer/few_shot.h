@@ -24,18 +24,31 @@ public:
 
     // All that precedes the question's own context. The draws go on from one call to the next.
     std::string text_before(const TextQuestion& question) {
-        // The harness adds its space to LAMBADA's word, which already has one.
-        const char* const space = form_.scoring == Scoring::greedy ? "  " : " ";
         std::string text = question.heading;
-        for (const TextQuestion* example : pick(question)) {
-            text += example->contexts[example->contexts.size() > 1 ? example->label : 0] + space +
-                    example->endings[example->label] + "\n\n";
-        }
+        draw(question, [&](std::string_view part) { text += part; });
         return text;
+    }
+
+    // The size of that text, with the same draws.
+    size_t bytes_before(const TextQuestion& question) {
+        size_t bytes = question.heading.size();
+        draw(question, [&](std::string_view part) { bytes += part.size(); });
+        return bytes;
     }
 
 private:
     static constexpr uint32_t kHarnessSeed = 1234;
+
+    template <class Take>
+    void draw(const TextQuestion& question, const Take& take) {
+        for (const TextQuestion* example : pick(question)) {
+            take(example->contexts[example->contexts.size() > 1 ? example->label : 0]);
+            // The harness adds its space to LAMBADA's word, which already has one.
+            take(form_.scoring == Scoring::greedy ? "  " : " ");
+            take(example->endings[example->label]);
+            take("\n\n");
+        }
+    }
 
     // They have the question's heading, so MMLU's subject, and none is the question itself.
     std::vector<const TextQuestion*> pick(const TextQuestion& question) {

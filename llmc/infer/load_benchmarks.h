@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,7 +16,7 @@
 #include "llmc/data/choices.h"
 #include "llmc/infer/benchmark.h"
 #include "llmc/infer/few_shot.h"
-#include "llmc/infer/question_size.h"
+#include "llmc/infer/question_limits.h"
 
 namespace llmc {
 
@@ -52,6 +53,7 @@ public:
         if (files.empty()) refuse("{} holds no file of questions. Check the path.", fs::path(pattern));
         if (options_.shots > 0 && !options_.shots_from.empty())
             example_files_ = list_record_files(options_.shots_from, text_, notice_);
+        require_fit(files);
         std::set<std::string> stems;
         for (const ListedFile& file : files) stems.insert(stem_of(file.path));
         std::vector<Benchmark> benchmarks;
@@ -71,23 +73,12 @@ public:
     }
 
 private:
-    // All questions are held in memory.
-    static constexpr size_t kMostQuestionBytes = 16 * kMiB;
-    static constexpr size_t kMostTextBytes = 256 * kMiB;  // of one file
-    static constexpr size_t kMostIdBytes = 512 * kMiB;    // of all
-
     struct QuestionFile {
+        fs::path path;
         std::optional<BenchmarkForm> form;  // that of its first record
         std::vector<TextQuestion> questions;
+        size_t bytes = 0;
     };
-
-    static size_t bytes_of(const TextQuestion& question) {
-        size_t bytes = sizeof question + question.heading.size();
-        for (const auto* texts : {&question.contexts, &question.endings}) {
-            for (const std::string& text : *texts) bytes += kBytesOfAList + text.size();
-        }
-        return bytes;
-    }
 
     static std::string stem_of(const fs::path& path) {
         const bool is_compressed = text_extension(path) != lower_extension(path);
@@ -113,66 +104,38 @@ private:
         }
         benchmark.form = "llm.c";
         benchmark.scoring = Scoring::mean_loss;
+        memory_.take(measure_llmc_choices(path) * sizeof(int32_t), path);
         for (ChoiceExample& example : read_choices(path, model_.vocab))
             add({{std::move(example.context)}, std::move(example.endings), {}, example.label}, path,
                 benchmark);
     }
 
-    [[noreturn]] static void refuse_large_file(const fs::path& path) {
-        refuse("{} has over {} of questions. Use a part of it.", input_name(path),
-               format_mib(kMostTextBytes));
-    }
-
-    [[noreturn]] static void refuse_long_question(const fs::path& path, size_t number) {
-        refuse("{}, question {}: it has over {}, with any examples. Remove it, or lower --shots.",
-               input_name(path), number, format_mib(kMostQuestionBytes));
-    }
-
-    std::optional<BenchmarkForm> form_of(std::string_view line) const {
-        OrderedJson record;
-        if (!parse_record(line, record).empty()) return std::nullopt;
-        try {
-            return benchmark_form_of(record, options_.hellaswag);
-        } catch (const BadRecord&) {
-            return std::nullopt;
+    void require_fit(const std::vector<ListedFile>& files) const {
+        std::map<fs::path, MeasuredQuestions> examples;
+        size_t total = 0;
+        for (const ListedFile& file : files) {
+            if (holds_llmc_ids(file.path)) {
+                total += measure_llmc_choices(file.path);
+            } else {
+                const MeasuredQuestions own = measure_questions(file.path, text_, options_.hellaswag, total);
+                const fs::path source = examples_for(file.path);
+                if (!examples.contains(source)) {
+                    examples[source] =
+                        source == file.path ? own : measure_questions(source, text_, options_.hellaswag, {});
+                }
+                total += own.bytes_with(options_.shots, examples[source], model_.context);
+            }
+            if (total > kMostQuestionText) refuse_large_total(file.path);
         }
     }
 
-    // Parsing up to a limit takes seconds, so a file is measured first. Its other faults are left to the
-    // parser.
-    void require_fit(const fs::path& path, bool is_asked) const {
-        if (fs::file_size(path) > kMostTextBytes) refuse_large_file(path);
-        refuse_plain_text(path, text_);
-        std::optional<BenchmarkForm> form;
-        size_t bytes = 0, questions = 0;
-        bool is_readable = true;
-        TextReader reader = open_records({{path, true}}, text_, ignore_notice);
-        for (std::optional<TextChunk> chunk; is_readable && (chunk = reader.next());) {
-            for_each_json_line(chunk->text, 1, [&](int64_t /*number*/, std::string_view line) {
-                if (!form) form = form_of(line);
-                is_readable &= form || text_.skip_invalid;
-                if (!is_readable || !form || !line.starts_with('{')) return;
-                const size_t size = question_size(line, *form);
-                // With --skip-invalid it may be left out.
-                if (is_asked && !text_.skip_invalid && size > kMostQuestionBytes)
-                    refuse_long_question(path, questions + 1);
-                ++questions;
-                bytes += size;
-                if (bytes > kMostTextBytes) refuse_large_file(path);
-            });
-        }
-    }
-
-    // The questions are either asked, or only serve as examples.
-    QuestionFile read_text(const fs::path& path, bool is_asked) const {
-        QuestionFile file;
+    QuestionFile read_text(const fs::path& path) {
+        QuestionFile file{path};
         RecordNotes notes;
         std::error_code ignored;
-        const bool is_file = path != kStandardInput && fs::is_regular_file(path, ignored);
-        if (is_file) require_fit(path, is_asked);
-        // That misses the words of prompts, and lists that are written as strings.
-        const size_t most_bytes = is_file ? 2 * kMostTextBytes : kMostTextBytes;
-        size_t bytes = 0;
+        const bool is_measured = path != kStandardInput && fs::is_regular_file(path, ignored);
+        // Measuring misses the words of prompts, and lists that are written as strings.
+        const size_t most_bytes = is_measured ? 2 * kMostQuestionText : kMostQuestionText;
         for_each_record(path.string(), text_, notice_, [&](const OrderedJson& record) {
             const BenchmarkForm form = file.form ? *file.form : benchmark_form_of(record, options_.hellaswag);
             const TextQuestion& question = file.questions.emplace_back(form.read(record));
@@ -180,8 +143,9 @@ private:
             for (const auto& [name, value] : record.items()) {
                 if (!value.is_null() && !form.knows(name)) notes.unread_fields.insert(name);
             }
-            bytes += bytes_of(question);
-            if (bytes > most_bytes) refuse_large_file(path);
+            file.bytes += held_bytes(question);
+            if (file.bytes > most_bytes) refuse_large_file(path);
+            memory_.take(held_bytes(question), path);
         });
         if (!file.form) refuse("{} holds no questions. Name another file.", input_name(path));
         notes.report(path.string(), notice_);
@@ -190,6 +154,7 @@ private:
 
     // --shots-from names one file, or a folder or glob with a namesake of each benchmark's.
     fs::path examples_for(const fs::path& path) const {
+        if (options_.shots == 0 || options_.shots_from.empty()) return path;
         std::vector<ListedFile> found = example_files_;
         std::erase_if(found, [&](const ListedFile& file) {
             return !file.named && stem_of(file.path) != stem_of(path);
@@ -202,30 +167,44 @@ private:
     }
 
     void load_text(const fs::path& path, Benchmark& benchmark) {
-        const QuestionFile file = read_text(path, true);
+        const fs::path source = examples_for(path);
+        // The examples stay from one benchmark to the next, since a pipe can be read only once.
+        if (examples_.path != source) memory_.give_back(std::exchange(examples_, {}).bytes);
+        const bool is_own_source = options_.shots > 0 && source == path;
+        if (is_own_source && !examples_.form) examples_ = read_text(path);
+        QuestionFile own = is_own_source ? QuestionFile{} : read_text(path);
+        QuestionFile& file = is_own_source ? examples_ : own;
         benchmark.form = file.form->name;
         benchmark.scoring = file.form->scoring;
         // Training text has the same field.
         if (benchmark.form == "LAMBADA" && lower_case(path.string()).find("lambada") == std::string::npos)
             notice_(fmt::format("note: the records of {} have \"text\", so it is scored as LAMBADA.",
                                 input_name(path)));
-        const bool has_other_examples = options_.shots > 0 && !options_.shots_from.empty();
-        const fs::path source = has_other_examples ? examples_for(path) : path;
-        const QuestionFile other = has_other_examples ? read_text(source, false) : QuestionFile{};
-        if (other.form && other.form->name != benchmark.form) {
+        if (options_.shots > 0 && !examples_.form) examples_ = read_text(source);
+        if (examples_.form && examples_.form->name != benchmark.form) {
             refuse(
                 "--shots-from {} holds {}'s questions, but {} holds {}'s. Name examples of the same "
                 "benchmark.",
-                source, other.form->name, path, benchmark.form);
+                source, examples_.form->name, path, benchmark.form);
         }
-        FewShot few_shot(*file.form, (has_other_examples ? other : file).questions, options_.shots,
-                         input_name(source));
+        FewShot few_shot(*file.form, examples_.questions, options_.shots, input_name(source));
+        memory_.give_back(own.bytes);  // each question's ids take the place of its text
+        reserve_ids(file, few_shot);
         if (!tokenizer_) tokenizer_ = model_.tokenizer();
-        for (const TextQuestion& question : file.questions) {
-            const std::string before = few_shot.text_before(question);
-            if (before.size() + bytes_of(question) > kMostQuestionBytes)
-                refuse_long_question(path, benchmark.questions.size() + 1);
-            add(encode(before, question, benchmark.scoring), path, benchmark);
+        benchmark.questions.reserve(file.questions.size());
+        for (TextQuestion& question : file.questions) {
+            add(encode(few_shot.text_before(question), question, benchmark.scoring), path, benchmark);
+            if (!is_own_source) question = {};
+        }
+    }
+
+    // `few_shot` is a copy, which draws the examples that the original will.
+    void reserve_ids(const QuestionFile& file, FewShot few_shot) {
+        for (size_t i = 0; i < file.questions.size(); ++i) {
+            const TextQuestion& question = file.questions[i];
+            const size_t before = few_shot.bytes_before(question);
+            if (before + held_bytes(question) > kMostQuestionBytes) refuse_long_question(file.path, i + 1);
+            memory_.take(most_id_bytes(question, before, model_.context), file.path);
         }
     }
 
@@ -270,15 +249,11 @@ private:
                        benchmark.questions.size() + 1, fault);
             }
             is_cut |= std::ssize(context) + std::ssize(question.endings[i]) - 1 > model_.context;
-            id_bytes_ += kBytesOfAList + question.endings[i].size() * sizeof(int32_t);
+            question.endings[i].shrink_to_fit();
         }
         for (std::vector<int32_t>& context : question.contexts) {
-            context = {context.end() - std::min<int64_t>(std::ssize(context), model_.context), context.end()};
-            id_bytes_ += kBytesOfAList + context.size() * sizeof(int32_t);
-        }
-        if (id_bytes_ > kMostIdBytes) {
-            refuse("the questions' tokens take over {} by the time {} is read. Use fewer files or --shots.",
-                   format_mib(kMostIdBytes), path);
+            const int64_t kept = std::min<int64_t>(std::ssize(context), model_.context);
+            context = std::vector(context.end() - kept, context.end());
         }
         cut_ += is_cut ? 1 : 0;
         benchmark.questions.push_back(std::move(question));
@@ -292,7 +267,8 @@ private:
     std::optional<Tokenizer> tokenizer_;
     WordCache words_{14};
     int64_t cut_ = 0;  // questions that are longer than the context
-    size_t id_bytes_ = 0;
+    QuestionFile examples_;
+    QuestionMemory memory_;
 };
 
 }  // namespace llmc

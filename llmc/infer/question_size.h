@@ -32,9 +32,15 @@ inline size_t take_json_string(std::string_view& rest) {
     }
 }
 
+struct QuestionSize {
+    size_t held = sizeof(TextQuestion);
+    size_t as_example = 0;  // the text of its prompt and its longest ending
+};
+
 // It counts the strings of the form's kept fields, at any depth. `record` need not be valid.
-inline size_t question_size(std::string_view record, const BenchmarkForm& form) {
-    size_t size = sizeof(TextQuestion), copies = 0;
+inline QuestionSize question_size(std::string_view record, const BenchmarkForm& form) {
+    QuestionSize size;
+    size_t copies = 0, ending = 0;
     bool expects_key = true;
     for (int64_t depth = 0; !record.empty();) {
         const char letter = record.front();
@@ -47,12 +53,36 @@ inline size_t question_size(std::string_view record, const BenchmarkForm& form) 
         const size_t bytes = take_json_string(record);
         if (expects_key) {
             copies = std::ranges::count(form.kept_fields, start.substr(0, bytes));
-        } else {
-            size += copies * (kBytesOfAList + bytes);
+        } else if (copies > 0) {
+            size.held += copies * (kBytesOfAList + bytes);
+            const bool is_ending = depth > 1 && !form.prompt_lists_choices;
+            is_ending ? ending = std::max(ending, bytes) : size.as_example += bytes;
         }
         expects_key = false;
     }
+    size.as_example += ending;
     return size;
+}
+
+// The same once it is parsed.
+inline size_t held_bytes(const TextQuestion& question) {
+    size_t bytes = sizeof question + question.heading.size();
+    for (const auto* texts : {&question.contexts, &question.endings}) {
+        for (const std::string& text : *texts) bytes += kBytesOfAList + text.size();
+    }
+    return bytes;
+}
+
+// The most that its ids take, at one for each byte, after `before` bytes of heading and examples.
+inline size_t most_id_bytes(const TextQuestion& question, size_t before, size_t context) {
+    size_t ids = 0, spaces = 0;  // those that end a context go to each ending
+    for (const std::string& text : question.contexts) {
+        ids += std::min(before + text.size() + 1, context);
+        spaces = std::max(spaces, text.size() - without_trailing_space(text).size());
+    }
+    for (const std::string& text : question.endings) ids += spaces + 1 + text.size();
+    return sizeof question + (question.contexts.size() + question.endings.size()) * kBytesOfAList +
+           ids * sizeof(int32_t);
 }
 
 }  // namespace llmc
