@@ -61,6 +61,8 @@ TEST_F(Inspect, AnUnrelatedSubfolderIsNotCalledDamaged) {
         EXPECT_EQ(std::ranges::count(outcome.out, '\n'), 5) << outcome;
     }
     EXPECT_EQ(run("inspect top/notes").status, 2);
+    put("top/notes/x_tokenizer.json", contents("top/run/tokenizer.json"));
+    EXPECT_EQ(run("inspect top/notes").status, 2);
     put("top/notes/model.bin", contents("top/run/model_00000001.bin"));
     EXPECT_TRUE(succeed("inspect top").says("top/notes/model.bin: whole: a model"));
     put("top/app/config.json", R"({"model_type": "gpt2"})");
@@ -77,6 +79,69 @@ TEST_F(Inspect, ShardsShareALineAndThoseForValidationCountToo) {
     fs::resize_file(at("data/x_val.bin"), 1100);
     const Outcome cut = run("inspect data");
     EXPECT_TRUE(cut.status == 2 && cut.warns("x_val.bin")) << cut;
+}
+
+TEST_F(Inspect, DamageIsFoundWhateverElseIsThere) {
+    train("top/run", "-x 1");
+    succeed("export -e top/run --format hf -o top/hf");
+    put("top/tokens.bin", contents("train.bin"));
+    const auto cut = [&](const char* name) { return contents(name).substr(0, contents(name).size() - 9); };
+    const auto expect_found = [&](const std::string& name, const std::vector<std::string>& patterns) {
+        for (const std::string& pattern : patterns) {
+            const Outcome outcome = run("inspect " + pattern);
+            EXPECT_TRUE(outcome.status == 2 && outcome.warns("NOT WHOLE") && outcome.warns(name)) << outcome;
+        }
+    };
+    for (const std::string folder : {"top", "top/deep/er", "top/run", "top/run/data", "top/hf"}) {
+        for (const auto& [name, source] : {std::pair{"/x.safetensors", "top/hf/model.safetensors"},
+                                           {"/x.bin", "train.bin"},
+                                           {"/x.bin", "top/run/model_00000001.bin"},
+                                           {"/x.json", "top/hf/tokenizer.json"}}) {
+            put(folder + name, cut(source));
+            expect_found(folder + name, {"top", "top/*", folder});
+            fs::remove(at(folder + name));
+        }
+    }
+    succeed("inspect top top/*");
+    for (const std::string name : {"top/hf/model.safetensors", "top/hf/config.json"}) {
+        fs::rename(at(name), at("away"));
+        expect_found("top/hf", {"top", "top/*"});
+        fs::rename(at("away"), at(name));
+    }
+    // A model beside a run's checkpoints.
+    put("top/run/config.json", contents("top/hf/config.json"));
+    put("top/run/model.safetensors", cut("top/hf/model.safetensors"));
+    expect_found("top/run/model.safetensors", {"top", "top/run"});
+}
+
+TEST_F(Inspect, OtherProgramsFilesChangeNoLine) {
+    train("top/run", "-x 1");
+    succeed("export -e top/run --format hf -o top/run/hf");
+    put("top/tokens.bin", contents("train.bin"));
+    const std::string before = succeed("inspect top").out;
+    EXPECT_EQ(std::ranges::count(before, '\n'), 3) << before;
+    put("top/config.json", R"({"a":1})");
+    put("top/settings.json", R"({"a":1})");
+    put("top/other.safetensors", std::string("\2\0\0\0\0\0\0\0{}", 10));
+    put("top/run/hf/openvino_model.bin", "their weights");
+    EXPECT_EQ(succeed("inspect top").out, before);
+}
+
+TEST_F(Inspect, DataSetsOfDifferentTokenizersGetALineEach) {
+    put("a.txt", std::string(999, 'a'));
+    const std::string tokenize = "tokenize a.txt --holdout 100 --shard-tokens 300 --tokenizer ";
+    succeed(tokenize + "byte -o data/x");
+    for (const std::string prefix : {"data/x_2", "data/more/x"}) succeed(tokenize + "char -o " + prefix);
+    for (const std::string pattern : {"data", "data/*"}) {
+        const Outcome outcome = succeed("inspect " + pattern);
+        EXPECT_EQ(std::ranges::count(outcome.out, '\n'), 3) << outcome;
+        for (const std::string prefix : {"data/x", "data/x_2", "data/more/x"})
+            EXPECT_TRUE(outcome.says(prefix + "_*.bin: whole: 900 tokens in 3 file(s)")) << outcome;
+    }
+    for (const std::string ending : {".bin", ".bin.meta"})
+        put("data/x_train_000002" + ending, contents("data/x_2_train_000002" + ending));
+    const Outcome mixed = run("inspect data");
+    EXPECT_TRUE(mixed.status == 2 && mixed.warns("data/x_*.bin: NOT WHOLE")) << mixed;
 }
 
 TEST_F(Inspect, DataAndOtherJsonAreNotCalledDamaged) {

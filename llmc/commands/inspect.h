@@ -140,12 +140,11 @@ inline std::string describe_hf_folder(const fs::path& folder) {
     return describe_model(open_model_folder(folder)) + note;
 }
 
-inline std::string describe_shards(const std::string& path) {
-    const ShardListing listing = list_shards(path, DataRole::training);
-    if (listing.shards.empty()) refuse("{}.", kNothingToInspect);
-    std::string description = describe_tokens(path, listing.shards);
-    if (listing.other_role.empty()) return description;
-    return description + "; for validation, " + describe_tokens(path, listing.other_role);
+inline std::string describe_shards(const std::string& path, const ShardGroup& group) {
+    if (group.shards.empty()) refuse("{}.", kNothingToInspect);
+    std::string description = describe_tokens(path, group.shards);
+    if (group.validation.empty()) return description;
+    return description + "; for validation, " + describe_tokens(path, group.validation);
 }
 
 inline std::string describe_path(const std::string& path) {
@@ -153,7 +152,7 @@ inline std::string describe_path(const std::string& path) {
     if (fs::exists(fs::path(path) / kHfConfigName)) return describe_hf_folder(path);
     if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);
     if (fs::exists(fs::path(path) / kSettingsName)) refuse("it is a run folder with no checkpoint.");
-    return describe_shards(path);
+    return describe_shards(path, {find_shards(path)});
 }
 
 // Such as a file of flags, or data. A tokenizer may have any name, and may be cut short.
@@ -231,7 +230,7 @@ inline int run_inspect(std::span<const std::string> paths) {
             continue;
         }
         if (subject.kind == Subject::Kind::shards) {
-            report(path, [&] { return describe_shards(path); });
+            report(path, [&] { return describe_shards(path, subject.group); });
             continue;
         }
         if (is_uncheckable(path)) {

@@ -6,139 +6,204 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "llmc/checkpoint/run_folder.h"
+#include "llmc/commands/inspect_shards.h"
 #include "llmc/core/hf_names.h"
-#include "llmc/data/dataset_files.h"
-#include "llmc/data/open_data.h"
+#include "llmc/formats/llmc_model.h"
+#include "llmc/formats/safetensors.h"
 
 namespace llmc {
 
 struct Subject {
     enum class Kind : uint8_t {
         by_content,
-        shards,     // all that a folder or a glob has, at any depth
-        unrelated,  // a subfolder with nothing to check
+        shards,
+        unrelated,  // it has nothing to check
     };
     std::string path;
     Kind kind = Kind::by_content;
+    ShardGroup group;
 };
 
-// What a folder holds, at any depth.
-class FolderContents {
+// Every folder and file is judged by itself, at any depth. Only shards wait for the end, to be grouped.
+class SubjectWalk {
 public:
-    // No link is followed below another, since that could be a loop.
-    static FolderContents of_folder(const fs::path& folder, bool follows_links = true) {
-        FolderContents contents;
-        for (const std::string& name : names_in(folder)) {
-            if (name.starts_with('.')) continue;
-            const fs::path member = folder / name;
-            if (std::error_code ignored; !fs::is_directory(member, ignored)) {
-                contents.add_file(member, false);
-            } else if (!name.starts_with(kEarlierRunPrefix) || !fs::exists(folder / kSettingsName, ignored)) {
-                contents.add_folder(member, false, follows_links);
-            }
-        }
-        return contents;
-    }
-
-    static FolderContents of_glob(const std::string& pattern) {
-        std::vector<fs::path> matches = expand_glob(pattern);
+    explicit SubjectWalk(const std::string& path) {
+        std::error_code ignored;
+        const bool is_folder = fs::is_directory(path, ignored);
+        std::vector<fs::path> matches = is_folder ? std::vector<fs::path>{path} : expand_glob(path);
         std::ranges::sort(matches);
-        FolderContents contents;
         for (const fs::path& match : matches) {
-            std::error_code ignored;
-            fs::is_directory(match, ignored) ? contents.add_folder(match, true, true)
-                                             : contents.add_file(match, true);
+            fs::is_directory(match, ignored) ? add_folder(match, {.is_top = is_folder}, true)
+                                             : add_file(match, {}, true);
         }
-        return contents;
+        add_shards(path, is_folder);
+        // Whoever names a path expects something there, and is told if there is at most a tokenizer.
+        const auto is_too_little = [&](const Subject& one) {
+            return is_unrelated(one) || (is_folder && one.path != path && one.path.ends_with(".json"));
+        };
+        if (!std::ranges::all_of(subjects_, is_too_little)) return;
+        std::erase_if(subjects_, is_unrelated);
+        subjects_.push_back({path});
     }
 
-    // For a run or a model, whose own line stands for its files.
-    std::vector<Subject> as_model(const std::string& path) const { return after({path}, apart_); }
-
-    // Token shards share a line, unless another file that ends in .bin would be a damaged one among them.
-    std::vector<Subject> as_collection(const std::string& path) const {
-        if (has_shards_ && !has_other_bin_) return after({path, Subject::Kind::shards}, apart_);
-        const auto is_unrelated = [](const Subject& one) { return one.kind == Subject::Kind::unrelated; };
-        if (std::ranges::all_of(each_, is_unrelated)) return {{path, Subject::Kind::unrelated}};
-        return each_;
-    }
+    const std::vector<Subject>& subjects() const { return subjects_; }
 
 private:
-    static void append(std::vector<Subject>& subjects, const std::vector<Subject>& more) {
-        subjects.insert(subjects.end(), more.begin(), more.end());
-    }
-    static std::vector<Subject> after(const Subject& first, const std::vector<Subject>& others) {
-        std::vector<Subject> subjects{first};
-        append(subjects, others);
-        return subjects;
+    using Kind = Subject::Kind;
+
+    struct Place {
+        bool is_top = false;     // the folder that was named
+        bool is_linked = false;  // no link is followed below another, since that could be a loop
+        bool is_data = true;     // -i with the same path would take shards from here
+        bool is_in_model = false;
+    };
+
+    static bool is_unrelated(const Subject& subject) { return subject.kind == Kind::unrelated; }
+
+    static bool has(const fs::path& folder, const char* name) {
+        std::error_code ignored;
+        return fs::exists(folder / name, ignored);
     }
 
-    // Other programs have a config.json or a settings.json too.
-    static bool looks_like_run_or_model(const fs::path& folder) {
-        std::error_code ignored;
-        const auto has = [&](const char* name) { return fs::exists(folder / name, ignored); };
-        if (has(kHfAdapterName) || (has(kSettingsName) && (has(kMainLogName) || has(kMetricsName))))
-            return true;
-        return has(kHfConfigName) &&
-               (std::ranges::any_of(kHfWeightsNames, has) || is_recognized([&] {
+    // Other programs have a settings.json or a config.json too.
+    static bool looks_like_run(const fs::path& folder) {
+        return !checkpoint_files(folder).empty() || is_run_folder(folder) ||
+               (holds_our_settings(folder) && (has(folder, kMainLogName) || has(folder, kMetricsName)));
+    }
+    static bool looks_like_model(const fs::path& folder) {
+        if (has(folder, kHfAdapterName)) return true;
+        return has(folder, kHfConfigName) &&
+               (std::ranges::any_of(names_in(folder), is_weights_name) || is_recognized([&] {
                     return MappedFile(folder / kHfConfigName).bytes().find(R"("model_type")") !=
                            std::string::npos;
                 }));
     }
 
-    void add_file(const fs::path& path, bool is_matched) {
-        if (lower_extension(path) == ".bin" || path.extension() == ".idx") {
-            const bool is_shard = path.extension() == ".idx" || has_megatron_index(path) ||
-                                  is_recognized([&] { return has_tokens_magic(MappedFile(path).bytes()); });
-            (is_shard ? has_shards_ : has_other_bin_) = true;
+    static bool is_weights_name(const std::string& name) {
+        const bool is_part = (name.starts_with("model-") || name.starts_with("pytorch_model-")) &&
+                             name.find("-of-") != std::string::npos;
+        return is_part || std::ranges::count(kHfWeightsNames, name) > 0 || name == kPeftWeightsName ||
+               name == kPeftPickleName;
+    }
+
+    // The line of the shards checks it.
+    static bool belongs_to_shards(const fs::path& path) {
+        constexpr std::string_view kEnding = "tokenizer.json";
+        const std::string name = path.filename().string();
+        if (name.ends_with(".bin.meta")) return has(path.parent_path(), path.stem().c_str());
+        if (!name.ends_with("_tokenizer.json")) return false;
+        return std::ranges::any_of(names_in(fs::absolute(path).parent_path()), [&](const std::string& other) {
+            return other.starts_with(name.substr(0, name.size() - kEnding.size())) && other.ends_with(".bin");
+        });
+    }
+
+    // Nothing in its name or content says that it is ours, and it is intact or lies among a model's files.
+    static bool is_another_programs(const fs::path& path, const Place& place) {
+        if (is_weights_name(path.filename())) return false;
+        return is_recognized([&] {
+            if (path.extension() == ".safetensors") {
+                const SafetensorsIndex file(path);
+                return std::ranges::none_of(
+                    file.metadata(), [](const auto& entry) { return entry.first.starts_with("llmcpp."); });
+            }
+            const MappedFile file(path);
+            const int32_t magic = magic_of(file.bytes());
+            return place.is_in_model && file.bytes().size() >= sizeof magic && !is_our_record(path) &&
+                   magic != kLlmcModelMagic && magic != kChoicesMagic && magic != kTokenizerMagic;
+        });
+    }
+
+    void add_file(const fs::path& path, const Place& place, bool is_matched) {
+        const std::string ending = lower_extension(path);
+        const bool is_index = path.extension() == ".idx" && starts_with(path, "MMIDIDX");
+        if (is_index || has_megatron_index(path) ||
+            (ending == ".bin" && is_recognized([&] { return has_tokens_magic(MappedFile(path).bytes()); }))) {
+            (place.is_data ? data_ : other_shards_)
+                .push_back(is_index ? fs::path(path).replace_extension(".bin") : path);
+        } else if (ending == ".bin" || ending == ".safetensors") {
+            has_other_bin_ |= place.is_data && ending == ".bin";
+            subjects_.push_back(
+                {path, !is_matched && is_another_programs(path, place) ? Kind::unrelated : Kind::by_content});
+        } else if ((is_matched || (ending == ".json" && starts_with(path, kOurTokenizerStart))) &&
+                   !belongs_to_shards(path)) {
+            subjects_.push_back({path});
         }
-        if (is_matched || path.extension() == ".bin" || path.extension() == ".safetensors")
-            each_.push_back({path});
-        if (is_matched && !is_named_like_tokenize_output(path)) apart_.push_back({path});
     }
 
-    void add_folder(const fs::path& folder, bool is_matched, bool follows_links) {
+    static bool starts_with(const fs::path& path, std::string_view start) {
+        return is_recognized([&] { return MappedFile(path).bytes().starts_with(start); });
+    }
+
+    void add_folder(const fs::path& folder, Place place, bool is_matched) {
         std::error_code ignored;
-        const bool is_link = fs::is_symlink(folder, ignored), is_run = is_run_folder(folder);
-        const bool is_ours = is_run || !checkpoint_files(folder).empty() || holds_exported_model(folder);
-        const bool is_walked = !is_link || follows_links;
-        if (!is_walked && !is_ours) return;
-        const FolderContents below =
-            is_walked ? of_folder(folder, follows_links && !is_link) : FolderContents();
+        const bool is_top = std::exchange(place.is_top, false);
+        const bool is_link = !is_top && fs::is_symlink(folder, ignored);
+        // A run's line covers only its checkpoints, so weights beside those get their own.
+        const bool is_model = checkpoint_files(folder).empty() && looks_like_model(folder);
         // The line of a folder that cannot be read says so.
-        const bool is_one =
-            is_ours || looks_like_run_or_model(folder) || ::access(folder.c_str(), R_OK | X_OK) != 0;
-        const std::vector<Subject> own = is_one ? below.as_model(folder) : below.as_collection(folder);
-        append(each_, own);
-        // As in `list_shards`.
-        const bool shares_shards = is_matched || !(is_link || is_run);
-        has_shards_ |= shares_shards && below.has_shards_;
-        has_other_bin_ |= shares_shards && below.has_other_bin_;
-        append(apart_, is_ours ? own : below.apart_);
+        const bool has_line =
+            is_model || looks_like_run(folder) || ::access(folder.c_str(), R_OK | X_OK) != 0;
+        const size_t first = subjects_.size(), shards_before = data_.size() + other_shards_.size();
+        if (has_line) subjects_.push_back({folder});
+        if (is_link && place.is_linked) return;
+        place.is_linked |= is_link;
+        place.is_data &= is_top ? !has_line : is_matched || !(is_link || is_run_folder(folder));
+        place.is_in_model |= has_line;
+        for (const std::string& name : names_in(folder)) {
+            const fs::path member = folder / name;
+            const bool is_covered = checkpoint_step(name) || (is_model && is_weights_name(name)) ||
+                                    (has_line && name == kTokenizerName);
+            if (name.starts_with('.') || is_covered) continue;
+            if (!fs::is_directory(member, ignored)) {
+                add_file(member, place, false);
+            } else if (!name.starts_with(kEarlierRunPrefix) || !has(folder, kSettingsName)) {
+                add_folder(member, place, false);
+            }
+        }
+        const bool has_shards = data_.size() + other_shards_.size() > shards_before;
+        const auto below = subjects_.begin() + static_cast<ptrdiff_t>(first);
+        const bool is_empty = !has_shards && std::all_of(below, subjects_.end(), is_unrelated);
+        // What is unrelated is named only where no line stands for the folder.
+        if (has_line || has_shards || is_empty)
+            subjects_.erase(std::remove_if(below, subjects_.end(), is_unrelated), subjects_.end());
+        if (is_empty) subjects_.push_back({folder, Kind::unrelated});
     }
 
-    std::vector<Subject> each_;   // if the folder has no line of its own
-    std::vector<Subject> apart_;  // what such a line does not cover
-    bool has_shards_ = false;
-    bool has_other_bin_ = false;
+    // Those that a run can take together share the line of `path`. Any others get one for each data set.
+    void add_shards(const std::string& path, bool is_folder) {
+        for (std::vector<fs::path>* shards : {&data_, &other_shards_}) {
+            std::ranges::sort(*shards);
+            shards->erase(std::unique(shards->begin(), shards->end()), shards->end());
+        }
+        ShardGroup all = is_folder ? split_by_role(data_) : ShardGroup{data_};
+        if (data_.empty() || has_other_bin_ || !have_one_tokenizer(all.shards)) {
+            other_shards_.insert(other_shards_.end(), data_.begin(), data_.end());
+        } else {
+            if (!have_one_tokenizer(all.validation)) {
+                other_shards_.insert(other_shards_.end(), all.validation.begin(), all.validation.end());
+                all.validation.clear();
+            }
+            subjects_.insert(subjects_.begin(), {path, Kind::shards, all});
+        }
+        for (const auto& [name, group] : by_data_set(other_shards_))
+            subjects_.push_back({name, Kind::shards, group});
+    }
+
+    std::vector<Subject> subjects_;
+    std::vector<fs::path> data_;
+    std::vector<fs::path> other_shards_;
+    bool has_other_bin_ = false;  // which a run would take for a damaged shard
 };
 
 inline std::vector<Subject> subjects_in(const std::string& path) {
     std::error_code ignored;
-    const bool is_folder = fs::is_directory(path, ignored);
-    if (!is_folder && (fs::exists(path, ignored) || has_megatron_index(path + ".bin"))) return {{path}};
-    const FolderContents contents =
-        is_folder ? FolderContents::of_folder(path) : FolderContents::of_glob(path);
-    const auto has = [&](const char* name) { return fs::exists(fs::path(path) / name, ignored); };
-    if (!checkpoint_files(path).empty() || has(kHfConfigName) || has(kHfAdapterName) || has(kSettingsName))
-        return contents.as_model(path);
-    std::vector<Subject> subjects = contents.as_collection(path);
-    // Whoever names a path expects something there, and is told if there is nothing.
-    if (subjects[0].path == path) subjects[0].kind = Subject::Kind::by_content;
-    return subjects;
+    if (!fs::is_directory(path, ignored) && (fs::exists(path, ignored) || has_megatron_index(path + ".bin")))
+        return {{path}};
+    return SubjectWalk(path).subjects();
 }
 
 }  // namespace llmc
