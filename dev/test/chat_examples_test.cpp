@@ -68,6 +68,10 @@ TEST_F(ChatExamples, ThereIsOneBeginningToken) {
             EXPECT_EQ(std::ranges::count(ids, 257), 1);
         }
     }
+    const Ids named = first_document(two_turns_).ids;
+    vocabulary.usage.named_tokens["bos_token"] = kNoToken;
+    format_ = open_chat_format(Tokenizer(vocabulary), "chatml", false);
+    EXPECT_EQ(first_document(two_turns_).ids, named);
 }
 
 TEST_F(ChatExamples, AnAnswerFollowsItsOwnPromptWhereEarlierThinkingIsDropped) {

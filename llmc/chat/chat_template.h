@@ -198,13 +198,16 @@ inline ChatTemplate chatml_template(const OrderedJson& variables = {}) {
     return {std::string(kChatMl), "the ChatML template", variables};
 }
 
+inline std::string special_token_text(const Tokenizer& tokenizer, int32_t id) {
+    const AddedToken* added = tokenizer.vocabulary().find_added(id);
+    return added != nullptr ? added->text : std::string(tokenizer.token_bytes(id));
+}
+
 // "bos_token", "eos_token" and the like, as a template reads them.
 inline OrderedJson special_token_variables(const Tokenizer& tokenizer) {
     OrderedJson variables = OrderedJson::object();
-    for (const auto& [role, id] : tokenizer.named_tokens()) {
-        const AddedToken* added = tokenizer.vocabulary().find_added(id);
-        variables[role] = added != nullptr ? added->text : std::string(tokenizer.token_bytes(id));
-    }
+    for (const auto& [role, id] : tokenizer.named_tokens())
+        variables[role] = special_token_text(tokenizer, id);
     return variables;
 }
 

@@ -49,8 +49,12 @@ inline std::string read_template_file(const fs::path& path) {
 
 // A model that starts each text with a beginning token needs it in a conversation too.
 inline std::string chatml_for(const Tokenizer& tokenizer) {
-    const bool has_begin = tokenizer.vocabulary().begin_token != kNoToken;
-    return (has_begin ? "{{ bos_token }}" : "") + std::string(kChatMl);
+    const int32_t begin = tokenizer.vocabulary().begin_token;
+    if (begin == kNoToken) return std::string(kChatMl);
+    // The tokenizer's settings need not give that token the name bos_token.
+    const Json text = special_token_text(tokenizer, begin);
+    const bool is_named = tokenizer.named_tokens().contains("bos_token");
+    return fmt::format("{{{{ {} }}}}{}", is_named ? "bos_token" : json_text(text), kChatMl);
 }
 
 // What looks like a control token in a template or in what it renders, in order: <|im_end|>, <end_of_turn>.

@@ -15,11 +15,13 @@ constexpr const char* kMainLogName = "main.log";
 constexpr const char* kMetricsName = "metrics.jsonl";
 constexpr const char* kSettingsName = "settings.json";
 constexpr const char* kTokenizerName = "tokenizer.json";
-constexpr std::string_view kOurTokenizerStart =
-    R"({"added_tokens":[)";                                    // of each tokenizer file that we write
 constexpr const char* kEventsPrefix = "events.out.tfevents.";  // TensorBoard's
 constexpr const char* kRunLockName = ".lock";
 constexpr const char* kEarlierRunPrefix = "previous_";
+
+// How each tokenizer file that we write begins.
+constexpr std::string_view kOurTokenizerStart = R"({"added_tokens":[)";
+
 // Steps take eight digits in file names.
 constexpr int64_t kMaxSteps = 99'999'999;
 

@@ -33,7 +33,7 @@ inline FindModelFile files_in(const fs::path& folder) {
     };
 }
 
-// From a config.json's model_type to the name of a tokenizer class. Only a vocab.json needs it.
+// From a config.json's model_type to the name of a tokenizer class.
 using TokenizerClassOf = std::string (*)(const std::string& model_type);
 
 class TokenizerSettings {
@@ -137,11 +137,8 @@ private:
     void read_model_config(const Json& config) {
         read_end_ids(config);
         read_class(config);
-        if (!class_.empty() || !is_set(config, "model_type")) return;
-        constexpr std::array kWithoutClass = {"llama", "mistral", "phi3", "smollm3"};
-        const auto type = config["model_type"].get<std::string>();
-        if (class_of_ != nullptr) class_ = class_of_(type);
-        if (std::ranges::count(kWithoutClass, type) > 0) class_ = "TokenizersBackend";
+        if (class_.empty() && class_of_ != nullptr && is_set(config, "model_type"))
+            class_ = class_of_(config["model_type"].get<std::string>());
     }
 
     // It has no token in any role that the settings do not name.

@@ -8,6 +8,9 @@ namespace llmc {
 
 // Empty for GPT-2's. It also covers types that we cannot load, since --tokenizer may name their folders.
 inline std::string tokenizer_class_of(const std::string& model_type) {
+    for (const char* generic : {"llama", "mistral", "phi3", "smollm3"}) {
+        if (model_type == generic) return "TokenizersBackend";
+    }
     return model_type.starts_with("qwen") ? "Qwen2Tokenizer" : "";
 }
 
