@@ -244,6 +244,19 @@ TEST_F(Export, NoEosTokenOrLengthLimitIsInvented) {
     }
 }
 
+TEST_F(Export, QwensClassHasItsOwnEosTokenWhateverEndsGeneration) {
+    put("a.txt", std::string(400, 'a'));
+    succeed("train-tokenizer a.txt --vocab-size 260 -o bpe.json");
+    succeed(
+        "-e llama:d1 --qk-norm --tokenizer bpe.json --channels 16 --heads 2 -i a.txt -t 8 -x 0 -s 0 -o run");
+    succeed("export -e run --format hf -o hf");
+    fs::remove(at("hf/tokenizer_config.json"));
+    put("hf/generation_config.json", R"({"eos_token_id": 259})");
+    succeed("export -e hf --format hf -o again");
+    EXPECT_EQ(json("again/tokenizer_config.json")["eos_token"], "<|endoftext|>");
+    EXPECT_EQ(json("again/generation_config.json")["eos_token_id"], 259);
+}
+
 TEST_F(Export, AFamilyWithoutATokenizerClassGetsNoSpecialTokens) {
     succeed(
         "-e llama:d1 --tokenizer byte --channels 16 --heads 2 --context 32 -i train.bin -x 0 -s 0 -o run");

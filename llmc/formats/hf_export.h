@@ -158,8 +158,9 @@ private:
         for (const auto& [role, text] : defaults.tokens) {
             if (own.contains(role) && own[role].is_null()) {
                 settings.emplace(role, nullptr);  // transformers may pick the class by the model's type
-            } else if (std::ranges::count(vocabulary.added, text, &AddedToken::text) > 0) {
-                settings.emplace(role, text);
+            } else if (std::ranges::count(vocabulary.added, text, &AddedToken::text) > 0 &&
+                       settings[role].is_null()) {
+                settings[role] = text;
             }
         }
     }

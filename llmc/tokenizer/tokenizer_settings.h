@@ -194,7 +194,8 @@ private:
 
     // The model's settings may still give an end token, which an export must not put in this role.
     void name_absent_eos_token() {
-        if ((eos_is_null_ || has_generic_class()) && !by_role_.contains("eos_token"))
+        if ((eos_is_null_ || has_generic_class() || class_ == "Qwen2Tokenizer") &&
+            !by_role_.contains("eos_token"))
             vocabulary_.usage.named_tokens.emplace("eos_token", kNoToken);
     }
 

@@ -14,7 +14,8 @@ inline std::string tokenizer_class_of(const std::string& model_type) {
     return model_type.starts_with("qwen") ? "Qwen2Tokenizer" : "";
 }
 
-// What holds unless tokenizer_config.json says otherwise, apart from the beginning and end tokens.
+// What holds unless tokenizer_config.json says otherwise. Other beginning and end tokens come from the
+// model's settings.
 struct TokenizerClassDefaults {
     std::map<std::string, std::string> tokens;  // by role
     bool pads_left = false;
@@ -29,7 +30,9 @@ inline TokenizerClassDefaults tokenizer_class_defaults(std::string name, const s
     if (is("LlamaTokenizer") && !is_byte_level) return {{{"unk_token", "<unk>"}}, true};
     if (is("GemmaTokenizer") || (name.empty() && model_type == "gemma3_text"))
         return {{{"unk_token", "<unk>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}}, true};
-    if (is("Qwen2Tokenizer")) return {{{"unk_token", "<|endoftext|>"}, {"pad_token", "<|endoftext|>"}}};
+    if (is("Qwen2Tokenizer"))
+        return {
+            {{"eos_token", "<|endoftext|>"}, {"unk_token", "<|endoftext|>"}, {"pad_token", "<|endoftext|>"}}};
     if (is("GPT2Tokenizer") || is("CodeGenTokenizer") ||
         (name.empty() && (model_type == "gpt2" || model_type == "phi")))
         return {{{"unk_token", "<|endoftext|>"}}};
