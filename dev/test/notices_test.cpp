@@ -27,6 +27,8 @@ TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
              {"-n 5 -o run", "-n (--checkpoint-every) has no effect in a run of 2 steps"},
              {"-nk 1 -o run", "-nk (--keep-last) has no effect without -n"},
              {"-n 1 -nm 2 -o run", "-nm (--keep-every) has no effect"},
+             {"-n 2 -nk 1 -nm 3 -o run",
+              "-nm (--keep-every) has no effect on the steps that -n 2 does not save"},
              {"--keep-best -v 0 -o run", "--keep-best has no effect with -v 0"},
              {"-z 1", "-z (--zero-stage) has no effect"},
              {"-z 1 --dry-run", "-z (--zero-stage) has no effect"},

@@ -142,6 +142,20 @@ TEST_F(TextTables, ParquetGivesAColumnOrNamesTheFault) {
     EXPECT_TRUE(is_refused([&] { records_in(at("a"), ChatOptions{.prompt_field = "image"}); }, {"checksum"}));
 }
 
+TEST_F(TextTables, ADataSetsSummaryFilesAreLeftOut) {
+    const std::string bytes = read_file(kChatsParquet), path = put("in/part-0.parquet", bytes);
+    const auto footer = value_at<uint32_t>(bytes, bytes.size() - 8);
+    for (const char* name : {"in/_metadata", "in/_common_metadata"})
+        put(name, "PAR1" + bytes.substr(bytes.size() - 8 - footer));
+    for (const std::string& pattern : {at("in"), at("in/*")}) {
+        std::string notices;
+        EXPECT_EQ(list_files(pattern, [&](const std::string& line) { notices += line; }).size(), 1);
+        EXPECT_NE(notices.find("leaving out 2 Parquet summary file(s)"), notices.npos) << notices;
+        EXPECT_EQ(tokens_of({pattern, "--field", "prompt", "--skip-invalid"}),
+                  tokens_of({path, "--field", "prompt", "--skip-invalid"}));
+    }
+}
+
 TEST_F(TextTables, LongRowsAfterShortOnesAreDecodedOneByOne) {
     LLMC_NEEDS_LINUX("/proc");
     // Plain strings stay in their page, and those of JSON are decoded into arrays.
@@ -252,6 +266,16 @@ TEST_F(ChatTables, ParquetHoldsNestedMessages) {
     EXPECT_TRUE(is_refused([&] { read_path(kChatsParquet); }, {"chats.parquet\", row 3", "--skip-invalid"}));
     options_.text.skip_invalid = true;
     EXPECT_EQ(marked(read_path(kChatsParquet).packed(100)).at(0), "user:Hi<|end|>\nassistant:⟦Yes<|end|>⟧");
+}
+
+TEST_F(ChatTables, APromptOrAnswerMayBeMessagesAsJsonInAString) {
+    const auto line = [](const char* prompt, const char* completion) {
+        return Json{{"prompt", prompt}, {"completion", completion}}.dump() + "\n";
+    };
+    EXPECT_EQ(marked(line(R"([{"role": "user", "content": "Hi"}])",
+                          R"([{"role": "assistant", "content": "Yes"}])") +
+                     line("[1]", R"([{"role": "cook"}])")),
+              marked(chat_line({"Hi", "Yes"}) + chat_line({"[1]", R"([{"role": "cook"}])"})));
 }
 
 TEST_F(ChatTables, CsvHoldsConversations) {

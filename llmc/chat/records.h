@@ -14,6 +14,7 @@
 #include "llmc/chat/chat_options.h"
 #include "llmc/chat/messages.h"
 #include "llmc/core/utf8.h"
+#include "llmc/text/json_messages.h"
 
 namespace llmc {
 
@@ -127,6 +128,7 @@ private:
         if (value.is_array()) return read_messages(value, name);
         if (value.is_object()) return read_messages(OrderedJson::array({value}), name);
         const std::string text = read_content(value, name);
+        if (holds_json_messages(text)) return read_messages(OrderedJson::parse(text), name);
         for (const char* start : {"[{'role':", "[{'content':", "[{'from':"}) {
             if (text.starts_with(start))
                 throw BadRecord("\"{}\" holds messages as Python prints them; write them with json.dumps",
@@ -141,7 +143,8 @@ private:
         const std::string name = prompt_field();
         Conversation prompt = take_turns(name, "user");
         // Alpaca's input is what the instruction is about.
-        if (name == "instruction" && answer_field() != "input" && record_[name].is_string()) {
+        if (name == "instruction" && answer_field() != "input" && record_[name].is_string() &&
+            prompt.size() == 1) {
             const std::string instruction = prompt.text_of(0), input = take_text("input");
             prompt.messages[0]["content"] =
                 instruction + (instruction.empty() || input.empty() ? "" : "\n\n") + input;

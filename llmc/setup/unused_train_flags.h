@@ -125,6 +125,10 @@ inline void note_unused_saving_flags(UnusedFlags& unused, const TrainOptions& o,
                    "without -n, since only the last step is saved");
     unused.note_if(saving.major_every > 0 && (saves_once || (saving.keep_last == 0 && !o.loop.keep_best)),
                    {"-nm --keep-every"}, "without -n and -nk, since nothing is deleted");
+    if (saving.save_every > 0 && saving.major_every % saving.save_every != 0)
+        unused.note_if(
+            true, {"-nm --keep-every"},
+            fmt::format("on the steps that -n {} does not save. Give a multiple of that", saving.save_every));
     unused.note_if(o.loop.validate_every == 0 && !resumes, {"--keep-best"},
                    "with -v 0, which validates only the last step");
 }

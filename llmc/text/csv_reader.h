@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "llmc/text/csv_header.h"
+#include "llmc/text/json_messages.h"
 #include "llmc/text/line_reader.h"
 #include "llmc/text/table_loader.h"
 #include "llmc/text/table_reader.h"
@@ -17,17 +18,6 @@
 namespace llmc {
 
 constexpr size_t kLongestCsvRow = 64 * kMiB;
-
-// Whether a cell is a list of messages in JSON, rather than a text.
-inline bool holds_json_messages(const std::string& cell) {
-    if (!cell.starts_with('[') || cell.size() > kLongestRecord || !json_excess(cell, kMaxJsonValues).empty())
-        return false;
-    const Json list = Json::parse(cell, nullptr, false);
-    return list.is_array() && !list.empty() && std::ranges::all_of(list, [](const Json& message) {
-               return (message.contains("role") && message.contains("content")) ||
-                      (message.contains("from") && message.contains("value"));
-           });
-}
 
 class CsvReader : public TableReader {
 public:

@@ -116,6 +116,18 @@ inline void skip_own_output(std::vector<ListedFile>& files, SkippedFiles& skippe
     });
 }
 
+// Spark and Dask write these beside the parts. They are footers alone, whose rows lie in other files.
+inline void skip_parquet_summaries(std::vector<ListedFile>& files, SkippedFiles& skipped) {
+    std::erase_if(files, [&](const ListedFile& file) {
+        const fs::path name = file.path.filename();
+        if (file.named || (name != "_metadata" && name != "_common_metadata") ||
+            !MappedFile(file.path).bytes().starts_with("PAR1"))
+            return false;
+        skipped.add("Parquet summary file(s)", file.path);
+        return true;
+    });
+}
+
 constexpr const char* kPipeRemedy =
     "To read a pipe, pass it through `tokenize -` first; save conversations to a file.";
 
@@ -142,6 +154,7 @@ inline std::vector<ListedFile> list_files(const std::string& pattern, const Noti
     }
     skip_own_output(files, skipped);
     skip_run_files(files, skipped);
+    skip_parquet_summaries(files, skipped);
     skipped.report(notice);
     note_gaps_of_glob(pattern, notice);
     if (files.empty()) {
