@@ -1,5 +1,6 @@
 // No flag or input is left out without a word, and a resumed run says what has changed.
 #include "dev/test/tool_support.h"
+#include "llmc/setup/open_model.h"
 
 namespace llmc {
 namespace notices_test {
@@ -481,6 +482,33 @@ TEST_F(Notices, AFileOfQuestionsPastItsLimitIsRefusedUnread) {
     train("run", "-x 1");
     fs::resize_file(put("q.jsonl", "{not a question\n"), 256 * kMiB + 1);
     expect_refusal("eval -e run --choices q.jsonl", {"q.jsonl", "over 256 MiB"});
+}
+
+TEST_F(Notices, TheLostTokenizerOfShardsIsNamed) {
+    put("a.txt", std::string(2000, 'a'));
+    succeed("tokenize a.txt --tokenizer byte -o d/x");
+    succeed("tokenize a.txt --tokenizer char -o other/x");
+    Vocabulary gpt2_sized = byte_tokenizer().vocabulary();
+    while (gpt2_sized.size() < kGpt2Vocab) gpt2_sized.tokens.push_back(fmt::format("t{}", gpt2_sized.size()));
+    put("cache/hub/openai-community/gpt2/tokenizer.json", to_tokenizer_json(gpt2_sized));
+    const std::string base = "--layers 1 --channels 8 --heads 1 --context 8 -b 1 -m 1 -i d/x_train.bin -x 1 ";
+    EXPECT_FALSE(succeed("inspect d").warns("x_tokenizer.json"));
+    fs::remove(at("d/x_tokenizer.json"));
+    for (const std::string fault : {"is missing", "is no longer"}) {
+        const std::string words = "\"d/x_tokenizer.json\" " + fault;
+        for (const std::string& command :
+             {base + "-s 0 -o run -y 0", base + "--dry-run", std::string("inspect d")}) {
+            const Outcome outcome = succeed(command);
+            EXPECT_TRUE(outcome.warns("warning: " + words) && outcome.warns("--tokenizer")) << outcome;
+        }
+        expect_refusal(base + "-s 1", {"error: " + words});
+        EXPECT_FALSE(succeed(base + "-s 0 --tokenizer byte").warns("x_tokenizer.json"));
+        put("d/x_tokenizer.json", contents("other/x_tokenizer.json"));
+    }
+    put("alone/model.bin", contents("run/model_00000001.bin"));
+    for (const char* command :
+         {"generate -e run", "generate -e alone/model.bin", "export -e run --format hf -o hf"})
+        EXPECT_TRUE(succeed(command).warns("GPT-2's is assumed")) << command;
 }
 
 }  // namespace notices_test

@@ -82,8 +82,9 @@ inline std::string describe_tokens(const std::string& pattern, const std::vector
         data.read(first, ids, INT32_MAX);
         largest = std::max(largest, std::ranges::max(ids));
     }
-    if (const std::optional<Tokenizer> maker = data.recorded_tokenizer();
-        maker && largest >= maker->vocab_size()) {
+    const std::optional<Tokenizer> maker = data.recorded_tokenizer();
+    if (const std::string fault = maker ? "" : data.tokenizer_fault(); !fault.empty()) warn_once(fault);
+    if (maker && largest >= maker->vocab_size()) {
         refuse("it has the id {}, but its tokenizer has only {} tokens. Tokenize the text again.", largest,
                maker->vocab_size());
     }

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <mutex>
+#include <set>
 #include <string>
 #include <system_error>
 
@@ -107,6 +108,14 @@ void say(fmt::format_string<Args...> line, Args&&... args) {
 template <class... Args>
 void warn(fmt::format_string<Args...> line, Args&&... args) {
     print_to(stderr, "warning: " + fmt::vformat(line, fmt::make_format_args(args...)) + "\n");
+}
+
+// For a fault that several steps of a command come upon.
+inline void warn_once(const std::string& line) {
+    static std::mutex mutex;
+    static std::set<std::string> said;
+    const std::lock_guard lock(mutex);
+    if (said.insert(line).second) warn("{}", line);
 }
 
 }  // namespace llmc

@@ -101,6 +101,18 @@ public:
         return tokenizer.id() == record->tokenizer ? std::optional(tokenizer) : std::nullopt;
     }
 
+    // Why a recorded tokenizer cannot be had; empty if it can. GPT-2's needs no file, as it is the default.
+    std::string tokenizer_fault() const {
+        const std::optional<ShardRecord>& record = stream_->record;
+        if (!record || record->tokenizer.name == "gpt2" || recorded_tokenizer()) return {};
+        std::error_code ignored;
+        return fmt::format(
+            "{} {} the tokenizer {} that made the shards. Restore it, or name that one with --tokenizer.",
+            record->tokenizer_file,
+            fs::exists(record->tokenizer_file, ignored) ? "is no longer" : "is missing, which was",
+            record->tokenizer.describe());
+    }
+
     // Refuses data that another tokenizer is known to have made.
     void require_tokenizer(const TokenizerId& expected) const {
         const std::optional<TokenizerId> found = tokenizer_id();

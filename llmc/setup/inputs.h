@@ -23,7 +23,7 @@ inline Tokenizer characters_of_data(const TrainOptions& options) {
     if (sources.empty()) sources.push_back(tiny_shakespeare_text(hub_options(options.offline)));
     const std::string train = sources.front();
     if (const std::vector<fs::path> shards = find_shards(train); !shards.empty()) {
-        const std::optional<Tokenizer> recorded = TokenData(train, shards).recorded_tokenizer();
+        const std::optional<Tokenizer> recorded = tokenizer_of(TokenData(train, shards));
         if (recorded && recorded->vocabulary().by_character) return *recorded;
         refuse(
             "the char tokenizer is made from text, but {} holds tokens of another. Give -i the text, or name "
@@ -112,7 +112,7 @@ inline ModelSource planned_model(const TrainOptions& options, const Program& pro
         const std::vector<fs::path> shards = find_shards(pattern);
         if (shards.empty()) list_text_files(pattern);  // refuses what is missing
         note_gaps_of_glob(pattern, print_notice);
-        if (!shards.empty() && !tokenizer) tokenizer = TokenData(pattern, shards).recorded_tokenizer();
+        if (!shards.empty() && !tokenizer) tokenizer = tokenizer_of(TokenData(pattern, shards));
     }
     const std::string name = model_to_open(options, program);
     names_run_folder(name, options.step);

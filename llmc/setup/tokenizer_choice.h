@@ -11,6 +11,14 @@
 
 namespace llmc {
 
+// The one that made `data`. Shards train without it, so its loss is only a warning.
+inline std::optional<Tokenizer> tokenizer_of(const TokenData& data) {
+    std::optional<Tokenizer> tokenizer = data.recorded_tokenizer();
+    if (const std::string fault = tokenizer ? "" : data.tokenizer_fault(); !fault.empty())
+        warn_once(fault + " Without it, a new model gets a vocabulary of GPT-2's size.");
+    return tokenizer;
+}
+
 // A run's tokenizer is the first of these: --tokenizer, the model's own, the data's, the default for the
 // model's vocabulary. Token shards train without any.
 class TokenizerChoice {
@@ -42,7 +50,10 @@ public:
 
     // Takes the tokenizer that made `data`, or refuses data that another one made.
     void agree_with(const TokenData& data) {
-        if (!tokenizer_) offer(data.recorded_tokenizer(), "the tokenizer of " + data.name());
+        if (!tokenizer_) offer(tokenizer_of(data), "the tokenizer of " + data.name());
+        if (is_default_ && data.tokenizer_id() != tokenizer_->id()) {
+            if (const std::string fault = data.tokenizer_fault(); !fault.empty()) refuse("{}", fault);
+        }
         if (tokenizer_) data.require_tokenizer(tokenizer_->id());
     }
 
@@ -55,7 +66,15 @@ public:
 
     Tokenizer required() {
         refuse_unreadable();
-        if (!tokenizer_) tokenizer_ = default_tokenizer(vocab_.value_or(kGpt2Vocab), hub_);
+        if (tokenizer_) return *tokenizer_;
+        tokenizer_ = default_tokenizer(vocab_.value_or(kGpt2Vocab), hub_);
+        is_default_ = true;
+        // That size is no proof: a model also gets it from shards whose tokenizer is unknown.
+        if (vocab_ && suits_vocabulary(kGpt2Vocab, *vocab_)) {
+            hub_.notice(
+                "note: the model came without a tokenizer, so GPT-2's is assumed from its size. That is "
+                "wrong if it was trained on the shards of another --tokenizer.");
+        }
         return *tokenizer_;
     }
 
@@ -89,6 +108,7 @@ private:
     }
 
     std::optional<Tokenizer> tokenizer_;
+    bool is_default_ = false;
     std::optional<int> vocab_;
     std::string fault_;
     HubOptions hub_;
