@@ -323,5 +323,26 @@ TEST_F(Export, ATokenizerThatWeCannotReadIsPassedOnWithItsEndTokens) {
     expect_refusal("generate -e tuned --prompt a", {"could not be read", "--tokenizer"});
 }
 
+TEST_F(Export, TheSidesAndPadTokenInTokenizerJsonAreKept) {
+    train_chat_model();
+    put("hf/tokenizer_config.json", R"({"eos_token": "<|end|>"})");
+    change("hf/tokenizer.json", R"({"padding": {"direction": "Left", "pad_token": "<|turn|>"},
+        "truncation": {"direction": "Left", "max_length": 5}})");
+    const auto exported = [&](const std::string& model) {
+        succeed("export --format hf -o again --replace -e " + model);
+        return select_keys(json("again/tokenizer_config.json"),
+                           {"padding_side", "truncation_side", "pad_token"});
+    };
+    succeed("-e hf -i lines.txt -t 16 -x 1 -s 0 -o tuned");
+    const Json kept = {{"padding_side", "left"}, {"truncation_side", "left"}, {"pad_token", "<|turn|>"}};
+    for (const char* model : {"hf", "tuned"}) EXPECT_EQ(exported(model), kept) << model;
+    change("hf/tokenizer.json", R"({"padding": {"pad_token": "[PAD]"}})");
+    EXPECT_TRUE(succeed("export --format hf -o other -e hf").warns("[PAD]"));
+    EXPECT_FALSE(json("other/tokenizer_config.json").contains("pad_token"));
+    change("hf/tokenizer_config.json", R"({"padding_side": "right", "pad_token": "<|end|>"})");
+    EXPECT_EQ(exported("hf"),
+              (Json{{"padding_side", "right"}, {"truncation_side", "left"}, {"pad_token", "<|end|>"}}));
+}
+
 }  // namespace export_test
 }  // namespace llmc

@@ -121,6 +121,7 @@ struct HfExport {
         if (!has_tokenizer_files(source_files)) {
             leave_out_what_the_source_lacks(settings);
             add_class_defaults(settings);
+            add_batch_defaults(settings);
             settings.update(select_keys(
                 source(kHfTokenizerConfigName),
                 {"model_max_length", "model_input_names", "padding_side", "truncation_side",
@@ -162,6 +163,24 @@ private:
                        settings[role].is_null()) {
                 settings[role] = text;
             }
+        }
+    }
+
+    // Their sides count before those of the class, and their pad token after any other.
+    void add_batch_defaults(Json& settings) const {
+        const Vocabulary& vocabulary = tokenizer->vocabulary();
+        for (const auto& [key, text] : vocabulary.usage.batch_defaults) {
+            if (key == "pad_token") {
+                if (settings.contains(key) || source(kHfTokenizerConfigName).contains(key)) continue;
+                if (std::ranges::count(vocabulary.added, text, &AddedToken::text) == 0) {
+                    warn(
+                        "tokenizer.json pads with {:.40}, which is no added token and is left out. Name a "
+                        "pad_token in tokenizer_config.json.",
+                        json_text(text));
+                    continue;
+                }
+            }
+            settings[key] = text;
         }
     }
 

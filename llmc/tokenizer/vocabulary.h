@@ -25,6 +25,8 @@ struct TokenizerUsage {
     std::vector<int32_t> other_end_tokens;              // a sample also ends at these
     std::map<std::string, int32_t> named_tokens;        // such as "pad_token"; kNoToken if the model has none
     std::map<std::string, std::string> chat_templates;  // by name; as a rule there is only kDefaultTemplate
+    // What tokenizer.json's "padding" and "truncation" give transformers, by tokenizer_config.json's keys.
+    std::map<std::string, std::string> batch_defaults;
 
     bool operator==(const TokenizerUsage&) const = default;
 };

@@ -125,6 +125,7 @@ inline std::string to_tokenizer_json(const Vocabulary& vocabulary) {
                                     {"other_end_tokens", usage.other_end_tokens},
                                     {"named_tokens", usage.named_tokens},
                                     {"chat_templates", usage.chat_templates}};
+        if (!usage.batch_defaults.empty()) root["model"][kUsageKey]["batch_defaults"] = usage.batch_defaults;
     }
     return json_text(root);
 }

@@ -69,7 +69,6 @@ private:
         finish_tokens();
     }
 
-    // Its "truncation" and "padding" belong to one call of the tokenizer, and transformers resets them too.
     void read_tokenizer_json(const Json& root) {
         const Json& model = root.at("model");
         if (model.value("type", "BPE") != "BPE") unsupported(model.value("type", "") + " model");
@@ -101,7 +100,20 @@ private:
         for (const auto& ids : {vocabulary_.prefix(), vocabulary_.suffix}) {
             for (const int32_t id : ids) special_token(id);
         }
+        read_batch_defaults(root);
         if (model.contains(kUsageKey)) read_usage(model[kUsageKey]);
+    }
+
+    // transformers sets the lengths anew in each call, but takes its sides and pad token from here.
+    void read_batch_defaults(const Json& root) {
+        auto& defaults = vocabulary_.usage.batch_defaults;
+        for (const std::string name : {"padding", "truncation"}) {
+            if (!root.contains(name) || !root[name].is_object()) continue;
+            const Json& block = root[name];
+            defaults[name + "_side"] = block.value("direction", Json()) == "Left" ? "left" : "right";
+            if (const Json pad = block.value("pad_token", Json()); pad.is_string())
+                pad.get_to(defaults["pad_token"]);
+        }
     }
 
     // Nothing but a list of characters.
@@ -167,6 +179,8 @@ private:
             vocabulary_.usage.named_tokens[name] = id == kNoToken ? kNoToken : special_token(id);
         }
         usage.at("chat_templates").get_to(vocabulary_.usage.chat_templates);
+        if (usage.contains("batch_defaults"))
+            usage["batch_defaults"].get_to(vocabulary_.usage.batch_defaults);
     }
 
     void add_tokens(const Json& vocab) {
