@@ -3,6 +3,7 @@
 #include "dev/test/tool_support.h"
 #include "llmc/core/progress_bar.h"
 #include "llmc/report/event_file.h"
+#include "llmc/report/find_runs.h"
 #include "llmc/report/report_page.h"
 
 namespace llmc {
@@ -198,6 +199,19 @@ TEST_F(Watching, TheReportWaitsOnlyForAShellsPipe) {
         const Outcome piped = shell("cat runs/a/main.log | \"$0\" report --json " + pipe);
         EXPECT_EQ(Json::parse(piped.out)["runs"][0]["steps"], 2) << piped;
     }
+}
+
+TEST_F(Watching, RunsInsideARunAreReportedOrNamed) {
+    for (const std::string name : {"a", "a/cooldown", "a/more/previous_best", "a/previous_1", "b"})
+        put("runs/" + name + "/main.log", "s:0 trl:9\n");
+    fs::create_directory_symlink("../b", at("runs/a/base"));
+    std::vector<std::string> names;
+    for (const RunHistory& run : read_runs({at("runs")})) names.push_back(run.name);
+    EXPECT_EQ(names, (std::vector<std::string>{"a", "a/cooldown", "a/more/previous_best", "b"}));
+    const Outcome one = succeed("report --json runs/a");
+    EXPECT_EQ(Json::parse(one.out)["runs"].size(), 1U);
+    EXPECT_TRUE(one.warns(R"(left out: "runs/a/cooldown", "runs/a/more/previous_best".)")) << one;
+    EXPECT_FALSE(succeed("report --json runs/a runs/a/cooldown runs/a/more").warns("note:"));
 }
 
 }  // namespace watching_test

@@ -26,6 +26,11 @@ constexpr std::string_view kOurTokenizerStart = R"({"added_tokens":[)";
 constexpr int64_t kMaxSteps = 99'999'999;
 
 inline std::string earlier_run_name(int number) { return kEarlierRunPrefix + std::to_string(number); }
+inline bool is_earlier_run_name(std::string_view name) {
+    const size_t digits = std::string_view(kEarlierRunPrefix).size();
+    return name.starts_with(kEarlierRunPrefix) && name.size() > digits &&
+           name.find_first_not_of("0123456789", digits) == std::string_view::npos;
+}
 inline std::string mark_name(int64_t step) { return fmt::format("DONE_{:08}", step); }
 inline std::string keep_name(int64_t step) { return fmt::format("KEEP_{:08}", step); }
 inline std::string model_name(int64_t step, const char* ending) {

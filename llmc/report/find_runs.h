@@ -12,20 +12,45 @@
 
 namespace llmc {
 
-// The runs at any depth below `folder`, but not those inside a run, such as its previous_1. Numbers in names
-// sort by their value. `seen` ends loops of links.
-inline void find_runs(const fs::path& folder, std::set<fs::path>& seen, std::vector<fs::path>& runs) {
+// The runs at any depth from `folder`. Numbers in names sort by their value. `seen` ends loops of links.
+inline void find_runs(const fs::path& folder, std::set<fs::path>& seen, std::vector<fs::path>& runs,
+                      bool is_in_run = false) {
     std::error_code error;
     if (!seen.insert(fs::weakly_canonical(folder, error)).second) return;
-    if (!log_files_of(folder).empty() || holds_our_settings(folder)) return runs.push_back(folder);
+    const bool is_run = !log_files_of(folder).empty() || holds_our_settings(folder);
+    if (is_run) runs.push_back(folder);
+    is_in_run |= is_run;
     if (const fs::directory_iterator listing(folder, error); error)
         warn("left out {}: {}.", folder, error.message());
     std::vector<std::string> names = names_in(folder);
     std::ranges::sort(names, naturally_before);
     for (const std::string& name : names) {
-        if (!name.starts_with('.') && fs::is_directory(folder / name, error))
-            find_runs(folder / name, seen, runs);
+        if (name.starts_with('.') || !fs::is_directory(folder / name, error)) continue;
+        // A link in a run leads to its data or its base, not to a run inside it.
+        if ((is_run && is_earlier_run_name(name)) || (is_in_run && fs::is_symlink(folder / name, error)))
+            continue;
+        find_runs(folder / name, seen, runs, is_in_run);
     }
+}
+
+// A run that is named stands for itself alone.
+inline void note_inner_runs(const fs::path& run, const std::vector<RunHistory>& shown) {
+    std::error_code ignored;
+    if (run == kStandardInput || !fs::is_directory(run, ignored)) return;
+    std::set<fs::path> seen;
+    std::vector<fs::path> found;
+    find_runs(run, seen, found);
+    std::string names;
+    for (const fs::path& path : found) {
+        const auto is_same = [&](const RunHistory& other) {
+            return fs::equivalent(other.path, path, ignored);
+        };
+        if (std::ranges::none_of(shown, is_same)) names += (names.empty() ? "" : ", ") + in_quotes(path);
+    }
+    if (names.empty()) return;
+    print_to(stderr,
+             fmt::format("note: the runs inside {} are left out: {}. Name them too, or the folder above.\n",
+                         run, names));
 }
 
 // A run that was only found may have failed at its start, which is no reason to show none of the others.
@@ -57,6 +82,9 @@ inline std::vector<RunHistory> read_runs(const std::vector<std::string>& argumen
         } else if (runs.emplace_back(read_run_history(path)).curves.empty()) {
             refuse("{} holds no steps. Name a run folder, a metrics.jsonl or a main.log.", fs::path(path));
         }
+    }
+    for (const std::string& path : arguments) {
+        if (!log_files_of(path).empty()) note_inner_runs(path, runs);
     }
     std::vector<std::string> names(runs.size());
     std::ranges::transform(runs, names.begin(), &RunHistory::path);
