@@ -395,6 +395,22 @@ TEST_F(Hub, AFolderIsListedOnce) {
     EXPECT_TRUE(server.requests()[1].starts_with("GET /api/models/me/model/tree/" + kCommit + "/more "));
 }
 
+TEST_F(Hub, StrayFilesAmongTheTemplatesAreLeftOut) {
+    Json listing;
+    for (const std::string name : {".gitkeep", "README.md", "tool use.jinja", "../../up.jinja", "a.jinja"})
+        listing.push_back({{"type", "file"}, {"path", "more/" + name}});
+    LoopbackServer& server =
+        serve({http_answer(200, "{}", at_commit(kCommit)), http_answer(200, listing.dump()),
+               http_answer(200, "A", at_commit(kCommit))});
+    hub_file("me/model", "config.json");
+    std::string notices;
+    const HubOptions options{.notice = [&](const std::string& line) { notices += line; }};
+    EXPECT_EQ(read_file(hub_file_if_any("me/model", "more/", options).value() / "a.jinja"), "A");
+    EXPECT_EQ(server.requests().size(), 3U);
+    EXPECT_TRUE(mentions(notices, {"tool use.jinja", "up.jinja", "left out"}));
+    EXPECT_EQ(notices.find(".gitkeep"), std::string::npos);
+}
+
 TEST_F(Hub, ACachedFolderIsFoundUnderEveryNameOfItsCommit) {
     const std::string pinned = "me/model@" + kCommit;
     put("cache/hub/me/model/.commit", kCommit);

@@ -143,7 +143,7 @@ public:
         }
     }
 
-    // The same for a folder and the files directly in it.
+    // The same for a folder and the chat templates directly in it.
     std::optional<fs::path> folder_if_any(const std::string& name) {
         // Whoever got the tokenizer with transformers got such folders too.
         if (find_in_snapshot("tokenizer_config.json")) return find_cached(name);
@@ -166,7 +166,17 @@ public:
         const Json entries = read_json_file(listing);
         std::vector<fs::path> files;
         for (const JsonView& entry : JsonView(entries, in_quotes(listing)).items()) {
-            if (entry["type"].text() == "file") files.push_back(file(entry["path"].text()));
+            if (entry["type"].text() != "file") continue;
+            const std::string path = entry["path"].text();
+            if (!path.ends_with(".jinja")) continue;  // as in transformers
+            if (is_safe_hub_name(path)) {
+                files.push_back(file(path));
+            } else {
+                options_.notice(
+                    fmt::format("note: the template {} of {} is left out, because its name is not a plain "
+                                "one. To use it, download it and name it with --chat-template.",
+                                fs::path(path), repository_));
+            }
         }
         // A download that went on under another name of the commit has left them in two places.
         const std::optional<fs::path> folder = find_cached(name);
