@@ -216,5 +216,25 @@ TEST_F(ShardSet, OnePrefixInBothFormatsIsNoted) {
     EXPECT_TRUE(train_on("data").says("two formats"));
 }
 
+TEST_F(Inspect, ADanglingLinkInAModelIsNamed) {
+    train("run", "-x 1");
+    for (const std::string name : {"generation_config.json", "chat_template.jinja", "tokenizer.json",
+                                   "config.json", "additional_chat_templates", "adapter_config.json"}) {
+        fs::remove_all(at("top"));
+        succeed("export -e run --format hf -o top/hf");
+        fs::remove(at("top/hf/" + name));
+        fs::create_symlink("gone", at("top/hf/" + name));
+        const std::string words = "\"top/hf/" + name + "\" is a link to \"gone\"";
+        const Outcome loaded = run("eval -e top/hf -j val.bin");
+        EXPECT_TRUE(loaded.status == (name == "config.json" ? 2 : 0) && loaded.warns(words)) << loaded;
+        for (const std::string path : {"top", "top/hf"}) {
+            const Outcome outcome = run("inspect " + path);
+            EXPECT_TRUE(outcome.status == 2 && outcome.warns("top/hf: NOT WHOLE: " + words)) << outcome;
+        }
+    }
+    fs::create_symlink("gone", at("val.bin.meta"));
+    EXPECT_TRUE(succeed("inspect val.bin").warns("\"val.bin.meta\" is a link"));
+}
+
 }  // namespace inspect_test
 }  // namespace llmc

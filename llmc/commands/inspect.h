@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <set>
 #include <span>
@@ -148,7 +149,22 @@ inline std::string describe_shards(const std::string& path, const ShardGroup& gr
     return description + "; for validation, " + describe_tokens(path, group.validation);
 }
 
+// A model would open without most of these, and then be another.
+inline void refuse_dangling_model_files(const fs::path& folder) {
+    const auto check = [&](const auto& names) {
+        for (const char* name : names) {
+            if (const std::string fault = link_fault(folder / name); !fault.empty()) refuse("{}", fault);
+        }
+    };
+    check(kHfSettingsNames);
+    check(kHfWeightsNames);
+    check(kHfVocabularyNames);
+    check(kHfBesideVocabularyNames);
+    check(std::array{kMoreTemplatesName, kHfAdapterName, kPeftWeightsName, kPeftPickleName});
+}
+
 inline std::string describe_path(const std::string& path) {
+    refuse_dangling_model_files(path);
     if (fs::exists(fs::path(path) / kHfAdapterName)) return describe_peft_folder(path);
     if (fs::exists(fs::path(path) / kHfConfigName)) return describe_hf_folder(path);
     if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);

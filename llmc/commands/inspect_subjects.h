@@ -64,9 +64,10 @@ private:
 
     static bool is_unrelated(const Subject& subject) { return subject.kind == Kind::unrelated; }
 
+    // A link that leads nowhere counts, so that the folder's line reports it.
     static bool has(const fs::path& folder, const char* name) {
         std::error_code ignored;
-        return fs::exists(folder / name, ignored);
+        return fs::exists(fs::symlink_status(folder / name, ignored));
     }
 
     // Other programs have a settings.json or a config.json too.

@@ -49,7 +49,7 @@ inline void write_shard_record(const fs::path& shard, const ShardRecord& record)
 // Nothing if there is no record.
 inline std::optional<ShardRecord> read_shard_record(const fs::path& shard) {
     const fs::path path = record_path(shard);
-    if (std::error_code ignored; !fs::exists(path, ignored)) return std::nullopt;
+    if (!exists_or_warn_of_link(path)) return std::nullopt;
     try {
         const Json json = read_json_file(path);
         const JsonView object(json, in_quotes(path));

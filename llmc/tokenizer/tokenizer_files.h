@@ -17,9 +17,8 @@ namespace llmc {
 
 // The tokenizer file in a folder; empty if there is none.
 inline fs::path find_tokenizer_file(const fs::path& folder) {
-    std::error_code ignored;
     for (const char* name : {"tokenizer.json", "vocab.json", "tokenizer.bin", "gpt2_tokenizer.bin"}) {
-        if (fs::exists(folder / name, ignored)) return folder / name;
+        if (exists_or_warn_of_link(folder / name)) return folder / name;
     }
     return {};
 }

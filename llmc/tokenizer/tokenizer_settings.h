@@ -17,6 +17,7 @@
 #include "llmc/core/files.h"
 #include "llmc/core/hf_names.h"
 #include "llmc/core/json.h"
+#include "llmc/core/links.h"
 #include "llmc/tokenizer/added_token_scan.h"
 #include "llmc/tokenizer/vocabulary_export.h"
 
@@ -28,8 +29,7 @@ using FindModelFile = std::function<std::optional<fs::path>(const std::string& n
 
 inline FindModelFile files_in(const fs::path& folder) {
     return [folder](const std::string& name) {
-        std::error_code ignored;
-        return fs::exists(folder / name, ignored) ? std::optional(folder / name) : std::nullopt;
+        return exists_or_warn_of_link(folder / name) ? std::optional(folder / name) : std::nullopt;
     };
 }
 
