@@ -511,5 +511,19 @@ TEST_F(Notices, TheLostTokenizerOfShardsIsNamed) {
         EXPECT_TRUE(succeed(command).warns("GPT-2's is assumed")) << command;
 }
 
+TEST_F(Notices, ATokenizerThatTheRunDidNotWriteIsNamed) {
+    train("run", "-x 2");
+    fs::remove(at("run/state_00000002_00000.safetensors"));
+    const std::string command = "generate -e run/model_00000002.bin", words = "did not write";
+    EXPECT_FALSE(succeed(command).warns(words));
+    Vocabulary other = byte_tokenizer().vocabulary();
+    std::swap(other.tokens['a'], other.tokens['b']);
+    put("run/tokenizer.json", to_tokenizer_json(other));
+    const Outcome outcome = succeed(command);
+    EXPECT_TRUE(outcome.warns("run/tokenizer.json") && outcome.warns(words)) << outcome;
+    fs::remove(at("run/.llmcpp_tokenizer"));  // as in an earlier version's run
+    EXPECT_FALSE(succeed(command).warns(words));
+}
+
 }  // namespace notices_test
 }  // namespace llmc

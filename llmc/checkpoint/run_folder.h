@@ -148,10 +148,16 @@ public:
         write_file(path_ / kTokenizerName, bytes);
     }
 
-    bool has_own_tokenizer() const {
-        return fs::is_regular_file(path_ / kTokenizerName) && fs::exists(path_ / kTokenizerNote) &&
-               read_file(path_ / kTokenizerNote) == checksum_text(MappedFile(path_ / kTokenizerName).bytes());
+    // Whether the run in `folder` wrote its tokenizer.json. Nothing without that file, or without a note.
+    static std::optional<bool> wrote_tokenizer(const fs::path& folder) {
+        if (!fs::is_regular_file(folder / kTokenizerName) ||
+            ::access((folder / kTokenizerNote).c_str(), R_OK) != 0)
+            return std::nullopt;
+        return read_file(folder / kTokenizerNote) ==
+               checksum_text(MappedFile(folder / kTokenizerName).bytes());
     }
+
+    bool has_own_tokenizer() const { return wrote_tokenizer(path_).value_or(false); }
 
     // Gives a folder its note. A run of an earlier version left none, and counts as the writer of a file
     // in our format, unless that `is_input`.

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "llmc/checkpoint/run_folder.h"
 #include "llmc/hub/default_data.h"
 #include "llmc/model/families/presets.h"
 #include "llmc/model/families/tokenizer_class.h"
@@ -71,6 +72,12 @@ inline OpenedModel contents_of_file(const std::string& name) {
     if (!beside.empty())
         fault_of_reading([&] { model.tokenizer = load_tokenizer(beside, tokenizer_class_of); });
     if (model.tokenizer && model.tokenizer->vocab_size() != model.spec.vocab) model.tokenizer.reset();
+    if (model.tokenizer && !RunFolder::wrote_tokenizer(beside.parent_path()).value_or(true)) {
+        warn_once(
+            fmt::format("{} gets the tokenizer {}, which the run in that folder did not write. If it is not "
+                        "the model's, copy the model elsewhere and name its --tokenizer.",
+                        fs::path(name), beside));
+    }
     return model;
 }
 
