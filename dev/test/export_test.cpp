@@ -344,5 +344,32 @@ TEST_F(Export, TheSidesAndPadTokenInTokenizerJsonAreKept) {
               (Json{{"padding_side", "right"}, {"truncation_side", "left"}, {"pad_token", "<|end|>"}}));
 }
 
+TEST_F(Export, AClassWithoutABosTokenGetsNoneButItsBeginningTokenStays) {
+    train_chat_model("-x 1 --qk-norm");
+    fs::remove(at("hf/tokenizer_config.json"));
+    succeed("-e hf -i lines.txt -t 16 -x 1 -s 0 -o tuned");
+    for (const std::string model : {"hf", "tuned"}) {
+        succeed("export --format hf -o again --replace -e " + model);
+        EXPECT_FALSE(json("again/tokenizer_config.json").contains("bos_token")) << model;
+        EXPECT_EQ(load_tokenizer(at("again")).vocabulary().begin_token, kBegin) << model;
+    }
+    succeed("export -e hf --format gguf -o model.gguf");
+    EXPECT_NE(contents("model.gguf").find("bos_token_id" + raw_bytes(Ids{4, kBegin})), std::string::npos);
+
+    const std::string line =
+        R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})";
+    put("chat.jsonl", line + "\n" + line + "\n");
+    put("own.jinja", "{{ bos_token }}{% for m in messages %}{{ m.content }}<|end|>{% endfor %}");
+    succeed("-e hf -i chat.jsonl -j chat.jsonl --chat-template own.jinja -b 1 -t 16 -x 1 -s 0 -o chat");
+    succeed("export --format hf -o again --replace -e chat");
+    EXPECT_EQ(json("again/tokenizer_config.json")["bos_token"], "<|begin|>");
+}
+
+TEST(TokenizerClass, SomeTypesHaveNoBosTokenWhateverClassIsNamed) {
+    for (const char* type : {"qwen2", "mistral", "phi3"})
+        EXPECT_TRUE(tokenizer_class_defaults("GPT2TokenizerFast", type, true).lacks_bos_token) << type;
+    EXPECT_FALSE(tokenizer_class_defaults("GPT2TokenizerFast", "qwen3", true).lacks_bos_token);
+}
+
 }  // namespace export_test
 }  // namespace llmc

@@ -145,6 +145,16 @@ private:
             settings["eos_token"] = nullptr;
     }
 
+    // The source names one, or in training a template had our start token under that name.
+    bool needs_bos_token() const {
+        const TokenizerUsage& usage = tokenizer->vocabulary().usage;
+        const auto reads_it = [](const auto& entry) {
+            return entry.second.find("bos_token") != std::string::npos;
+        };
+        return usage.named_tokens.contains("bos_token") ||
+               (!is_unchanged && std::ranges::any_of(usage.chat_templates, reads_it));
+    }
+
     // The generic class has no defaults, so those of the source's class are spelled out.
     void add_class_defaults(Json& settings) const {
         const Json own = source(kHfTokenizerConfigName), config = source(kHfConfigName);
@@ -155,6 +165,7 @@ private:
         const TokenizerClassDefaults defaults = tokenizer_class_defaults(
             text_of(own.contains("tokenizer_class") ? own : config, "tokenizer_class"),
             text_of(config, "model_type"), !vocabulary.characters);
+        if (defaults.lacks_bos_token && !needs_bos_token()) settings.erase("bos_token");
         if (defaults.pads_left) settings["padding_side"] = "left";
         for (const auto& [role, text] : defaults.tokens) {
             if (own.contains(role) && own[role].is_null()) {

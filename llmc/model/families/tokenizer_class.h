@@ -19,20 +19,26 @@ inline std::string tokenizer_class_of(const std::string& model_type) {
 struct TokenizerClassDefaults {
     std::map<std::string, std::string> tokens;  // by role
     bool pads_left = false;
+    bool lacks_bos_token = false;  // whatever its post-processor adds
 };
 
 // `name` is the class that the model's files name, if any.
 inline TokenizerClassDefaults tokenizer_class_defaults(std::string name, const std::string& model_type,
                                                        bool is_byte_level) {
-    if (model_type == "mistral" || model_type == "phi3") return {};  // these get the generic class
-    if (name.empty()) name = tokenizer_class_of(model_type);
+    const TokenizerClassDefaults generic{.lacks_bos_token = true};
+    // These three types get their class whatever the files name.
+    if (model_type == "mistral" || model_type == "phi3") return generic;
+    if (name.empty() || model_type == "qwen2") name = tokenizer_class_of(model_type);
     const auto is = [&](const std::string& other) { return name == other || name == other + "Fast"; };
-    if (is("LlamaTokenizer") && !is_byte_level) return {{{"unk_token", "<unk>"}}, true};
+    if (is("LlamaTokenizer") && is_byte_level) return generic;
+    if (is("LlamaTokenizer")) return {{{"unk_token", "<unk>"}}, true};
     if (is("GemmaTokenizer") || (name.empty() && model_type == "gemma3_text"))
         return {{{"unk_token", "<unk>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}}, true};
     if (is("Qwen2Tokenizer"))
-        return {
-            {{"eos_token", "<|endoftext|>"}, {"unk_token", "<|endoftext|>"}, {"pad_token", "<|endoftext|>"}}};
+        return {.tokens = {{"eos_token", "<|endoftext|>"},
+                           {"unk_token", "<|endoftext|>"},
+                           {"pad_token", "<|endoftext|>"}},
+                .lacks_bos_token = true};
     if (is("GPT2Tokenizer") || is("CodeGenTokenizer") ||
         (name.empty() && (model_type == "gpt2" || model_type == "phi")))
         return {{{"unk_token", "<|endoftext|>"}}};
