@@ -384,6 +384,19 @@ TEST_F(Hub, AGatedModelInTheirCacheNeedsNoToken) {
     EXPECT_TRUE(mentions(notice, {"only the cached files", "401", kCommit}));
 }
 
+TEST_F(Hub, ABrokenDownloadPointsToTheirCache) {
+    serve({http_answer(200, "<!DOCTYPE html><p>Log in")});
+    put("hf/hub/models--me--model/refs/main", kCommit);
+    put("hf/hub/models--me--model/snapshots/" + kCommit + "/config.json", "{}");
+    try {
+        hub_file_if_any("me/model", "b.json");
+        ADD_FAILURE();
+    } catch (const Unavailable& error) {
+        EXPECT_TRUE(mentions(error.what(), {"a web page", "give --offline"}));
+    }
+    EXPECT_FALSE(hub_file_if_any("me/model", "b.json", {.offline = true}));
+}
+
 TEST_F(Hub, AFolderIsListedOnce) {
     LoopbackServer& server = serve({http_answer(200, "{}", at_commit(kCommit)),
                                     http_answer(200, R"([{"type": "file", "path": "more/a.jinja"}])"),

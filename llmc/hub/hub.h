@@ -134,8 +134,15 @@ public:
                 remember_absent(name);
             } else if (error.reason() != Reason::offline) {
                 // `hf download` records no absent files. Like transformers, go on with what it fetched.
-                const bool has_their_files = error.reason() != Reason::broken && find_in_snapshot("");
-                if (!has_their_files && !seemed_absent(name)) throw;
+                // After a broken download, though, the file may well exist.
+                if (!seemed_absent(name)) {
+                    if (!find_in_snapshot("")) throw;
+                    if (error.reason() == Reason::broken) {
+                        throw Unavailable(
+                            Reason::broken,
+                            fmt::format("{} To use only the cached files, give --offline.", error.what()));
+                    }
+                }
                 options_.notice(fmt::format("note: using only the cached files of {}, because {}",
                                             repository_, error.what()));
             }
