@@ -257,6 +257,39 @@ TEST_F(Export, QwensClassHasItsOwnEosTokenWhateverEndsGeneration) {
     EXPECT_EQ(json("again/generation_config.json")["eos_token_id"], 259);
 }
 
+TEST_F(Export, Gpt2sClassKeepsItsOwnTokensAndAnOldLengthLimit) {
+    put("a.txt", std::string(400, 'a'));
+    succeed("train-tokenizer a.txt --vocab-size 260 -o bpe.json");
+    succeed("--layers 1 --tokenizer bpe.json --channels 16 --heads 2 -i a.txt -t 8 -x 0 -s 0 -o run");
+    succeed("export -e run --format hf -o hf");
+    put("hf/generation_config.json", R"({"eos_token_id": [259, 257]})");
+    const auto exported = [&](const char* settings) {
+        put("hf/tokenizer_config.json", settings);
+        succeed("export -e hf --format hf -o again --replace");
+        return select_keys(json("again/tokenizer_config.json"),
+                           {"bos_token", "eos_token", "model_max_length"});
+    };
+    EXPECT_EQ(exported(R"({"max_len": 77})"),
+              Json::parse(
+                  R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "model_max_length": 77})"));
+    EXPECT_EQ(exported(R"({"tokenizer_class": "GPT2Tokenizer", "eos_token": "<|im_end|>"})"),
+              Json::parse(R"({"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>"})"));
+}
+
+TEST_F(Export, SettingsThatTokenizerJsonOverrulesAreNamed) {
+    train("run");
+    succeed("export -e run --format hf -o hf");
+    const std::string tokenizer = contents("hf/tokenizer.json");
+    for (const auto& [settings, name] :
+         {std::pair(R"({"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": true})",
+                    "add_prefix_space"),
+          {R"({"added_tokens_decoder": {"256": {"content": "<|endoftext|>", "lstrip": true}}})", "lstrip"}}) {
+        put("hf/tokenizer_config.json", settings);
+        EXPECT_TRUE(succeed("export -e hf --format hf -o again --replace").warns(name));
+        EXPECT_EQ(contents("again/tokenizer.json"), tokenizer);
+    }
+}
+
 TEST_F(Export, AFamilyWithoutATokenizerClassGetsNoSpecialTokens) {
     succeed(
         "-e llama:d1 --tokenizer byte --channels 16 --heads 2 --context 32 -i train.bin -x 0 -s 0 -o run");

@@ -276,6 +276,9 @@ TEST_F(ChatTables, APromptOrAnswerMayBeMessagesAsJsonInAString) {
                           R"([{"role": "assistant", "content": "Yes"}])") +
                      line("[1]", R"([{"role": "cook"}])")),
               marked(chat_line({"Hi", "Yes"}) + chat_line({"[1]", R"([{"role": "cook"}])"})));
+    for (const char* data :
+         {R"([{"from": "alice", "value": 3}])", R"([{"role": "subject", "content": "Hi"}])"})
+        EXPECT_EQ(marked(line(data, data)), marked(chat_line({data, data})));
 }
 
 TEST_F(ChatTables, CsvHoldsConversations) {

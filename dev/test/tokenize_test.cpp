@@ -95,6 +95,9 @@ TEST_F(Tokenize, ReadsGzip) {
     }
     EXPECT_TRUE(tokens_of({at("a.jsonl.GZ")}) == repeated("|abc", 40'000));
     EXPECT_EQ(open_token_data(at("a.jsonl.GZ"), {.tokenizer = byte_tokenizer}).size(), 160'000);
+    const std::string padded =
+        put("padded.jsonl.gz", read_file(at("a.jsonl.GZ")) + std::string(300'000, '\0'));
+    EXPECT_TRUE(tokens_of({padded}) == repeated("|abc", 40'000));
     fs::resize_file(at("a.jsonl.GZ"), fs::file_size(at("a.jsonl.GZ")) - 3);
     EXPECT_TRUE(is_refused([&] { run({at("a.jsonl.GZ")}); }, {"a.jsonl.GZ", "cut short"}));
 }

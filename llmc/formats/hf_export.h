@@ -122,6 +122,8 @@ struct HfExport {
             leave_out_what_the_source_lacks(settings);
             add_class_defaults(settings);
             add_batch_defaults(settings);
+            if (const Json own = source(kHfTokenizerConfigName); own.contains("max_len"))
+                settings["model_max_length"] = own["max_len"];  // its older name
             settings.update(select_keys(
                 source(kHfTokenizerConfigName),
                 {"model_max_length", "model_input_names", "padding_side", "truncation_side",

@@ -4,6 +4,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <string>
@@ -63,6 +64,9 @@ public:
 
 private:
     Step decompress(std::string_view input, Block& output) override {
+        // Copies made in whole blocks have zeros after the last member, which gzip ignores.
+        if (state_.total_in == 0 && input.starts_with('\0'))
+            return {std::min(input.find_first_not_of('\0'), input.size()), 0, true};
         state_.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(input.data()));
         state_.avail_in = input.size();
         state_.next_out = reinterpret_cast<Bytef*>(output.data());

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
 
+#include "llmc/core/ascii.h"
 #include "llmc/core/json.h"
 #include "llmc/text/table_library.h"
 
@@ -14,10 +16,17 @@ inline bool holds_json_messages(const std::string& cell) {
     if (!cell.starts_with('[') || cell.size() > kLongestRecord || !json_excess(cell, kMaxJsonValues).empty())
         return false;
     const Json list = Json::parse(cell, nullptr, false);
-    return list.is_array() && !list.empty() && std::ranges::all_of(list, [](const Json& message) {
-               return (message.contains("role") && message.contains("content")) ||
-                      (message.contains("from") && message.contains("value"));
-           });
+    const auto role_of = [](const Json& message) -> const Json* {
+        if (message.contains("role") && message.contains("content")) return &message["role"];
+        return message.contains("from") && message.contains("value") ? &message["from"] : nullptr;
+    };
+    // Other data has these keys too, such as a list of payments.
+    const auto has_usual_role = [&](const Json& message) {
+        constexpr std::array kRoles = {"user", "assistant", "system", "human", "gpt", "model"};
+        const Json& role = *role_of(message);
+        return role.is_string() && std::ranges::count(kRoles, lower_case(role.get<std::string>())) > 0;
+    };
+    return list.is_array() && std::ranges::all_of(list, role_of) && std::ranges::any_of(list, has_usual_role);
 }
 
 }  // namespace llmc

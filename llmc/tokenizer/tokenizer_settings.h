@@ -76,6 +76,7 @@ public:
         if (adds_prefix_space_) add_prefix_space();
         name_absent_bos_token();
         name_absent_eos_token();
+        name_gpt2_defaults();
         read_template_files(find);
         if (ends_.empty()) return;
         vocabulary_.end_token = ends_.front();
@@ -141,6 +142,10 @@ private:
             class_ = class_of_(config["model_type"].get<std::string>());
     }
 
+    bool has_gpt2_class() const {
+        return class_.empty() || class_ == "GPT2Tokenizer" || class_ == "CodeGenTokenizer";
+    }
+
     // It has no token in any role that the settings do not name.
     bool has_generic_class() const {
         return class_ == "PreTrainedTokenizer" || class_ == "TokenizersBackend";
@@ -148,14 +153,12 @@ private:
 
     // A vocab.json says nothing of the steps around its BPE. In transformers they come from the class.
     void apply_class() {
-        constexpr std::array kLikeGpt2 = {"", "GPT2Tokenizer", "CodeGenTokenizer", "PreTrainedTokenizer",
-                                          "TokenizersBackend"};
         if (class_ == "Qwen2Tokenizer") {
             read_pipeline({{"normalizer", {{"type", "NFC"}}},
                            {"pre_tokenizer", pre_tokenizer_of(SplitRule::qwen2)},
                            {"decoder", byte_level_step(true)}},
                           class_source_, vocabulary_);
-        } else if (std::ranges::count(kLikeGpt2, class_) == 0) {
+        } else if (!has_gpt2_class() && !has_generic_class()) {
             refuse_tokenizer_feature(class_source_,
                                      fmt::format("the tokenizer_class {} without a tokenizer.json", class_));
         }
@@ -168,7 +171,7 @@ private:
         if (adds_eos_) vocabulary_.suffix = {id_of("eos_token")};
     }
 
-    // transformers applies this setting to a ByteLevel step, over what tokenizer.json says.
+    // In transformers, all but the generic class apply this setting to a ByteLevel step.
     void add_prefix_space() {
         if (vocabulary_.characters || vocabulary_.by_character) return;
         Json steps = vocabulary_.pipeline ? vocabulary_.pipeline->source
@@ -180,15 +183,21 @@ private:
                 "pre-tokenizer takes it.");
             return;
         }
+        if (from_tokenizer_json_ && has_generic_class()) {
+            if (!is_set(steps["pre_tokenizer"], "add_prefix_space"))
+                warn(
+                    "the add_prefix_space in tokenizer_config.json has no effect: the steps in "
+                    "tokenizer.json decide.");
+            return;
+        }
         steps["pre_tokenizer"]["add_prefix_space"] = true;
         read_pipeline(steps, path_, vocabulary_);
     }
 
     // Otherwise the end token would stand in for it, as it does in GPT-2's class.
     void name_absent_bos_token() {
-        const bool has_default = class_.empty() || class_ == "GPT2Tokenizer" ||
-                                 class_ == "CodeGenTokenizer" ||
-                                 (vocabulary_.begin_token != kNoToken && !has_generic_class());
+        const bool has_default =
+            has_gpt2_class() || (vocabulary_.begin_token != kNoToken && !has_generic_class());
         if (bos_is_null_ || !has_default) vocabulary_.usage.named_tokens.emplace("bos_token", kNoToken);
     }
 
@@ -197,6 +206,16 @@ private:
         if ((eos_is_null_ || has_generic_class() || class_ == "Qwen2Tokenizer") &&
             !by_role_.contains("eos_token"))
             vocabulary_.usage.named_tokens.emplace("eos_token", kNoToken);
+    }
+
+    // GPT-2's class keeps its own token in those roles, even where another one ends a text.
+    void name_gpt2_defaults() {
+        const auto own = added_ids_.find(std::string(kEndTokenText));
+        if (!has_gpt2_class() || own == added_ids_.end() || ends_.empty() || ends_.front() == own->second)
+            return;
+        if (vocabulary_.begin_token == kNoToken)
+            vocabulary_.usage.named_tokens.emplace("bos_token", own->second);
+        if (!by_role_.contains("eos_token")) vocabulary_.usage.named_tokens.emplace("eos_token", kNoToken);
     }
 
     // These override the templates in tokenizer_config.json.
@@ -290,9 +309,21 @@ private:
         std::ranges::sort(tokens, {},
                           [](const auto& entry) { return std::pair(entry.first.size(), entry.first); });
         for (const auto& [id, token] : tokens) {
-            if (std::to_string(add(token)) == id) continue;
-            refuse("{} gives {} the id {}, which does not fit the tokenizer beside it. Get both files again.",
-                   path_, token.text, id);
+            const AddedToken& kept = *vocabulary_.find_added(add(token));
+            if (std::to_string(kept.id) != id) {
+                refuse(
+                    "{} gives {} the id {}, which does not fit the tokenizer beside it. Get both files "
+                    "again.",
+                    path_, token.text, id);
+            }
+            if (lists_added_tokens_ && (kept.lstrip != token.lstrip || kept.rstrip != token.rstrip ||
+                                        kept.single_word != token.single_word)) {
+                warn(
+                    "{} and tokenizer.json disagree on the lstrip, rstrip or single_word of {:.40}. "
+                    "tokenizer.json "
+                    "counts, also in an export.",
+                    path_, token.text);
+            }
         }
     }
 

@@ -41,7 +41,7 @@ inline TokenizerClassDefaults tokenizer_class_defaults(std::string name, const s
                 .lacks_bos_token = true};
     if (is("GPT2Tokenizer") || is("CodeGenTokenizer") ||
         (name.empty() && (model_type == "gpt2" || model_type == "phi")))
-        return {{{"unk_token", "<|endoftext|>"}}};
+        return {{{"eos_token", "<|endoftext|>"}, {"unk_token", "<|endoftext|>"}}};
     return {};
 }
 
