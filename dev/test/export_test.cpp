@@ -276,6 +276,18 @@ TEST_F(Export, Gpt2sClassKeepsItsOwnTokensAndAnOldLengthLimit) {
               Json::parse(R"({"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>"})"));
 }
 
+TEST_F(Export, SpecialTokensOfTheOlderMapSurviveTraining) {
+    train("run");
+    succeed("export -e run --format hf -o hf");
+    put("hf/special_tokens_map.json", R"({"additional_special_tokens": [{"content": "<|endoftext|>"}]})");
+    succeed("-e hf -i train.bin -t 16 -x 1 -s 0 -o tuned");
+    for (const std::string model : {"hf", "tuned"}) {
+        succeed("export --format hf -o again --replace -e " + model);
+        EXPECT_EQ(json("again/tokenizer_config.json")["additional_special_tokens"],
+                  Json::array({"<|endoftext|>"}));
+    }
+}
+
 TEST_F(Export, SettingsThatTokenizerJsonOverrulesAreNamed) {
     train("run");
     succeed("export -e run --format hf -o hf");

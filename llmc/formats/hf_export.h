@@ -122,8 +122,7 @@ struct HfExport {
             leave_out_what_the_source_lacks(settings);
             add_class_defaults(settings);
             add_batch_defaults(settings);
-            if (const Json own = source(kHfTokenizerConfigName); own.contains("max_len"))
-                settings["model_max_length"] = own["max_len"];  // its older name
+            add_older_settings(settings);
             settings.update(select_keys(
                 source(kHfTokenizerConfigName),
                 {"model_max_length", "model_input_names", "padding_side", "truncation_side",
@@ -177,6 +176,13 @@ private:
                 settings[role] = text;
             }
         }
+    }
+
+    void add_older_settings(Json& settings) const {
+        if (const Json own = source(kHfTokenizerConfigName); own.contains("max_len"))
+            settings["model_max_length"] = own["max_len"];
+        for (const Json& token : source(kSpecialTokensName).value("additional_special_tokens", Json()))
+            settings["additional_special_tokens"].push_back(token.is_object() ? token["content"] : token);
     }
 
     // Their sides count before those of the class, and their pad token after any other.

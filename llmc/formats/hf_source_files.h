@@ -32,9 +32,15 @@ inline Metadata read_source_files(const FindModelFile& find, bool with_tokenizer
     std::vector<std::string> names =
         with_tokenizer ? hf_tokenizer_file_names(find) : std::vector<std::string>();
     names.insert(names.end(), kHfSettingsNames.begin(), kHfSettingsNames.end());
+    if (!with_tokenizer) names.emplace_back(kSpecialTokensName);
     Metadata files;
     int64_t total = 0;
     for (const std::string& name : names) {
+        // As in transformers, it counts only beside the older form of tokenizer_config.json.
+        if (!with_tokenizer && name == kSpecialTokensName &&
+            (!files.contains(kHfTokenizerConfigName) ||
+             files[kHfTokenizerConfigName].find("added_tokens_decoder") != std::string::npos))
+            continue;
         try {
             const std::optional<fs::path> path = find(name);
             if (!path) continue;
