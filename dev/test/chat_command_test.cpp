@@ -196,6 +196,16 @@ TEST_F(ChatModel, ABadPromptIsRefusedWithItsLineBeforeAnyWork) {
     EXPECT_TRUE(succeed("generate -e base -g 1 -b 2").warns("no effect without --prompts"));
 }
 
+TEST_F(ChatModel, ATemplateThatRendersNothingIsRefused) {
+    put("other.jinja", "{% for m in messages %}{{ m['value'] }}{% endfor %}");
+    put("a.jsonl", R"({"prompt": "a", "completion": "1"})");
+    for (const std::string command :
+         {"chat --prompt hi", "generate --prompts a.jsonl", "eval --answers a.jsonl"}) {
+        const Outcome outcome = run(command + " -e base --chat-template other.jinja -g 2");
+        EXPECT_TRUE(outcome.status == 2 && outcome.warns("renders nothing")) << outcome;
+    }
+}
+
 TEST_F(ChatModel, APromptThatIsTooLongToRenderIsRefusedWithItsLine) {
     put("long.jsonl", "{\"prompt\": \"a\"}\n" + Json{{"prompt", std::string(4 * kMiB + 1, 'a')}}.dump());
     expect_refusal("generate -e base --prompts long.jsonl -g 1", {"long.jsonl", "line 2", "4 MiB"});

@@ -397,6 +397,19 @@ TEST_F(Hub, ABrokenDownloadPointsToTheirCache) {
     EXPECT_FALSE(hub_file_if_any("me/model", "b.json", {.offline = true}));
 }
 
+TEST_F(Hub, AFolderIsListedUnlessTheirCacheHasTheMainTemplate) {
+    const LoopbackServer& server = serve({http_answer(200, R"([{"type": "file", "path": "more/a.jinja"}])"),
+                                          http_answer(200, "A", at_commit(kCommit))});
+    for (const auto& [model, file] :
+         {std::pair("whole", "chat_template.jinja"), {"part", "tokenizer_config.json"}}) {
+        put(fmt::format("hf/hub/models--me--{}/refs/main", model), kCommit);
+        put(fmt::format("hf/hub/models--me--{}/snapshots/{}/{}", model, kCommit, file), "{}");
+    }
+    EXPECT_FALSE(hub_file_if_any("me/whole", "more/"));
+    EXPECT_EQ(server.requests(), Strings{});
+    EXPECT_EQ(read_file(hub_file_if_any("me/part", "more/").value() / "a.jinja"), "A");
+}
+
 TEST_F(Hub, AFolderIsListedOnce) {
     LoopbackServer& server = serve({http_answer(200, "{}", at_commit(kCommit)),
                                     http_answer(200, R"([{"type": "file", "path": "more/a.jinja"}])"),

@@ -149,6 +149,13 @@ TEST_F(Export, WhatTheSourcesTokenizerClassAssumesIsSpelledOut) {
               Json::parse(R"({"padding_side": "left"})"));
     EXPECT_EQ(exported(R"({"tokenizer_class": "GemmaTokenizer", "padding_side": "right"})"),
               Json::parse(R"({"padding_side": "right"})"));
+    EXPECT_EQ(exported(R"({"tokenizer_class": "CodeLlamaTokenizer"})"),
+              Json::parse(R"({"padding_side": "left"})"));
+    for (const std::string name : {"CodeLlamaTokenizer", "GPTNeoXTokenizer", "PreTrainedTokenizerFast"}) {
+        put("hf/tokenizer_config.json", Json{{"tokenizer_class", name}}.dump());
+        EXPECT_EQ(succeed("export -e hf --format hf -o again --replace").warns(name),
+                  !name.starts_with("Pre"));
+    }
     EXPECT_TRUE(tokenizer_class_defaults("LlamaTokenizer", "llama", false).pads_left);
     EXPECT_FALSE(tokenizer_class_defaults("LlamaTokenizer", "llama", true).pads_left);
     EXPECT_FALSE(tokenizer_class_defaults("LlamaTokenizer", "mistral", false).pads_left);

@@ -46,6 +46,14 @@ TEST_F(Inspect, RunsAtAnyDepthAreChecked) {
     expect_status(2);
 }
 
+TEST_F(Inspect, ARunsDamagedCopyOfItsTokenizerGetsAWarning) {
+    train("run", "-x 1");
+    EXPECT_EQ(succeed("inspect run").err, "");
+    fs::resize_file(at("run/tokenizer.json"), 100);
+    const Outcome outcome = succeed("inspect run");
+    EXPECT_TRUE(outcome.warns("run/tokenizer.json") && outcome.says("step 1: whole")) << outcome;
+}
+
 TEST_F(Inspect, AnUnrelatedSubfolderIsNotCalledDamaged) {
     train("top/run", "-x 1");
     put("top/notes/deep/a.txt", "text");

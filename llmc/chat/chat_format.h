@@ -12,6 +12,7 @@
 #include "llmc/chat/answer_text.h"
 #include "llmc/chat/chat_template.h"
 #include "llmc/chat/conversation.h"
+#include "llmc/chat/messages.h"
 #include "llmc/tokenizer/tokenizer.h"
 
 namespace llmc {
@@ -44,7 +45,15 @@ public:
 
     // All that the model sees before it answers. The template writes any beginning token, so none is added.
     std::vector<int32_t> prompt(const Conversation& conversation) const {
-        return encode(render(conversation, conversation.size(), true));
+        WordCache cache(kSmallCache);
+        return encode_prompt(render(conversation, conversation.size(), true), cache);
+    }
+
+    // A model cannot go on from nothing.
+    std::vector<int32_t> encode_prompt(const MarkedText& prompt, WordCache& cache) const {
+        std::vector<int32_t> ids = encode(prompt, 0, cache);
+        if (ids.empty()) throw BadRecord("the template renders nothing before the answer");
+        return ids;
     }
 
     std::vector<int32_t> encode(const MarkedText& marked) const {

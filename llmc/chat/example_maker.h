@@ -117,9 +117,7 @@ private:
     }
 
     std::vector<int32_t> encode_prompt(const MarkedText& prompt) {
-        std::vector<int32_t> ids = format_.encode(prompt, 0, cache_);
-        if (ids.empty()) throw BadRecord("the template renders nothing before the answer");
-        return ids;
+        return format_.encode_prompt(prompt, cache_);
     }
 
     static bool goes_on_from(const std::vector<int32_t>& start, const std::vector<int32_t>& ids) {

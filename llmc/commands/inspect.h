@@ -219,6 +219,17 @@ inline bool is_uncheckable(const fs::path& path) {
     });
 }
 
+// No checkpoint depends on this copy, so the run is whole without it.
+inline void warn_of_damaged_tokenizer_copy(const fs::path& run) {
+    const fs::path copy = run / kTokenizerName;
+    if (std::error_code ignored; !fs::is_regular_file(copy, ignored)) return;
+    try {
+        load_tokenizer(copy, tokenizer_class_of);
+    } catch (const Error& error) {
+        warn("{} The checkpoints hold the run's tokenizer, and do not need that file.", error.what());
+    }
+}
+
 // Goes on after a fault, and exits with status 2 if there was any.
 inline int run_inspect(std::span<const std::string> paths) {
     if (paths.empty()) refuse("inspect needs a file or a folder: inspect PATH...");
@@ -250,6 +261,7 @@ inline int run_inspect(std::span<const std::string> paths) {
             report(path, [&] { return describe_shards(path, subject.group); });
             continue;
         }
+        if (is_run_folder(path)) warn_of_damaged_tokenizer_copy(path);
         if (is_uncheckable(path)) {
             say("{}: not checked: inspect reads runs, models, token shards, tokenizers and llm.c's choices "
                 "files",

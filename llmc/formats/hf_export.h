@@ -163,9 +163,15 @@ private:
             return object.contains(key) && object[key].is_string() ? object[key].get<std::string>() : "";
         };
         const Vocabulary& vocabulary = tokenizer->vocabulary();
-        const TokenizerClassDefaults defaults = tokenizer_class_defaults(
-            text_of(own.contains("tokenizer_class") ? own : config, "tokenizer_class"),
-            text_of(config, "model_type"), !vocabulary.characters);
+        const std::string name = text_of(own.contains("tokenizer_class") ? own : config, "tokenizer_class");
+        const TokenizerClassDefaults defaults =
+            tokenizer_class_defaults(name, text_of(config, "model_type"), !vocabulary.characters);
+        if (!defaults.is_complete) {
+            warn(
+                "the export has transformers' generic tokenizer class, and may lack what {:.60} adds to its "
+                "files. To keep that, name it as tokenizer_class in the export's tokenizer_config.json.",
+                name);
+        }
         if (defaults.lacks_bos_token && !needs_bos_token()) settings.erase("bos_token");
         if (defaults.pads_left) settings["padding_side"] = "left";
         for (const auto& [role, text] : defaults.tokens) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/hf_names.h"
 #include "llmc/core/json.h"
 #include "llmc/hub/download.h"
 #include "llmc/hub/file_signature.h"
@@ -152,8 +153,8 @@ public:
 
     // The same for a folder and the chat templates directly in it.
     std::optional<fs::path> folder_if_any(const std::string& name) {
-        // Whoever got the tokenizer with transformers got such folders too.
-        if (find_in_snapshot("tokenizer_config.json")) return find_cached(name);
+        // Whoever got the main template with transformers got such folders too.
+        if (find_in_snapshot(kChatTemplateName)) return find_cached(name);
         if (commit_.empty() || is_known_absent(name)) return std::nullopt;
         const std::string listing_name = fmt::format(".{}.json", name);
         const fs::path listing = find_in_our_cache(listing_name).value_or(folder_ / listing_name);

@@ -20,6 +20,7 @@ struct TokenizerClassDefaults {
     std::map<std::string, std::string> tokens;  // by role
     bool pads_left = false;
     bool lacks_bos_token = false;  // whatever its post-processor adds
+    bool is_complete = true;       // or else the class assumes more than we know
 };
 
 // `name` is the class that the model's files name, if any.
@@ -42,7 +43,9 @@ inline TokenizerClassDefaults tokenizer_class_defaults(std::string name, const s
     if (is("GPT2Tokenizer") || is("CodeGenTokenizer") ||
         (name.empty() && (model_type == "gpt2" || model_type == "phi")))
         return {{{"eos_token", "<|endoftext|>"}, {"unk_token", "<|endoftext|>"}}};
-    return {};
+    if (is("CodeLlamaTokenizer"))
+        return {.tokens = {{"unk_token", "<unk>"}}, .pads_left = true, .is_complete = false};
+    return {.is_complete = name.empty() || is("PreTrainedTokenizer") || is("TokenizersBackend")};
 }
 
 }  // namespace llmc
