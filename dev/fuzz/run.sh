@@ -69,7 +69,7 @@ seed() {
         llmc_state) header 20240527 1 2 0 0 1 0 0 0 0 2 && head -c $((8 * 796 / 2 + 16 + 2520)) /dev/zero ;;
         tokens) header 20240520 1 3 && integers 2 5 6 7 ;;
         index)
-            "$root/train_gpt2" tokenize run/text.txt --tokenizer byte --split lines --format megatron \
+            "$root/train_gpt2" tokenize run/text.txt --tokenizer byte --split lines --format megatron --replace \
                 -o megatron >&2 && cat megatron_text_document.idx ;;
         tokenizer) cat run/tokenizer.json ;;
         choices) header 20240522 1 1 22 && integers 2 65535 22 0 1 2 1 97 1 98 1 99 ;;
