@@ -269,6 +269,26 @@ TEST_F(BenchmarksInTraining, AResumeSaysWhenTheirQuestionsHaveChanged) {
     EXPECT_FALSE(succeed("-y 1 -o run -x 5").says("have changed"));
 }
 
+TEST_F(BenchmarksInTraining, ARecordThatTheTokenizerCannotTakeIsNamedOrSkipped) {
+    put("letters.txt", std::string(200, 'a') + " b c");
+    succeed(
+        "--layers 1 --channels 16 --heads 2 --context 16 --tokenizer char -i letters.txt -t 8 -x 0 -s 0 -o "
+        "chars");
+    put("lambada.jsonl", "{\"text\": \"a b\"}\n{\"text\": \"a z\"}\n{\"text\": \"a c\"}\n");
+    const std::string scoring = "eval -e chars --json --choices lambada.jsonl ",
+                      generating = "generate -e chars -g 1 --prompts lambada.jsonl ";
+    expect_refusal(scoring, {"lambada.jsonl", "question 2", "U+007A"});
+    expect_refusal(generating, {"lambada.jsonl", "line 2", "U+007A"});
+    const Outcome scored = succeed(scoring + "--skip-invalid"),
+                  generated = succeed(generating + "--skip-invalid");
+    EXPECT_TRUE(scored.warns("leaving out 1 question")) << scored;
+    EXPECT_EQ(std::ranges::count(generated.out, '\n'), 2);
+    put("lambada.jsonl", "{\"text\": \"a b\"}\n{\"text\": \"a c\"}\n");
+    EXPECT_EQ(succeed(scoring).out, scored.out);
+    put("lambada.jsonl", "{\"text\": \"a z\"}\n");
+    expect_refusal(scoring + "--skip-invalid", {"question 1"});
+}
+
 TEST_F(BenchmarksInTraining, DoNotStandInTheWayOfAResume) {
     put("piqa.jsonl", R"({"goal": "a", "sol1": "b", "sol2": "c", "label": 0})"
                       "\nbroken\n");

@@ -288,6 +288,7 @@ TEST_F(Export, SpecialTokensOfTheOlderMapSurviveTraining) {
     succeed("export -e run --format hf -o hf");
     put("hf/special_tokens_map.json", R"({"additional_special_tokens": [{"content": "<|endoftext|>"}]})");
     succeed("-e hf -i train.bin -t 16 -x 1 -s 0 -o tuned");
+    fs::remove(at("hf/tokenizer_config.json"));
     for (const std::string model : {"hf", "tuned"}) {
         succeed("export --format hf -o again --replace -e " + model);
         EXPECT_EQ(json("again/tokenizer_config.json")["additional_special_tokens"],

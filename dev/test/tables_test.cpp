@@ -279,6 +279,12 @@ TEST_F(ChatTables, APromptOrAnswerMayBeMessagesAsJsonInAString) {
     for (const char* data :
          {R"([{"from": "alice", "value": 3}])", R"([{"role": "subject", "content": "Hi"}])"})
         EXPECT_EQ(marked(line(data, data)), marked(chat_line({data, data})));
+    EXPECT_TRUE(is_refused([&] { read(R"({"messages": "[{'role': 'user'}]"})"); }, {"json.dumps"}));
+
+    use_template(
+        "{% for m in messages %}{{ m.content or m.tool_calls[0].function.name }}<|end|>{% endfor %}");
+    EXPECT_EQ(marked(line("Hi", R"([{"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}])")),
+              Strings{"Hi<|end|>⟦f<|end|>⟧"});
 }
 
 TEST_F(ChatTables, CsvHoldsConversations) {

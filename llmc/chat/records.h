@@ -106,7 +106,16 @@ private:
         return has_field(record_, name) ? read_content(take(name), name) : "";
     }
 
+    static void refuse_python_messages(const std::string& text, const std::string& name) {
+        for (const char* start : {"[{'role':", "[{'content':", "[{'from':"}) {
+            if (text.starts_with(start))
+                throw BadRecord("\"{}\" holds messages as Python prints them; write them with json.dumps",
+                                name);
+        }
+    }
+
     static Conversation read_messages(const OrderedJson& list, const std::string& name) {
+        if (list.is_string()) refuse_python_messages(list.get<std::string>(), name);
         if (!list.is_array())
             throw BadRecord("\"{}\" is a JSON {}, not a list of messages", name, list.type_name());
         Conversation turns;
@@ -129,11 +138,7 @@ private:
         if (value.is_object()) return read_messages(OrderedJson::array({value}), name);
         const std::string text = read_content(value, name);
         if (holds_json_messages(text)) return read_messages(OrderedJson::parse(text), name);
-        for (const char* start : {"[{'role':", "[{'content':", "[{'from':"}) {
-            if (text.starts_with(start))
-                throw BadRecord("\"{}\" holds messages as Python prints them; write them with json.dumps",
-                                name);
-        }
+        refuse_python_messages(text, name);
         Conversation turn;
         turn.add(role, text);
         return turn;

@@ -64,8 +64,12 @@ public:
 
     std::vector<int32_t> encode(const std::string& text, bool parse_special) {
         ++prompts_;
-        const std::vector<int32_t> ids = tokenizer_.encode(text, {.parse_special = parse_special});
-        return ids.empty() ? std::vector{tokenizer_.start_token()} : tokenizer_.with_begin_token(ids);
+        try {
+            const std::vector<int32_t> ids = tokenizer_.encode(text, {.parse_special = parse_special});
+            return ids.empty() ? std::vector{tokenizer_.start_token()} : tokenizer_.with_begin_token(ids);
+        } catch (const UnknownCharacter& unknown) {
+            throw BadRecord("{}", unknown.cause());
+        }
     }
 
     std::vector<int32_t> encode(const Conversation& turns) {

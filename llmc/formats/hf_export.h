@@ -187,8 +187,12 @@ private:
     void add_older_settings(Json& settings) const {
         if (const Json own = source(kHfTokenizerConfigName); own.contains("max_len"))
             settings["model_max_length"] = own["max_len"];
-        for (const Json& token : source(kSpecialTokensName).value("additional_special_tokens", Json()))
-            settings["additional_special_tokens"].push_back(token.is_object() ? token["content"] : token);
+        for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+            const Json tokens = source(kSpecialTokensName).value(list, Json());
+            if (!tokens.is_array()) continue;
+            for (const Json& token : tokens)
+                settings[list].push_back(token.is_object() ? token["content"] : token);
+        }
     }
 
     // Their sides count before those of the class, and their pad token after any other.

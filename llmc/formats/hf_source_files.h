@@ -36,10 +36,9 @@ inline Metadata read_source_files(const FindModelFile& find, bool with_tokenizer
     Metadata files;
     int64_t total = 0;
     for (const std::string& name : names) {
-        // As in transformers, it counts only beside the older form of tokenizer_config.json.
-        if (!with_tokenizer && name == kSpecialTokensName &&
-            (!files.contains(kHfTokenizerConfigName) ||
-             files[kHfTokenizerConfigName].find("added_tokens_decoder") != std::string::npos))
+        // As in transformers, it does not count beside the newer form of tokenizer_config.json.
+        if (!with_tokenizer && name == kSpecialTokensName && files.contains(kHfTokenizerConfigName) &&
+            files[kHfTokenizerConfigName].find("added_tokens_decoder") != std::string::npos)
             continue;
         try {
             const std::optional<fs::path> path = find(name);

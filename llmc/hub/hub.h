@@ -187,7 +187,7 @@ public:
             }
         }
         // A download that went on under another name of the commit has left them in two places.
-        const std::optional<fs::path> folder = find_cached(name);
+        std::optional<fs::path> folder = find_cached(name);
         for (const fs::path& path : files) {
             if (folder && !is_readable(*folder / path.filename()))
                 write_file(*folder / path.filename(), read_file(path));

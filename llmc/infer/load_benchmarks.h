@@ -105,9 +105,11 @@ private:
         benchmark.form = "llm.c";
         benchmark.scoring = Scoring::mean_loss;
         memory_.take(measure_llmc_choices(path) * sizeof(int32_t), path);
-        for (ChoiceExample& example : read_choices(path, model_.vocab))
-            add({{std::move(example.context)}, std::move(example.endings), {}, example.label}, path,
-                benchmark);
+        for (ChoiceExample& example : read_choices(path, model_.vocab)) {
+            const std::string fault =
+                add({{std::move(example.context)}, std::move(example.endings), {}, example.label}, benchmark);
+            if (!fault.empty()) refuse_question(path, benchmark.questions.size() + 1, fault);
+        }
     }
 
     void require_fit(const std::vector<ListedFile>& files) const {
@@ -192,10 +194,26 @@ private:
         reserve_ids(file, few_shot);
         if (!tokenizer_) tokenizer_ = model_.tokenizer();
         benchmark.questions.reserve(file.questions.size());
+        size_t skipped = 0;
         for (TextQuestion& question : file.questions) {
-            add(encode(few_shot.text_before(question), question, benchmark.scoring), path, benchmark);
+            std::string fault;
+            try {
+                fault = add(encode(few_shot.text_before(question), question, benchmark.scoring), benchmark);
+            } catch (const UnknownCharacter& unknown) {
+                fault = unknown.cause();
+            }
+            // With no question left, there would be nothing to score.
+            if (!fault.empty() && (!text_.skip_invalid || ++skipped == file.questions.size()))
+                refuse_question(path, text_.skip_invalid ? skipped : benchmark.questions.size() + 1, fault);
             if (!is_own_source) question = {};
         }
+        if (skipped > 0)
+            notice_(fmt::format("note: leaving out {} question(s) of {} whose tokens cannot be scored.",
+                                skipped, input_name(path)));
+    }
+
+    [[noreturn]] static void refuse_question(const fs::path& path, size_t number, const std::string& fault) {
+        refuse("{}, question {}: {}. Correct or remove it.", input_name(path), number, fault);
     }
 
     // `few_shot` is a copy, which draws the examples that the original will.
@@ -239,15 +257,13 @@ private:
         return question;
     }
 
-    void add(BenchmarkQuestion question, const fs::path& path, Benchmark& benchmark) {
+    // Returns why it cannot be added; empty if it was.
+    std::string add(BenchmarkQuestion question, Benchmark& benchmark) {
         bool is_cut = false;
         for (size_t i = 0; i < question.endings.size(); ++i) {
             const std::vector<int32_t>& context = question.contexts[question.contexts.size() > 1 ? i : 0];
-            if (const std::string fault = fault_of({context, {question.endings[i]}}, model_.vocab);
-                !fault.empty()) {
-                refuse("{}, question {}: {}. Correct or remove it.", input_name(path),
-                       benchmark.questions.size() + 1, fault);
-            }
+            if (std::string fault = fault_of({context, {question.endings[i]}}, model_.vocab); !fault.empty())
+                return fault;
             is_cut |= std::ssize(context) + std::ssize(question.endings[i]) - 1 > model_.context;
             question.endings[i].shrink_to_fit();
         }
@@ -257,6 +273,7 @@ private:
         }
         cut_ += is_cut ? 1 : 0;
         benchmark.questions.push_back(std::move(question));
+        return {};
     }
 
     BenchmarkOptions options_;

@@ -13,6 +13,17 @@
 
 namespace llmc {
 
+// Whoever reads records may name the one that has it, or skip that.
+class UnknownCharacter : public Error {
+public:
+    explicit UnknownCharacter(const std::string& cause)
+        : Error(kExitBadInput, cause + ". Remove it from the text."), cause_(cause) {}
+    const std::string& cause() const { return cause_; }
+
+private:
+    std::string cause_;
+};
+
 struct EncodeOptions {
     bool parse_special = false;  // a special token's text becomes that token
     bool continued = false;      // the text goes on from an earlier one, and so gets no prefix space
@@ -153,10 +164,9 @@ private:
     void encode_characters(std::string_view text, std::vector<int32_t>& ids) const {
         for_each_character(text, [&](char32_t code) {
             if (code >= character_ids_.size() || character_ids_[code] == kNoToken) {
-                refuse(
-                    "the character U+{:04X} is not among the {} that the char tokenizer knows. Remove it "
-                    "from the text.",
-                    uint32_t{code}, vocabulary_.size());
+                throw UnknownCharacter(
+                    fmt::format("the character U+{:04X} is not among the {} that the char tokenizer knows",
+                                uint32_t{code}, vocabulary_.size()));
             }
             ids.push_back(character_ids_[code]);
         });

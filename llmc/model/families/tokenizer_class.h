@@ -26,12 +26,11 @@ struct TokenizerClassDefaults {
 // `name` is the class that the model's files name, if any.
 inline TokenizerClassDefaults tokenizer_class_defaults(std::string name, const std::string& model_type,
                                                        bool is_byte_level) {
-    const TokenizerClassDefaults generic{.lacks_bos_token = true};
     // These three types get their class whatever the files name.
-    if (model_type == "mistral" || model_type == "phi3") return generic;
+    if (model_type == "mistral" || model_type == "phi3") return {.lacks_bos_token = true};
     if (name.empty() || model_type == "qwen2") name = tokenizer_class_of(model_type);
     const auto is = [&](const std::string& other) { return name == other || name == other + "Fast"; };
-    if (is("LlamaTokenizer") && is_byte_level) return generic;
+    if (is("LlamaTokenizer") && is_byte_level) return {.lacks_bos_token = true};
     if (is("LlamaTokenizer")) return {{{"unk_token", "<unk>"}}, true};
     if (is("GemmaTokenizer") || (name.empty() && model_type == "gemma3_text"))
         return {{{"unk_token", "<unk>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}}, true};
