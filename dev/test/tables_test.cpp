@@ -276,8 +276,8 @@ TEST_F(ChatTables, APromptOrAnswerMayBeMessagesAsJsonInAString) {
                           R"([{"role": "assistant", "content": "Yes"}])") +
                      line("[1]", R"([{"role": "cook"}])")),
               marked(chat_line({"Hi", "Yes"}) + chat_line({"[1]", R"([{"role": "cook"}])"})));
-    for (const char* data :
-         {R"([{"from": "alice", "value": 3}])", R"([{"role": "subject", "content": "Hi"}])"})
+    for (const char* data : {R"([{"from": "alice", "value": 3}])", R"([{"role": "user", "name": "Bob"}])",
+                             R"([{"role": "subject", "content": "Hi"}])"})
         EXPECT_EQ(marked(line(data, data)), marked(chat_line({data, data})));
     EXPECT_TRUE(is_refused([&] { read(R"({"messages": "[{'role': 'user'}]"})"); }, {"json.dumps"}));
 

@@ -17,7 +17,8 @@ inline bool holds_json_messages(const std::string& cell) {
         return false;
     const Json list = Json::parse(cell, nullptr, false);
     const auto role_of = [](const Json& message) -> const Json* {
-        if (message.contains("role")) return &message["role"];
+        if (message.contains("role") && (message.contains("content") || message.contains("tool_calls")))
+            return &message["role"];
         return message.contains("from") && message.contains("value") ? &message["from"] : nullptr;
     };
     // Other data has these keys too, such as a list of payments.
