@@ -45,8 +45,7 @@ public:
 
     // All that the model sees before it answers. The template writes any beginning token, so none is added.
     std::vector<int32_t> prompt(const Conversation& conversation) const {
-        WordCache cache(kSmallCache);
-        return encode_prompt(render(conversation, conversation.size(), true), cache);
+        return encode_prompt(render(conversation, conversation.size(), true));
     }
 
     // A model cannot go on from nothing.
@@ -56,9 +55,9 @@ public:
         return ids;
     }
 
-    std::vector<int32_t> encode(const MarkedText& marked) const {
+    std::vector<int32_t> encode_prompt(const MarkedText& prompt) const {
         WordCache cache(kSmallCache);
-        return encode(marked, 0, cache);
+        return encode_prompt(prompt, cache);
     }
 
     // The first `turns` of the conversation.

@@ -23,6 +23,7 @@
 #include "llmc/core/console.h"
 #include "llmc/core/crc32.h"
 #include "llmc/core/files.h"
+#include "llmc/core/hf_names.h"
 #include "llmc/core/new_folders.h"
 #include "llmc/core/run_files.h"
 #include "llmc/core/shell.h"
@@ -242,7 +243,7 @@ private:
     bool belongs_to_run(const std::string& name) const {
         if (name == kSettingsName) return holds_our_settings(path_);
         // A model that was exported here needs it too.
-        if (name == kTokenizerName) return has_own_tokenizer() && !fs::exists(path_ / "config.json");
+        if (name == kTokenizerName) return has_own_tokenizer() && !fs::exists(path_ / kHfConfigName);
         // Other writers put their host's name after the time.
         if (name.starts_with(kEventsPrefix))
             return name.find_first_not_of("0123456789.", std::strlen(kEventsPrefix)) == std::string::npos;

@@ -82,7 +82,7 @@ public:
             checks_->check_prompt(turns, turns.size(), rendered.text);
             const std::string place = fmt::format("prompt {}", ++prompts_);
             for (const std::string& note : checks_->take_notes()) notes_.of_rendering.add(note, place);
-            return format_->encode_prompt(rendered, words_);
+            return format_->encode_prompt(rendered);
         } catch (const TemplateRejection& rejection) {
             throw BadRecord("{}", rejection.what());
         }
@@ -96,7 +96,6 @@ private:
     Tokenizer tokenizer_;
     std::string chat_template_;
     bool parse_special_;
-    WordCache words_{12};
     std::optional<ChatFormat> format_;
     std::optional<RenderingChecks> checks_;
     RecordNotes notes_;

@@ -320,8 +320,7 @@ private:
                                         kept.single_word != token.single_word)) {
                 warn(
                     "{} and tokenizer.json disagree on the lstrip, rstrip or single_word of {:.40}. "
-                    "tokenizer.json "
-                    "counts, also in an export.",
+                    "tokenizer.json counts, also in an export.",
                     path_, token.text);
             }
         }
