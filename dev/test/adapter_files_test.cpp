@@ -279,6 +279,11 @@ TEST_F(AdapterFiles, WhatWeLackOfPeftIsRefusedByName) {
     EXPECT_TRUE(succeed("generate -e peft -g 1").warns("use_next_years_method"));
     put("peft/training_args.bin", "PK");
     EXPECT_TRUE(succeed("inspect peft/*").says("adapter_config.json: whole"));
+    put("peft/adapter_config.json", patched(config, R"({"use_dora": true})"));
+    EXPECT_TRUE(succeed("inspect peft").says("peft: not checked"));
+    fs::create_directory(at("saved"));
+    fs::copy(at("peft"), at("saved/math"));
+    expect_refusal("generate -e saved -g 1", {"such as \"saved/math\""});
     fs::resize_file(at("peft/adapter_model.safetensors"), 9000);
     EXPECT_TRUE(run("inspect peft").warns("NOT WHOLE"));
     expect_refusal("export -e base --format peft -o none", {"has none", "--lora"});

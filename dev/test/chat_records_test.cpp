@@ -161,7 +161,7 @@ TEST_F(ChatRecords, FilesAreReadAsTheyAreSaved) {
     put("set/data/train.jsonl", record);
     EXPECT_TRUE(holds_conversations(at("set"), {}, {}));
     EXPECT_EQ(marked(read_path(at("set")).packed(100)), one_turn_);
-    EXPECT_TRUE(mentions(notices_, {"leaving out 2", "README.md"}));
+    EXPECT_TRUE(mentions(notices_, {"leaving out", "README.md", "dataset_info.json"}));
 }
 
 TEST_F(ChatRecords, LongFilesKeepTheirOrderAndTheirLineNumbers) {

@@ -282,6 +282,12 @@ TEST_F(Checkpoints, ASampleThatWasInterruptedIsDrawnOnResuming) {
     }
 }
 
+TEST_F(Checkpoints, ALengthThatTheRunIsPastIsSaidToHaveNoEffect) {
+    succeed(kTinyRun + "-x 6 -n 2 -o run");
+    EXPECT_TRUE(succeed("-y 1 -o run -x 4").says("4 steps has no effect, because the run is past it"));
+    EXPECT_FALSE(succeed("-y 1 -o run -x 6").says("no effect"));
+}
+
 TEST_F(Checkpoints, ARunInsideItsTextFolderResumes) {
     put("books/one.txt", std::string(3000, 'a'));
     succeed(kTinyModel + "-i books -s 0 -x 2 -o books/run");

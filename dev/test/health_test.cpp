@@ -163,6 +163,14 @@ TEST_F(RunHealth, ASpikeThatRecoversIsSilentAndLeavesNoExtraCheckpoint) {
     EXPECT_EQ(marked_steps("run"), Steps{200});
 }
 
+TEST_F(RunHealth, AWeightThatIsNotFiniteIsRefusedBeforeTheFirstStep) {
+    succeed(kTinyRun + "-x 0 -o run");
+    std::string model = contents("run/model_00000000.bin");
+    put("nan.bin", model.replace(model.size() - sizeof(float), sizeof(float), raw_bytes(std::vector{NAN})));
+    for (const std::string flags : {"", "-o full", "--lora 2", "--lora 2 -o adapter"})
+        expect_refusal(kTinyRun + "-e nan.bin " + flags, {"not finite", "another model"});
+}
+
 TEST_F(RunHealth, AModelWhoseOutputIsNotFiniteFailsEvalAndGenerate) {
     succeed(kTinyRun + "-x 0 -o run");
     std::string model = contents("run/model_00000000.bin");

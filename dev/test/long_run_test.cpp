@@ -229,6 +229,7 @@ TEST_F(LongRun, OneStepThatIsNotFiniteIsSkippedAndSuchAStateIsNeverSaved) {
     const Outcome outcome = succeed(kTinyRun + "-e model.safetensors");
     EXPECT_EQ(outcome.numbers_after("skipping update due to a non-finite").size(), 1) << outcome;
     EXPECT_LT(outcome.val_losses().back(), 2);
+    EXPECT_TRUE(outcome.warns("model.safetensors has values that are not finite")) << outcome;
 
     expect_refusal(kTinyRun + "-e model.safetensors -x 2 -n 1 -o run", {"not finite", "never be saved"});
     EXPECT_FALSE(exists("run"));

@@ -78,6 +78,14 @@ TEST_F(RunChoice, AFolderWithTheNameOfAStandardModelIsMentioned) {
     train("gpt2");
     EXPECT_TRUE(run("generate -e gpt2").warns("write -e ./gpt2"));
     EXPECT_FALSE(succeed("generate -e ./gpt2").warns("warning"));
+    succeed(kTinyRun + "-e ./gpt2 --lora 2 -x 1 -o adapter");
+    for (const std::string command : {"generate -e adapter", "-y 1 -x 2 -o adapter"})
+        EXPECT_TRUE(run(command + " --offline --base gpt2").warns("write --base ./gpt2")) << command;
+    put("char", "abcdefgh");
+    EXPECT_TRUE(
+        succeed("tokenize ./char --tokenizer char --holdout 0 -o c").warns("write --tokenizer ./char"));
+    put("chatml", "{{ messages }}");
+    EXPECT_TRUE(run("chat -e ./gpt2 --chat-template chatml").warns("write --chat-template ./chatml"));
     fs::rename(at("gpt2"), at("d6"));
     EXPECT_TRUE(succeed(kTinyRun + "-e d6 -x 0").warns("write -e ./d6"));
     EXPECT_FALSE(succeed(kTinyRun + "-e d6 -x 0 -o ./d6/second").warns("write -e"));

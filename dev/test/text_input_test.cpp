@@ -95,6 +95,23 @@ TEST_F(TextInput, ShardsOlderThanTheirTextAreRefused) {
     EXPECT_EQ(notices_of(at("books/x_train.bin")), "");
 }
 
+TEST_F(TextInput, NewerShardsOfAnotherPrefixHideNoStaleOnes) {
+    const auto tokenize_at = [&](int hour, const std::string& text, const std::string& prefix) {
+        const auto time = fs::file_time_type::clock::now() + std::chrono::hours(hour);
+        fs::last_write_time(text, time - std::chrono::minutes(1));
+        run({text, "-o", at("books/" + prefix), "--holdout", "0"});
+        fs::last_write_time(at("books/" + prefix + "_train.bin"), time);
+    };
+    put("books/notes.txt", "never tokenized");
+    tokenize_at(1, put("books/one.txt", "one"), "a");
+    tokenize_at(2, put("books/two.txt", "two"), "b");
+    EXPECT_TRUE(mentions(notices_of(at("books")), {"taking 2 token shard"}));
+    fs::last_write_time(put("books/one.txt", "eno"), fs::last_write_time(at("books/two.txt")));
+    EXPECT_TRUE(is_refused([&] { notices_of(at("books")); }, {"older", "one.txt"}));
+    tokenize_at(3, put("elsewhere.txt", "three"), "c");
+    EXPECT_TRUE(is_refused([&] { notices_of(at("books")); }, {"older", "one.txt"}));
+}
+
 TEST_F(TextInput, WhatIsLeftOutIsNamedAlsoFromTheCache) {
     put("in/a.txt", "a");
     put("in/empty.txt", "");
@@ -186,6 +203,19 @@ TEST_F(TextInput, OtherFormatsAreNamedWithTheWayOn) {
         const std::string path = put("data", bytes), expected = remedy;
         EXPECT_TRUE(is_refused([&] { run({path}); }, {"not text", expected}));
     }
+}
+
+TEST_F(TextInput, ADataSetsMetadataIsLeftOut) {
+    put("hub/train.jsonl", R"({"text": "a"})");
+    put("hub/dataset_infos.json", R"({"default": {"description": ""}})");
+    EXPECT_EQ(tokens_of({at("hub")}), "|a");
+    put("saved/dataset_dict.json", R"({"splits": ["train"]})");
+    put("saved/train/dataset_info.json", "{\n\"citation\": \"\"\n}");
+    put("saved/train/state.json", "{\n\"_split\": null\n}");
+    put("saved/train/data-00000-of-00001.arrow", "\xFF\xFF\xFF\xFF");
+    put("saved/a.txt", "b");
+    EXPECT_EQ(tokens_of({at("saved")}), "|b");
+    EXPECT_TRUE(mentions(printed({at("saved")}), {"3 file(s) that describe a data set", "to_parquet"}));
 }
 
 TEST_F(TextInput, AnEncodingCanBeNamed) {

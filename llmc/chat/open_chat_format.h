@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "llmc/chat/chat_format.h"
+#include "llmc/core/shadowed_path.h"
 #include "llmc/text/text_stream.h"
 #include "llmc/tokenizer/regex.h"
 
@@ -119,6 +120,7 @@ inline ChatFormat open_chat_format(const Tokenizer& tokenizer, const std::string
             "one with --chat-template chatml or --chat-template FILE.");
     }
     const bool is_chatml = flag == "chatml";
+    if (is_chatml) warn_of_shadowed_path("--chat-template", flag, "the standard template");
     const ChatTemplate given(is_chatml ? chatml_for(tokenizer) : read_template_file(flag),
                              is_chatml ? flag : in_quotes(flag), special_token_variables(tokenizer));
     return {given, with_chat_template(tokenizer, given), parse_special};

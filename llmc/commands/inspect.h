@@ -54,8 +54,7 @@ inline std::optional<ModelSource> adapter_in(const fs::path& path) {
 }
 
 inline std::string describe_peft_folder(const fs::path& folder) {
-    // Damage to its own files is found even if its base is not here.
-    const PeftConfig config(folder / kHfAdapterName);
+    // Damage to its own files is found even if its base is not here, or we lack its kind.
     const MappedFile weights(find_peft_weights({files_in(folder), in_quotes(folder)}));
     if (weights.path().extension() == ".safetensors") SafetensorsFile{weights};
     const OpenedModel model = open_model_folder(folder);
@@ -238,6 +237,8 @@ inline int run_inspect(std::span<const std::string> paths) {
         try {
             say("{}: whole: {}", subject, describe());
         } catch (const UnsupportedTokenizer& error) {
+            say("{}: not checked: {}", subject, error.what());
+        } catch (const UnsupportedAdapter& error) {
             say("{}: not checked: {}", subject, error.what());
         } catch (const MissingModel& error) {
             say("{}: not checked: {}", subject, error.what());

@@ -108,6 +108,7 @@ inline void run_tokenize(TokenizeOptions options) {
     dataset_options.notice = [](const std::string& line) { say("{}", line); };
     dataset_options.tokenizer_file = options.tokenizer;
     const std::vector<ListedFile> files = list_inputs(options.inputs, dataset_options);
+    warn_of_shadowed_tokenizer(options.tokenizer);
     const Tokenizer tokenizer = options.tokenizer == "char"
                                     ? char_tokenizer(files, dataset_options.text)
                                     : named_tokenizer(options.tokenizer, {.offline = options.offline,

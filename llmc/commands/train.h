@@ -45,7 +45,8 @@ public:
         for (const std::string& warning : options_.dropped_inputs) warn("{}", warning);
         // A run folder is often named after its model.
         if (!(fs::path(options_.output).lexically_normal() / "").native().starts_with(options_.model + "/"))
-            warn_of_shadowed_model(options_.model);
+            warn_of_shadowed_model("-e", options_.model);
+        warn_of_shadowed_model("--base", options_.base);
         if (options_.is_chosen("--tp") || options_.is_chosen("--pp")) resolve_mesh(options_.parallel, false);
         if (options_.dry_run) return plan_only();
         Topology topology(job_);

@@ -29,38 +29,76 @@ inline bool is_source_text(const fs::path& path) {
     }
 }
 
-// `shards` and `others` are the files that `pattern` names. Only the shards of `tokenize` are judged: another
-// tool's may have nothing to do with the text.
-inline void refuse_stale_shards(const std::string& pattern, const std::vector<fs::path>& shards,
-                                const std::vector<fs::path>& others) {
-    auto written = fs::file_time_type::min();
-    std::map<fs::path, uint32_t> checksums;  // by the tokenizer's file, which all shards of one prefix share
+// A text file, or the shards of one -o of `tokenize` with the sum of their texts' checksums.
+struct DatedText {
+    fs::path path;
+    fs::file_time_type written = fs::file_time_type::min();
+    uint32_t checksum = 0;
+};
+
+// Only the shards of `tokenize` are judged: another tool's may have nothing to do with the text. Nor have
+// those of text from another folder, if there are others.
+inline std::vector<DatedText> shard_sets_of(const std::vector<fs::path>& shards) {
+    std::map<fs::path, DatedText> by_tokenizer;  // all shards of one prefix share that file
     for (const fs::path& shard : shards) {
         std::error_code ignored;
         if (const std::optional<ShardRecord> record = read_shard_record(shard)) {
-            written = std::max(written, fs::last_write_time(shard, ignored));
-            checksums[record->tokenizer_file] = record->text_checksum;
+            DatedText& set = by_tokenizer[record->tokenizer_file];
+            set = {shard, std::max(set.written, fs::last_write_time(shard, ignored)), record->text_checksum};
         }
     }
-    if (checksums.empty()) return;
-    const auto newer = std::ranges::find_if(others, [&](const fs::path& path) {
+    const bool has_local =
+        std::ranges::any_of(by_tokenizer, [](const auto& set) { return set.second.checksum != 0; });
+    std::vector<DatedText> sets;
+    for (const auto& [file, set] : by_tokenizer) {
+        if (set.checksum != 0 || !has_local) sets.push_back(set);
+    }
+    std::ranges::sort(sets, {}, &DatedText::written);
+    return sets;
+}
+
+// Whether the text that `set` was made from is still there: one of `texts`, or all those before it.
+inline bool has_its_text(const DatedText& set, const std::vector<DatedText>& texts) {
+    uint32_t of_older = 0;
+    for (const DatedText& text : texts) of_older += text.written <= set.written ? text.checksum : 0;
+    return set.checksum == 0 || set.checksum == of_older ||
+           std::ranges::count(texts, set.checksum, &DatedText::checksum) > 0;
+}
+
+// `shards` and `others` are the files that `pattern` names.
+inline void refuse_stale_shards(const std::string& pattern, const std::vector<fs::path>& shards,
+                                const std::vector<fs::path>& others) {
+    const std::vector<DatedText> sets = shard_sets_of(shards);
+    const auto written = [](const fs::path& path) {
         std::error_code ignored;
-        return fs::last_write_time(path, ignored) > written && is_source_text(path);
-    });
-    if (newer == others.end()) return;
+        return fs::last_write_time(path, ignored);
+    };
+    const auto text_after = [&](const DatedText& set) {
+        return std::ranges::find_if(others, [&](const fs::path& path) {
+            return written(path) > set.written && is_source_text(path);
+        });
+    };
+    if (sets.empty() || text_after(sets.front()) == others.end()) return;
+    std::vector<DatedText> texts;
     uint32_t difference = 0;
-    for (const auto& [file, checksum] : checksums) difference += checksum;
     uint32_t of_parquet = 0;  // which the shards of the first release do not count
+    for (const DatedText& set : sets) difference += set.checksum;
     for (const fs::path& path : others) {
-        const uint32_t checksum = is_source_text(path) ? text_checksum_of(path) : 0;
-        difference -= checksum;
-        of_parquet += reads_as_parquet(path, {}) ? checksum : 0;
+        if (!is_source_text(path)) continue;
+        const DatedText& text = texts.emplace_back(DatedText{path, written(path), text_checksum_of(path)});
+        difference -= text.checksum;
+        of_parquet += reads_as_parquet(path, {}) ? text.checksum : 0;
     }
     if (difference == 0 || difference + of_parquet == 0) return;
-    refuse(
-        "{} holds token shards that are older than its text {}. Run `tokenize` again, or name only the "
-        "shards or only the text, with a glob.",
-        fs::path(pattern), *newer);
+    for (const DatedText& set : sets) {
+        const auto newer = text_after(set);
+        // A newer text may be in a later set.
+        if (newer == others.end() || (&set != &sets.back() && has_its_text(set, texts))) continue;
+        refuse(
+            "{} holds token shards that are older than its text {}. One is {}. Run `tokenize` again, or name "
+            "only the shards or only the text, with a glob.",
+            fs::path(pattern), *newer, set.path);
+    }
 }
 
 }  // namespace llmc

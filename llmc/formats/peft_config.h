@@ -53,12 +53,17 @@ inline void reorder_lora_b(const LoraModule& module, int layer, const ModelSpec&
     reorder_heads(row, spec, b, from, to);
 }
 
+// Of a kind that we lack, which says nothing against its files.
+class UnsupportedAdapter : public Error {
+public:
+    explicit UnsupportedAdapter(const std::string& message) : Error(kExitBadInput, message) {}
+};
+
 class PeftConfig {
 public:
     // It refuses what we lack, before any weights are needed.
     explicit PeftConfig(const fs::path& path) : json_(read_json_file(path)), config_(json_, in_quotes(path)) {
-        if (config_["peft_type"].text() != "LORA")
-            config_["peft_type"].reject(fmt::format("LORA. {}", kMergeWithPeft));
+        if (config_["peft_type"].text() != "LORA") refuse_unsupported("peft_type");
         require_setting(config_, "task_type", {"CAUSAL_LM"});
         for (const std::string& key : keys_of(config_)) check_setting(key);
         for (const char* key : {"target_modules", "exclude_modules"}) {
@@ -142,6 +147,11 @@ private:
 
     std::string text_of(const char* key) const { return config_.has(key) ? config_[key].text() : ""; }
 
+    [[noreturn]] void refuse_unsupported(const std::string& key) const {
+        throw UnsupportedAdapter(fmt::format("{} sets {} to {:.80}, which is not supported. {}.", origin(),
+                                             key, json_text(json_[key]), kMergeWithPeft));
+    }
+
     void check_setting(const std::string& key) const {
         // clang-format off
         static const std::set<std::string> lacking = {
@@ -163,10 +173,7 @@ private:
         if (key == "init_lora_weights" &&
             (value == true || value == "gaussian" || value == "eva" || value == "orthogonal"))
             return;
-        if (lacking.contains(key)) {
-            refuse("{} sets {} to {:.80}, which is not supported. {}.", origin(), key, json_text(value),
-                   kMergeWithPeft);
-        }
+        if (lacking.contains(key)) refuse_unsupported(key);
         warn("{} has the unknown setting {:.80}, which is left out.", origin(), key);
     }
 

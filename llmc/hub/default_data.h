@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "llmc/core/shadowed_path.h"
 #include "llmc/data/token_cache.h"
 #include "llmc/hub/hub.h"
 #include "llmc/model/families/tokenizer_class.h"
@@ -33,13 +34,13 @@ inline Tokenizer gpt2_tokenizer(const HubOptions& options = {}) {
                                            : hub_tokenizer(kGpt2Repository, options);
 }
 
+inline void warn_of_shadowed_tokenizer(const std::string& name) {
+    if (name == "gpt2" || name == "byte" || name == "char")
+        warn_of_shadowed_path("--tokenizer", name, "the standard tokenizer");
+}
+
 // What `--tokenizer` names, but for "char", which depends on the data.
 inline Tokenizer named_tokenizer(const std::string& name, const HubOptions& options = {}) {
-    if ((name == "gpt2" || name == "byte") && ::access(name.c_str(), F_OK) == 0) {
-        options.notice(fmt::format(
-            "note: --tokenizer {0} is the standard one. For the file or folder of that name, write ./{0}.",
-            name));
-    }
     if (name == "gpt2") return gpt2_tokenizer(options);
     if (name == "byte") return byte_tokenizer();
     if (name.starts_with("hf:")) return hub_tokenizer(name.substr(3), options);

@@ -41,8 +41,9 @@ inline Tokenizer characters_of_data(const TrainOptions& options) {
 
 inline std::optional<Tokenizer> tokenizer_flag(const TrainOptions& options) {
     if (options.tokenizer.empty()) return std::nullopt;
+    warn_of_shadowed_tokenizer(options.tokenizer);
     if (options.tokenizer == "char") return characters_of_data(options);
-    return open_chosen_tokenizer(options.tokenizer, hub_options(options.offline));
+    return named_tokenizer(options.tokenizer, hub_options(options.offline));
 }
 
 inline std::string model_to_open(const TrainOptions& options, const Program& program) {

@@ -11,17 +11,18 @@
 
 namespace llmc {
 
-// No checkpoint holds a value that is not finite, and training need not touch the one that is not.
-// Both arguments must outlive the result.
-inline WeightSource fit_to_save(const WeightSource& source, const std::string& folder) {
-    if (folder.empty()) return source;
-    return [&](const ParameterRow& row, std::span<float> values) {
+// A value that is not finite would make the run seem to diverge, unless it is in a row of an embedding that
+// the data never looks up. No checkpoint holds even that. `source` must outlive the result.
+inline WeightSource fit_to_train(const WeightSource& source, const std::string& name, bool is_saved) {
+    return [&source, name, is_saved](const ParameterRow& row, std::span<float> values) {
         source(row, values);
         if (all_finite(values)) return;
-        refuse(
-            "the model's tensor {} has values that are not finite, so the run could never be saved in {}. "
-            "Start from another model.",
-            row.name, folder);
+        const std::string fault =
+            fmt::format("the tensor {} of {} has values that are not finite", row.name, name);
+        if (row.role != Role::embedding || row.param == Param::head)
+            refuse("{}. Start from another model.", fault);
+        if (is_saved) refuse("{}, so the run could never be saved. Start from another model.", fault);
+        warn_once(fault + ". Steps that use them are skipped.");
     };
 }
 
@@ -32,7 +33,10 @@ inline void load_state(Learner& learner, TrainInputs& inputs, std::optional<Resu
     OpenedModel& model = inputs.model;
     const DType precision = learner.weights().all().dtype;
     Digest digest;
-    if (model.spec.lora) learner.load_base(digesting(base_to_freeze(model, precision), digest));
+    if (model.spec.lora) {
+        const WeightSource base = base_to_freeze(model, precision);
+        learner.load_base(digesting(fit_to_train(base, "the adapter's base", false), digest));
+    }
     if (resumed) {
         restore(learner, resumed->checkpoint);
         resumed->checkpoint.model.weights = nullptr;
@@ -42,7 +46,8 @@ inline void load_state(Learner& learner, TrainInputs& inputs, std::optional<Resu
         learner.load_weights(model.weights);
     } else {
         const WeightSource weights = rounded_for(model, precision).weights;
-        learner.load_weights(digesting(fit_to_save(weights, options.output), digest));
+        learner.load_weights(
+            digesting(fit_to_train(weights, inputs.model_name, !options.output.empty()), digest));
     }
     WeightSource reference;
     if (const std::optional<RecordedWeights>& first = inputs.reference) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "llmc/core/shadowed_path.h"
 #include "llmc/report/run_history.h"
 #include "llmc/setup/open_model.h"
 #include "llmc/train/progress.h"
@@ -71,13 +72,6 @@ inline void report_choice(const fs::path& folder, const Checkpoint& checkpoint, 
     notice(line + ".");
 }
 
-// "gpt2" and "d12" mean the same in every folder, so that a command does too.
-inline void warn_of_shadowed_path(const char* flag, const std::string& name, const char* meaning) {
-    if (std::error_code ignored; fs::exists(name, ignored))
-        warn("{0} {1} means {2}, not the {3} of that name here. For that, write {0} ./{1}", flag, name,
-             meaning, fs::is_directory(name, ignored) ? "folder" : "file");
-}
-
 inline bool is_model_path(const std::string& name) {
     return !descriptor_shape(name) && !hub_repository(name);
 }
@@ -87,9 +81,9 @@ inline std::string model_argument(const fs::path& folder) {
     return folder_argument(is_model_path(folder) ? folder : "." / folder);
 }
 
-inline void warn_of_shadowed_model(const std::string& name) {
+inline void warn_of_shadowed_model(const char* flag, const std::string& name) {
     if (!is_model_path(name))
-        warn_of_shadowed_path("-e", name, descriptor_shape(name) ? "a new model" : "the Hub's model");
+        warn_of_shadowed_path(flag, name, descriptor_shape(name) ? "a new model" : "the Hub's model");
 }
 
 // Refuses a --step that `name` has no use for.
@@ -127,12 +121,6 @@ inline OpenedModel open_chosen_model(const std::string& name, std::optional<int6
     warn_if_diverged(name, checkpoint.step, checkpoint.model.spec.vocab);
     require_use_of_base(checkpoint.model.spec, name, base);
     return model_of(checkpoint, hub, base);
-}
-
-inline Tokenizer open_chosen_tokenizer(const std::string& name, const HubOptions& hub) {
-    if (name == "gpt2" || name == "byte")
-        warn_of_shadowed_path("--tokenizer", name, "the standard tokenizer");
-    return named_tokenizer(name, hub);
 }
 
 }  // namespace llmc

@@ -81,6 +81,20 @@ inline OpenedModel contents_of_file(const std::string& name) {
     return model;
 }
 
+// transformers' Trainer saves into checkpoint-STEP, and PEFT saves a named adapter under its name.
+inline void refuse_folder_of_models(const fs::path& folder) {
+    const auto is_model = [](const fs::path& path) {
+        std::error_code ignored;
+        return fs::exists(path / kHfConfigName, ignored) || fs::exists(path / kHfAdapterName, ignored);
+    };
+    if (is_model(folder)) return;
+    const std::vector<std::string> names = names_in(folder);
+    const auto inner = std::ranges::find_if(names, [&](const auto& name) { return is_model(folder / name); });
+    if (inner == names.end()) return;
+    refuse("{} has neither a checkpoint nor a config.json. Name a model inside it, such as {}.", folder,
+           folder / *inner);
+}
+
 // A base is a model like any other, so opening an adapter opens a second model, with an opener of its own.
 class ModelOpener {
 public:
@@ -110,6 +124,7 @@ public:
     OpenedModel open_folder(const fs::path& folder) const {
         if (const std::optional<Checkpoint> checkpoint = newest_checkpoint(folder))
             return with_base(contents_of(*checkpoint));
+        refuse_folder_of_models(folder);
         return open_hf_folder(folder);
     }
 

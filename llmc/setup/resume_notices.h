@@ -145,6 +145,11 @@ inline bool report_if_finished(const ResumedRun& run, const TrainOptions& option
         fail_as_ruined(progress.health, run.folder, last_good.step(), spec);
     }
     say("The run in {} has finished its {} steps. A larger -x extends it.", options.output, progress.step);
+    if (progress.step > options.steps) {
+        say("note: a length of {} steps has no effect, because the run is past it. To end earlier, go on "
+            "from an earlier checkpoint: --branch {} --step N -x {} -o NEW_FOLDER.",
+            options.steps, folder_argument(run.folder), options.steps);
+    }
     if (run.checkpoint.is_from_llmc()) return true;
     report_newer_start(run, options);
     Settings before = with_defaults(run.settings, codec);

@@ -37,12 +37,13 @@ public:
                 "beside it.",
                 options.name, model_.tokenizer->vocab_size(), model_.spec.vocab);
         }
+        warn_of_shadowed_tokenizer(options.tokenizer);
         if (options.tokenizer == "char") {
             if (!model_.tokenizer || !model_.tokenizer->vocabulary().by_character) {
                 refuse("--tokenizer char depends on the training text. Name the run's tokenizer.json.");
             }
         } else if (!options.tokenizer.empty()) {
-            tokenizer_.take_flag(options.tokenizer, open_chosen_tokenizer(options.tokenizer, hub_));
+            tokenizer_.take_flag(options.tokenizer, named_tokenizer(options.tokenizer, hub_));
         }
     }
 
@@ -63,7 +64,8 @@ public:
 
 private:
     static OpenedModel open(const SavedModelOptions& options, const HubOptions& hub) {
-        warn_of_shadowed_model(options.name);
+        warn_of_shadowed_model("-e", options.name);
+        warn_of_shadowed_model("--base", options.base);
         return open_chosen_model(options.name, options.step, hub, options.base);
     }
 

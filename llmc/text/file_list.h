@@ -190,6 +190,14 @@ inline bool describes_data_set(const fs::path& path) {
     return stem == "readme" || stem == "license" || stem.starts_with("dataset_info");
 }
 
+// Hugging Face's datasets writes these beside the records.
+inline bool is_data_set_metadata(const fs::path& path) {
+    const fs::path name = path.filename();
+    std::error_code ignored;
+    return name == "dataset_info.json" || name == "dataset_infos.json" || name == "dataset_dict.json" ||
+           (name == "state.json" && fs::exists(path.parent_path() / "dataset_info.json", ignored));
+}
+
 // Leaves out what our commands wrote among the text, so that running one again gives the same result.
 inline std::vector<ListedFile> list_text_files(const std::string& pattern,
                                                const Notice& notice = ignore_notice) {
@@ -203,6 +211,7 @@ inline std::vector<ListedFile> list_text_files(const std::string& pattern,
     const auto kind_of = [&](const fs::path& path) -> const char* {
         if (is_named_like_tokenize_output(path)) return "file(s) named like the output of tokenize";
         if (is_exported_file(path)) return "file(s) of a model";
+        if (is_data_set_metadata(path)) return "file(s) that describe a data set";
         if (looks_like_trained_tokenizer(path)) return "tokenizer(s) from train-tokenizer";
         return !wants_reports && is_report_page(path) ? "report page(s)" : nullptr;
     };

@@ -88,8 +88,7 @@ inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::
     if (training.empty() || held_out.empty()) return;
     notice(
         fmt::format("note: {} holds both {} and {}, and all its files are read as one set. To keep the "
-                    "splits apart, name "
-                    "each by its file or a glob.",
+                    "splits apart, name each by its file or a glob.",
                     fs::path(pattern), training, held_out));
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -106,7 +107,9 @@ private:
         TextStream text = open_text_stream(file.path, bytes_read_, options_.encoding);
         if (file.named) text.require_text(file.path);
         if (!text.binary.name.empty()) {
-            notice_(fmt::format("skipping {}, which is not text but {}", file.path, text.binary.name));
+            const bool is_new = skipped_formats_.insert(text.binary.name).second;
+            notice_(fmt::format("skipping {}, which is not text but {}{}", file.path, text.binary.name,
+                                is_new ? ". " + text.binary.remedy + "." : ""));
             return;
         }
         if (text.start().empty()) return skipped_.add("empty file(s)", file.path);
@@ -266,6 +269,7 @@ private:
     bool json_lines_ = false;
     std::string encoding_;  // empty for UTF-8
     SkippedFiles skipped_;
+    std::set<std::string> skipped_formats_;
     bool met_json_lines_ = false;
     bool met_csv_ = false;
     bool met_parquet_ = false;
