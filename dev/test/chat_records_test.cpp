@@ -184,6 +184,8 @@ TEST_F(ChatRecords, FaultsNameFileAndLine) {
              {R"({"messages": [{"role": "user", "text": "Hi"}]})", R"((it has "role", "text"))"},
              {R"({"messages": [{"role": "end|><|user", "content": "Hi"}]})", "the role"},
              {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "image"},
+             {R"({"messages": [{"role": "assistant", "content": [{"type": "reasoning", "text": "So"}]}]})",
+              "reasoning_content"},
              {R"({"prompt": "Hi", "completion": "[{'role': 'assistant'}]"})", "json.dumps"},
              {R"({"prompt": "Hi", "completion": null})", "--completion-field"},
              {"{\"prompt\": \"caf\xE9\", \"completion\": \"a\"}", "--encoding"},

@@ -68,6 +68,16 @@ TEST_F(ChatTraining, ResumesToTheSameBits) {
     expect_exact_resume(kPairs + "-z 3", 3);
 }
 
+TEST_F(ChatTraining, AModelStillTakesItsShardsAfterATemplateAddedTokens) {
+    make_model("plain", "--tokenizer byte");
+    succeed("-e plain -i chats.jsonl --chat-template chatml -x 1 -s 0 -o run");
+    put("a.txt", std::string(300, 'a'));
+    succeed("tokenize a.txt --tokenizer byte --holdout 0 -o before");
+    succeed("tokenize a.txt --tokenizer run --holdout 0 -o after");
+    EXPECT_EQ(evaluate("-e run -j before_train.bin")["loss"], evaluate("-e run -j after_train.bin")["loss"]);
+    expect_refusal("eval -e plain -j after_train.bin", {"was made by the tokenizer"});
+}
+
 TEST_F(ChatTraining, AddedTokensTrainUnderLoraAndTheTemplateStaysWithTheModel) {
     make_model("plain", "--tokenizer byte --untied");
     expect_refusal("-e plain -i chats.jsonl", {"--chat-template chatml"});

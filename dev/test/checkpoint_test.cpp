@@ -288,6 +288,24 @@ TEST_F(Checkpoints, ALengthThatTheRunIsPastIsSaidToHaveNoEffect) {
     EXPECT_FALSE(succeed("-y 1 -o run -x 6").says("no effect"));
 }
 
+TEST_F(Checkpoints, ALengthInTokensCountsThoseTrainedInStepsOfAnotherSize) {
+    succeed(kTinyRun + "--tokens 1280 -n 4 -o run");  // 20 steps of 64
+    EXPECT_EQ(succeed("--branch run --step 4 -d 256 -o larger").losses().size(), 4);
+    EXPECT_EQ(succeed("--branch run --step 16 -d 32 -b 2 --tokens 1280 -o smaller").losses().size(), 8);
+    EXPECT_EQ(succeed("-y 1 -o run --tokens 2560 -d 256").losses().size(), 5);
+    const Outcome again = succeed("-y 1 -o run --tokens 2560 -d 256");
+    EXPECT_TRUE(again.says("has finished its 25 steps") && !again.says("no effect")) << again;
+    succeed(kTinyRun + "--epochs 1 -o epochs");
+    EXPECT_EQ(succeed("-y 1 -o epochs --epochs 2 -d 128").losses().size(), 31);
+}
+
+TEST_F(Checkpoints, AResumeSaysHowToNameDataThatHasMoved) {
+    succeed(kTinyRun + "-x 1 -o run");
+    fs::rename(at("train.bin"), at("moved.bin"));
+    expect_refusal("-y 1 -o run -x 2", {"no file matches", "its new place with -i"});
+    succeed("-y 1 -o run -x 2 -i moved.bin");
+}
+
 TEST_F(Checkpoints, ARunInsideItsTextFolderResumes) {
     put("books/one.txt", std::string(3000, 'a'));
     succeed(kTinyModel + "-i books -s 0 -x 2 -o books/run");

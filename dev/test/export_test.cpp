@@ -22,6 +22,14 @@ TEST_F(Export, AModelComesBackFromAHuggingFaceFolderUnchanged) {
     EXPECT_NEAR(loss_of("new/hf"), loss_of("run"), 0.01);
 }
 
+TEST_F(Export, AModelFileWithoutItsCheckpointIsSaidToLackSettings) {
+    train("run", "-x 1");
+    const std::string command = "export -e run/model_00000001.bin --format hf --replace -o hf";
+    EXPECT_FALSE(succeed(command).warns("sampling"));
+    fs::remove(at("run/" + state_name(1, 0, ".safetensors")));
+    EXPECT_TRUE(succeed(command).warns("settings for sampling"));
+}
+
 TEST_F(Export, MissingBiasesBecomeZerosAndAnUntiedHeadStays) {
     train("plain", "--bias none");
     succeed("export -e plain --format llmc -o plain.bin");

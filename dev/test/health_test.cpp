@@ -120,6 +120,27 @@ TEST_F(RunHealth, TheCheckpointBeforeARiseInValidationStays) {
     EXPECT_EQ(marked_steps("run"), (Steps{kept[0], 440}));
 }
 
+TEST_F(RunHealth, OtherValidationDeletesNeitherTheBestNorTheLastGoodCheckpoint) {
+    for (const std::string saving : {"-n 20", "--keep-best"}) {
+        fs::remove_all(at("run"));
+        succeed(overfitting_run() + "-nk 1 -o run " + saving);
+        const int64_t early = marked_steps("run").front();
+        ASSERT_LT(early, 400);
+        EXPECT_TRUE(succeed("-y 1 -o run -x 440 -m 1").says(fmt::format("note: step {}, the ", early)));
+        succeed("-y 1 -o run -x 480");
+        EXPECT_EQ(marked_steps("run").front(), early);
+        EXPECT_FALSE(succeed(kTinyRun + "-x 1 -o run").warns("--base"));
+    }
+}
+
+TEST_F(RunHealth, DamageIsSeenAcrossAChangeOfValidation) {
+    succeed(kTinyRun + "-x 60 -n 2 -v 2 -nk 1 -m 2 -o run");
+    const Outcome outcome = succeed("-y 1 -o run -x 80 -l 0.3 -b 2");
+    EXPECT_TRUE(outcome.warns("well above that of earlier checkpoints") && outcome.warns("step 60"))
+        << outcome;
+    EXPECT_EQ(marked_steps("run"), (Steps{60, 80}));
+}
+
 TEST_F(RunHealth, DamageShortOfDivergenceKeepsTheCheckpointBeforeIt) {
     succeed(kTinyRun + "-x 60 -n 2 -nk 1 -m 0 -o run");
     const Outcome outcome = succeed("-y 1 -o run -x 80 -l 0.3");

@@ -48,6 +48,10 @@ inline OrderedJson unquoted_json(const OrderedJson& value) {
     return parsed.is_structured() ? parsed : value;
 }
 
+inline bool is_reasoning_part(const OrderedJson& part) {
+    return part.contains("type") && (part["type"] == "reasoning" || part["type"] == "thinking");
+}
+
 // A string, a number, or OpenAI's list of parts. `name` is the field's.
 inline std::string read_content(const OrderedJson& value, const std::string& name) {
     if (value.is_string()) return value.get<std::string>();
@@ -55,6 +59,10 @@ inline std::string read_content(const OrderedJson& value, const std::string& nam
     if (!value.is_array()) throw BadRecord("\"{}\" is a JSON {}, not a string", name, value.type_name());
     std::string text;
     for (const OrderedJson& part : value) {
+        if (is_reasoning_part(part))
+            throw BadRecord(
+                "\"{}\" has reasoning among its parts. Give that as the message's \"reasoning_content\"",
+                name);
         if (!part.contains("text") || !part["text"].is_string())
             throw BadRecord("\"{}\" is a list with a part that has no \"text\", such as an image", name);
         text += part["text"].get_ref<const std::string&>();

@@ -24,11 +24,23 @@ inline bool is_kept(const fs::path& folder, int64_t step) {
     return fs::exists(folder / keep_name(step), ignored);
 }
 
+constexpr const char* kKeepFileHeading =
+    "While this file is here, its step is not deleted. These runs need that model:\n";
+
+inline bool keep_file_lists_runs(const fs::path& path) {
+    return !read_file(path).ends_with(kKeepFileHeading);
+}
+
+// For a step that its own run wants. Returns whether the file is new.
+inline bool keep_step(const fs::path& folder, int64_t step, const std::string& reason) {
+    if (is_kept(folder, step)) return false;
+    write_file(folder / keep_name(step), fmt::format("{}\n{}", reason, kKeepFileHeading));
+    return true;
+}
+
 // Returns whether `run` is new to the list.
 inline bool add_to_keep_file(const fs::path& path, const fs::path& run) {
-    const std::string text =
-        fs::exists(path) ? read_file(path)
-                         : "While this file is here, its step is not deleted. These runs need that model:\n";
+    const std::string text = fs::exists(path) ? read_file(path) : kKeepFileHeading;
     const std::string line = run.string() + "\n";
     if (("\n" + text).find("\n" + line) != std::string::npos) return false;
     write_file(path, text + line);

@@ -160,6 +160,20 @@ inline void export_merged(const ExportOptions& options, SavedModel& saved, const
     if (loss) warn_of_rounding(*loss);
 }
 
+// A run keeps what its starting model's folder said in the state file, not in the model's.
+inline void warn_of_lone_model_file(const OpenedModel& model) {
+    const fs::path path = model.origin.name;
+    std::error_code ignored;
+    if (model.is_from_run || !fs::is_regular_file(path, ignored) || is_hf_weights_file(path) ||
+        !(checkpoint_step(path.filename()) || path.extension() == ".safetensors"))
+        return;
+    warn(
+        "{} is without the rest of its checkpoint. If its run began from a Hugging Face model, the export "
+        "lacks "
+        "that one's settings for sampling and padding. To keep them, export from the whole checkpoint.",
+        path);
+}
+
 inline void run_export(const ExportOptions& options) {
     const bool is_quantized = options.precision == ExportPrecision::q8_0;
     if (is_quantized && options.format != ExportFormat::gguf)
@@ -171,6 +185,7 @@ inline void run_export(const ExportOptions& options) {
     const OverwriteRule rule(export_inputs(options, opened.origin), options.replace);
     check_export_path(options, rule);
 
+    if (options.format != ExportFormat::llmc) warn_of_lone_model_file(opened);
     const bool is_apart = options.format == ExportFormat::peft;
     is_apart ? export_peft(options, saved, rule) : export_merged(options, saved, rule);
     say("wrote {}: {}{}, {}", options.output,

@@ -211,8 +211,13 @@ private:
                                      options_.style == OutputStyle::live && job_.is_leader());
         job_.barrier("the loading of the model");
         std::optional<Checkpointer> checkpointer;
-        if (!options_.output.empty())
-            job_.together([&] { start_saving(checkpointer, learner, inputs, progress); });
+        if (!options_.output.empty()) {
+            job_.together([&] {
+                start_saving(checkpointer, learner, inputs, progress);
+                if (folder_ && new_validation && resumes_own_folder())
+                    keep_steps_of_old_validation(*resumed_, health);
+            });
+        }
         const StepWork work = step_work(inputs);
         StepLines lines(work, options_.style == OutputStyle::verbose);
         std::optional<LiveDisplay> live;

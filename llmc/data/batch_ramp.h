@@ -38,12 +38,16 @@ struct BatchRamp : Ramp {
         return quarters * ceil_div(full, 4) + halves * ceil_div(full, 2) + (step - quarters - halves) * full;
     }
 
-    // The fewest steps that have `wanted` sequences in all.
-    static int64_t steps_for(int64_t wanted, int64_t full, float fraction) {
-        int64_t too_few = ceil_div(wanted, full) - 1, enough = 4 * (too_few + 1);
+    int64_t sequences_from(int64_t first, int64_t full) const {
+        return sequences_before(steps, full) - sequences_before(first, full);
+    }
+
+    // The fewest steps that have `wanted` sequences from step `first` on.
+    static int64_t steps_for(int64_t wanted, int64_t full, float fraction, int64_t first = 0) {
+        int64_t too_few = first + ceil_div(wanted, full) - 1, enough = first + 4 * ceil_div(wanted, full);
         while (enough - too_few > 1) {
             const int64_t middle = too_few + (enough - too_few) / 2;
-            (BatchRamp{fraction, middle}.sequences_before(middle, full) < wanted ? too_few : enough) = middle;
+            (BatchRamp{fraction, middle}.sequences_from(first, full) < wanted ? too_few : enough) = middle;
         }
         return enough;
     }

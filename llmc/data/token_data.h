@@ -119,7 +119,7 @@ public:
         if (!found || *found == expected) return;
         refuse(
             "{} was made by the tokenizer {}, but this run uses {}. Tokenize the text again with that "
-            "--tokenizer, or choose a model that fits the data.",
+            "--tokenizer, which may be a model's folder, or choose a model that fits the data.",
             name_, found->describe(), expected.describe());
     }
 

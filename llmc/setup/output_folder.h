@@ -8,6 +8,7 @@
 #include "llmc/setup/demo.h"
 #include "llmc/setup/model_users.h"
 #include "llmc/setup/resume.h"
+#include "llmc/train/health_monitor.h"
 
 namespace llmc {
 
@@ -130,13 +131,29 @@ inline void note_edited_settings(const fs::path& folder, const Settings& saved, 
 
 inline void warn_of_moved_bases(const fs::path& aside) {
     for (const std::string& name : names_in(aside)) {
-        if (const std::optional<int64_t> step = kept_step(name)) {
+        if (const std::optional<int64_t> step = kept_step(name); step && keep_file_lists_runs(aside / name)) {
             warn(
                 "the runs in {} need the model of step {}, which has moved to {} too. Name it to them with "
                 "--base, or move it back.",
                 aside / name, *step, aside);
         }
     }
+}
+
+// Later validation losses cannot show that a checkpoint is as good as these, so none may take their place.
+inline void keep_steps_of_old_validation(const ResumedRun& run, const HealthSetup& health) {
+    const auto keep = [&](int64_t step, const char* kind) {
+        if (!fs::exists(run.folder / mark_name(step)) ||
+            !keep_step(run.folder, step, fmt::format("This was the {} step when validation changed.", kind)))
+            return;
+        say("note: step {}, the {} so far, stays until you delete {}.", step, kind,
+            run.folder / keep_name(step));
+    };
+    if (run.progress.best) keep(run.progress.best->step, "best");
+    if (!health.rotates || !health.uses_validation) return;
+    LastGoodCheckpoint last_good;
+    offer_saved_checkpoints(last_good, run.folder, run.progress.step + 1, run.checkpoint.model.spec.vocab);
+    if (last_good.step()) keep(*last_good.step(), "last good");
 }
 
 // `resumed` is unset for a run that starts at step 0.

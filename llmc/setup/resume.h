@@ -116,6 +116,8 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
     const JsonView record(checkpoint.run, fmt::format("the checkpoint of step {}", checkpoint.step));
     run.settings = settings_from_json(record["settings"]);
     run.progress = progress_from_json(checkpoint.step, record["progress"], spec.vocab);
+    options.steps_done = run.progress.step;
+    options.tokens_done = run.progress.tokens;
     run.data_tokens = record["data_tokens"].integer(0, int64_t{1} << 60);
     if (record.has("data_checksum")) run.data_checksum = record["data_checksum"].integer(0, UINT32_MAX);
     if (record.has("question_checksums")) {

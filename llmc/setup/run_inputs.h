@@ -40,6 +40,19 @@ inline std::vector<Benchmark> open_benchmarks(const TrainOptions& options, const
     }
 }
 
+inline TrainInputs open_model_and_data(TrainOptions& options, const Program& program,
+                                       const std::optional<OpenedModel>& saved) {
+    try {
+        return options.is_demo() ? open_demo_inputs(options, program, saved)
+                                 : open_named_inputs(options, program, saved);
+    } catch (const NoFileMatches& error) {
+        const auto is_inherited = [&](const char* flag) { return options.inherited.contains(flag); };
+        if (std::ranges::none_of(std::array{"--train-data", "--val-data", "--mix"}, is_inherited)) throw;
+        refuse("{} If the run's data has moved, name its new place with {}{}.", error.what(),
+               options.mix.empty() ? "-i" : "--mix", options.val_data.empty() ? "" : " and -j");
+    }
+}
+
 inline TrainInputs open_run_inputs(TrainOptions& options, const Program& program, const SettingsCodec& codec,
                                    const std::optional<ResumedRun>& resumed) {
     std::optional<OpenedModel> saved;
@@ -47,8 +60,7 @@ inline TrainInputs open_run_inputs(TrainOptions& options, const Program& program
     const std::string tokenizer = options.tokenizer;
     if (resumed && takes_saved_tokenizer(options, *resumed, run_settings(options, codec)))
         options.tokenizer.clear();
-    TrainInputs inputs = options.is_demo() ? open_demo_inputs(options, program, saved)
-                                           : open_named_inputs(options, program, saved);
+    TrainInputs inputs = open_model_and_data(options, program, saved);
     note_shared_files(options);
     mask_documents(options, inputs);
     options.tokenizer = tokenizer;

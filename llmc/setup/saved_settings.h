@@ -51,6 +51,10 @@ inline void inherit_settings(TrainOptions& options, Settings saved, const Progra
     if (options.is_chosen("--steps") || options.is_chosen("--tokens") || options.is_chosen("--epochs")) {
         for (const char* length : {"--steps", "--tokens", "--epochs"}) saved.erase(length);
     }
+    // The steps that these came to depend on a step's size.
+    const bool counts_tokens = saved.contains("--tokens") || saved.contains("--epochs");
+    if (counts_tokens && (options.is_chosen("--step-tokens") || options.is_chosen("--batch-ramp")))
+        saved.erase("--steps");
     if (options.is_chosen("--recompute") || options.memory.refines_recomputation()) {
         for (const char* flag : {"--recompute", "--keep-attention", "--recompute-layers", "--mlp-chunk"})
             saved.erase(flag);

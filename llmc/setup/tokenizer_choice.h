@@ -19,6 +19,17 @@ inline std::optional<Tokenizer> tokenizer_of(const TokenData& data) {
     return tokenizer;
 }
 
+// Whether `vocabulary` is that of `base` and then special tokens, such as a chat template adds. Text has
+// the same ids in both.
+inline bool appends_special_tokens(Vocabulary vocabulary, const Tokenizer& base) {
+    const auto removed = std::erase_if(vocabulary.added, [&](const AddedToken& token) {
+        return token.special && token.id >= base.vocab_size();
+    });
+    if (vocabulary.size() - static_cast<int>(removed) != base.vocab_size()) return false;
+    vocabulary.tokens.resize(base.vocab_size());
+    return identify(vocabulary) == base.id();
+}
+
 // A run's tokenizer is the first of these: --tokenizer, the model's own, the data's, the default for the
 // model's vocabulary. Token shards train without any.
 class TokenizerChoice {
@@ -54,7 +65,10 @@ public:
         if (is_default_ && data.tokenizer_id() != tokenizer_->id()) {
             if (const std::string fault = data.tokenizer_fault(); !fault.empty()) refuse("{}", fault);
         }
-        if (tokenizer_) data.require_tokenizer(tokenizer_->id());
+        if (!tokenizer_ || data.tokenizer_id() == tokenizer_->id()) return;
+        const std::optional<Tokenizer> its_own = data.recorded_tokenizer();
+        if (!its_own || !appends_special_tokens(tokenizer_->vocabulary(), *its_own))
+            data.require_tokenizer(tokenizer_->id());
     }
 
     const std::optional<Tokenizer>& known() const { return tokenizer_; }

@@ -77,6 +77,7 @@ struct TrainOptions {
     int64_t steps = -1;
     std::optional<int64_t> total_tokens;
     std::optional<double> epochs;
+    int64_t steps_done = 0, tokens_done = 0;  // before a resume, perhaps in steps of another size
     std::optional<Recipe> recipe;
     int val_batches = 20;
     std::optional<int64_t> val_tokens;
@@ -121,16 +122,20 @@ struct TrainOptions {
     // These need -t and -d.
     int64_t step_sequences() const { return std::max<int64_t>(step_tokens / seq_len.value_or(1), 1); }
     int64_t steps_for(int64_t tokens) const {
-        return BatchRamp::steps_for(ceil_div(tokens, seq_len.value_or(1)), step_sequences(), batch_ramp);
+        const int64_t left = tokens - tokens_done, length = seq_len.value_or(1);
+        if (left <= 0) return std::max<int64_t>(steps_done + left / (step_sequences() * length), 1);
+        return BatchRamp::steps_for(ceil_div(left, length), step_sequences(), batch_ramp, steps_done);
     }
     int64_t all_sequences() const {
-        return BatchRamp{batch_ramp, steps}.sequences_before(steps, step_sequences());
+        return tokens_done / seq_len.value_or(1) +
+               BatchRamp{batch_ramp, steps}.sequences_from(steps_done, step_sequences());
     }
 
     // A dry run may not know the steps.
     bool has_smaller_steps() const {
         return steps < 0 ? batch_ramp > 0 && step_sequences() > 1
-                         : all_sequences() < steps * step_sequences();
+                         : BatchRamp{batch_ramp, steps}.sequences_from(0, step_sequences()) <
+                               steps * step_sequences();
     }
 
     bool has_shorter_sequences() const {

@@ -131,6 +131,11 @@ inline void skip_parquet_summaries(std::vector<ListedFile>& files, SkippedFiles&
 constexpr const char* kPipeRemedy =
     "To read a pipe, pass it through `tokenize -` first; save conversations to a file.";
 
+class NoFileMatches : public Error {
+public:
+    explicit NoFileMatches(const std::string& message) : Error(kExitBadInput, message) {}
+};
+
 // In byte order of their paths, whatever the locale or the file system. Never empty.
 inline std::vector<ListedFile> list_files(const std::string& pattern, const Notice& notice = ignore_notice) {
     std::error_code ignored;
@@ -158,8 +163,9 @@ inline std::vector<ListedFile> list_files(const std::string& pattern, const Noti
     skipped.report(notice);
     note_gaps_of_glob(pattern, notice);
     if (files.empty()) {
-        refuse("{} {}. {}", exists ? "there is no file in the folder" : "no file matches", fs::path(pattern),
-               seems_recursive(pattern) ? kOneLevel : "Check the path.");
+        throw NoFileMatches(
+            fmt::format("{} {}. {}", exists ? "there is no file in the folder" : "no file matches",
+                        fs::path(pattern), seems_recursive(pattern) ? kOneLevel : "Check the path."));
     }
     std::ranges::sort(files, {},
                       [](const ListedFile& file) -> const std::string& { return file.path.native(); });

@@ -82,8 +82,8 @@ inline bool has_risen_by(double share, double before, double now) {
 }
 
 // Is offered a run's checkpoints in order. One is good unless the run has diverged there, or its loss has
-// risen above the lowest of the good ones: the validation loss, or where that step has none, also the
-// probe's.
+// risen above the lowest of the good ones: the validation loss, or where that step has none that
+// compares, also the probe's.
 class LastGoodCheckpoint {
 public:
     // `uses_validation` is false where a rising validation loss is intended, or --keep-best sees to it.
@@ -98,7 +98,9 @@ public:
 
     // Returns whether it is good.
     bool offer(int64_t step, const Health& health) {
-        const bool is_validated = uses_validation_ && health.is_validated_at(step);
+        const bool is_validated =
+            uses_validation_ && health.is_validated_at(step) &&
+            (!lowest_validation_ || lowest_validation_->data == health.validation->data);
         if (health.has_diverged || validation_has_risen(health) || (!is_validated && probe_has_risen(health)))
             return false;
         step_ = step;
