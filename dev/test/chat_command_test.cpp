@@ -193,6 +193,9 @@ TEST_F(ChatModel, ABadPromptIsRefusedWithItsLineBeforeAnyWork) {
     }
     EXPECT_EQ(split(succeed("generate -e base --prompts bad.jsonl -g 1 --skip-invalid").out, '\n').size(), 1);
     expect_refusal("generate -e base --prompts bad.jsonl --prompt a", {"--prompt"});
+    const std::string prompts = contents("bad.jsonl");
+    EXPECT_EQ(shell("generate -e base --prompts bad.jsonl --skip-invalid >> bad.jsonl").finish().status, 2);
+    EXPECT_EQ(contents("bad.jsonl"), prompts);
     EXPECT_TRUE(succeed("generate -e base -g 1 -b 2").warns("no effect without --prompts"));
 }
 

@@ -82,6 +82,29 @@ TEST_F(LongRun, Sigusr1SavesAndTrainsOn) {
     EXPECT_EQ(marked_steps("run"), (std::vector{saved, last}));
 }
 
+TEST_F(LongRun, SavesFollowAFolderThatIsRenamed) {
+    Process process = start(kEndless + "-o run");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    fs::rename(at("run"), at("renamed"));
+    succeed(kTinyRun + "-x 2 -o run");
+    process.send(SIGTERM);
+    const Outcome outcome = process.finish();
+    EXPECT_TRUE(outcome.status == 128 + SIGTERM && outcome.warns("has moved to")) << outcome;
+    EXPECT_EQ(marked_steps("renamed"), std::vector{static_cast<int>(outcome.losses().size())});
+    EXPECT_EQ(marked_steps("run"), std::vector{2});
+}
+
+TEST_F(LongRun, ASaveMakesADeletedFolderAgain) {
+    Process process = start(kEndless + "-o run");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    fs::remove_all(at("run"));
+    process.send(SIGTERM);
+    const Outcome outcome = process.finish();
+    EXPECT_TRUE(outcome.status == 128 + SIGTERM && outcome.warns("was deleted")) << outcome;
+    const size_t last = outcome.losses().size();
+    EXPECT_TRUE(succeed(fmt::format("-y 1 -o run -x {}", last + 1)).says(fmt::format("from step {}", last)));
+}
+
 // With -n 1 a save is nearly always in progress. LLMC_KILLS sets how many kills there are.
 TEST_F(LongRun, KillsAtRandomMomentsLoseNothing) {
     const std::string flags = kTinyRun + "-x 70 -n 1 -nk 2 -v 5 -q 0.1 -y 1 ";

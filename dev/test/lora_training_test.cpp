@@ -172,6 +172,11 @@ TEST_F(LoraTraining, AnExportSparesAModelThatARunNeeds) {
     expect_refusal(replace, {"run/previous_1"});
     fs::remove_all(at("run/previous_1"));
     succeed(replace);
+    fs::create_directory(at("links"));
+    for (const std::string& name : files) fs::create_symlink(at("hf/" + name), at("links/" + name));
+    succeed(flags + "-e links --lora 2 -o linked");
+    expect_refusal(replace, {"base model", "/linked\""});
+    fs::remove_all(at("linked"));
 
     succeed("-e hf/model.safetensors -i pairs.jsonl -x 1 -s 0 -o dpo");
     expect_refusal("export -e dpo --replace --format hf -o hf", {"reference model", "/dpo\""});

@@ -284,6 +284,9 @@ TEST_F(Notices, EveryCountOfTokensTakesAnAmount) {
     succeed("tokenize a.txt --tokenizer byte --holdout 1.1K --shard-tokens 1.5e3 -o x");
     EXPECT_EQ(TokenShard(at("x_val.bin")).size(), 1100);
     EXPECT_EQ(TokenShard(at("x_train_000001.bin")).size(), 1500);
+    succeed("tokenize a.txt --tokenizer byte --holdout 25% -o quarter");
+    EXPECT_EQ(TokenShard(at("quarter_val.bin")).size(), 750);
+    expect_refusal("tokenize a.txt --holdout 100% -o all", {"--holdout", "percent"});
     succeed(kTinyModel + "-i a.txt -x 1 -s 0 --holdout 1k --val-tokens 0.32K -d 0.256K -g 1K -o run");
     const Json settings = read_json_file(at("run/settings.json"));
     for (const auto& [flag, value] : std::map<std::string, std::string>{{"--holdout", "1000"},

@@ -25,6 +25,7 @@
 #include "llmc/core/files.h"
 #include "llmc/core/hf_names.h"
 #include "llmc/core/new_folders.h"
+#include "llmc/core/platform.h"
 #include "llmc/core/run_files.h"
 #include "llmc/core/shell.h"
 
@@ -114,6 +115,7 @@ public:
             if (errno != EWOULDBLOCK) break;
             refuse("another run is writing to {}. Wait for it, or choose another folder with -o.", path_);
         }
+        hold_folder();
         if (has_made_lock_ && !holds_our_settings(path_))
             new_lock_ = std::make_unique<Leftover>(path_ / kRunLockName);
         if (fs::exists(path_ / kMoving)) move_run_aside();
@@ -135,6 +137,21 @@ public:
     void mark_as_started() { new_lock_.reset(); }
 
     const fs::path& path() const { return path_; }
+
+    // The folder may be renamed or deleted while the run trains, and another run may take its old name.
+    void follow() {
+        const fs::path place = platform::path_of(folder_.get());
+        std::error_code ignored;
+        if (place != place_ && fs::is_directory(place, ignored)) {
+            warn("{} has moved to {}, so the run saves there.", path_, place);
+            path_ = place_ = place;
+        } else if (!fs::exists(path_, ignored) && fs::create_directory(path_, ignored)) {
+            warn("{} was deleted. It is made again for the next checkpoints, but the logs are lost.", path_);
+            hold_folder();
+            open_lock();
+            ::flock(lock_.get(), LOCK_EX | LOCK_NB);
+        }
+    }
 
     // A tokenizer alone is no run: the folder may hold the user's data too.
     bool holds_run() const {
@@ -233,6 +250,11 @@ private:
         return path_ / earlier_run_name(number);
     }
 
+    void hold_folder() {
+        folder_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+        place_ = platform::path_of(folder_.get());
+    }
+
     void open_lock() {
         const fs::path file = path_ / kRunLockName;
         lock_ = Descriptor(::open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
@@ -262,6 +284,8 @@ private:
 
     fs::path path_;
     NewFolders created_;
+    Descriptor folder_;
+    fs::path place_;  // of folder_, when it was last looked for
     Descriptor lock_;
     bool has_made_lock_ = false;  // otherwise the file may be the user's
     std::unique_ptr<Leftover> new_lock_;

@@ -73,9 +73,15 @@ inline int64_t parse_amount(std::string_view flag, std::string_view text) {
     refuse("{} needs a count from 1 to 1e15, such as 500000, 20M or 2.5B, not '{}'.", flag, text);
 }
 
-// A whole amount, or else any number within the bounds, such as a fraction or -1.
+// A whole amount, or else any number within the bounds, such as a fraction or -1. A fraction may be a
+// percentage.
 template <class T>
 T parse_count(std::string_view flag, std::string_view text, Bounds bounds) {
+    if constexpr (std::is_floating_point_v<T>) {
+        if (text.ends_with('%'))
+            return parse_number<T>(flag, text.substr(0, text.size() - 1), {0, 99}, " That is in percent.") /
+                   100;
+    }
     const double amount = read_amount(text), whole = std::round(amount);
     const bool is_whole = std::abs(amount - whole) < 1e-15 * amount;  // 1.1M is off by a rounding
     if (is_whole && whole >= bounds.low && whole <= bounds.high) return static_cast<T>(whole);

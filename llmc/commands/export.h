@@ -169,8 +169,7 @@ inline void warn_of_lone_model_file(const OpenedModel& model) {
         return;
     warn(
         "{} is without the rest of its checkpoint. If its run began from a Hugging Face model, the export "
-        "lacks "
-        "that one's settings for sampling and padding. To keep them, export from the whole checkpoint.",
+        "lacks that one's settings for sampling and padding. To keep them, export from the whole checkpoint.",
         path);
 }
 

@@ -87,6 +87,13 @@ inline bool overwrites_model(const fs::path& output, const std::string& model) {
     const fs::path folder = fs::path(model).parent_path();
     if (fs::is_regular_file(model, ignored) && fs::exists(folder / kHfConfigName, ignored))
         places.push_back(folder);
+    // A model's files may be links into another folder.
+    for (const fs::path& place : std::vector(places)) {
+        for (const std::string& name : names_in(place)) {
+            if (name.ends_with(".safetensors"))
+                places.push_back(fs::canonical(place / name, ignored).parent_path());
+        }
+    }
     return std::ranges::any_of(places,
                                [&](const fs::path& place) { return fs::equivalent(place, output, ignored); });
 }

@@ -20,6 +20,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
@@ -55,6 +56,9 @@ inline clockid_t file_clock();
 // These two return false and set errno if they fail.
 inline bool sync_to_disk(int file);
 inline bool allocate_on_disk(int empty_file, int64_t bytes);
+
+// Where an open file or folder is now. Empty if that is not known.
+inline std::string path_of(int file);
 
 // With system calls alone, so that a signal handler may call it.
 inline void unlink_files_in(int folder);
@@ -141,6 +145,11 @@ inline int accept_connection(int listener) { return with_socket_flags(::accept(l
 // A bare name would also be looked for in the current folder.
 inline std::string in_run_path(const std::string& library) { return "@rpath/" + library; }
 
+inline std::string path_of(int file) {
+    std::array<char, PATH_MAX> path{};
+    return ::fcntl(file, F_GETPATH, path.data()) == 0 ? path.data() : "";
+}
+
 #else
 
 constexpr bool kIsLinux = true;
@@ -212,6 +221,12 @@ inline int accept_connection(int listener) {
 }
 
 inline std::string in_run_path(const std::string& library) { return library; }
+
+inline std::string path_of(int file) {
+    std::array<char, PATH_MAX> path{};
+    const std::string link = "/proc/self/fd/" + std::to_string(file);
+    return ::readlink(link.c_str(), path.data(), path.size() - 1) > 0 ? path.data() : "";
+}
 
 #endif
 

@@ -12,6 +12,7 @@
 
 #include "llmc/core/ascii.h"
 #include "llmc/core/files.h"
+#include "llmc/core/links.h"
 #include "llmc/core/notice.h"
 #include "llmc/core/run_files.h"
 #include "llmc/text/glob.h"
@@ -59,8 +60,7 @@ inline const char* reason_to_skip(const fs::directory_entry& entry) {
     if (entry.path().filename().string().starts_with('.')) return "hidden file(s) or folder(s)";
     if (entry.is_regular_file(ignored)) return nullptr;
     if (!entry.is_directory(ignored))
-        return entry.is_symlink() && !fs::exists(entry.path(), ignored) ? kDanglingLinks
-                                                                        : "pipe(s) or device(s)";
+        return link_fault(entry.path()).empty() ? "pipe(s) or device(s)" : kDanglingLinks;
     if (entry.is_symlink()) return "linked folder(s)";
     return is_run_folder(entry.path()) ? "run folder(s)" : nullptr;
 }
@@ -102,9 +102,10 @@ inline void skip_run_files(std::vector<ListedFile>& files, SkippedFiles& skipped
 // A pattern that matches only logs is meant to, unless this command prints to them.
 inline void skip_own_output(std::vector<ListedFile>& files, SkippedFiles& skipped) {
     std::erase_if(files, [&](const ListedFile& file) {
-        if (file.named ||
-            !(is_redirected_to(STDOUT_FILENO, file.path) || is_redirected_to(STDERR_FILENO, file.path)))
+        if (!is_redirected_to(STDOUT_FILENO, file.path) && !is_redirected_to(STDERR_FILENO, file.path))
             return false;
+        if (file.named)
+            refuse("{} is both an input and where this command prints. Redirect that elsewhere.", file.path);
         skipped.add("file(s) that this command prints to", file.path);
         return true;
     });
@@ -141,17 +142,13 @@ inline std::vector<ListedFile> list_files(const std::string& pattern, const Noti
     std::error_code ignored;
     const bool exists = fs::exists(pattern, ignored);
     if (!exists && pattern == "-") refuse("this data cannot come from standard input. {}", kPipeRemedy);
-    if (!exists && fs::is_symlink(pattern, ignored)) {
-        refuse("{} is a link to {}, which does not exist. Check the path.", fs::path(pattern),
-               fs::read_symlink(pattern));
-    }
+    if (const std::string fault = link_fault(pattern); !fault.empty()) refuse("{}", fault);
     std::vector<ListedFile> files;
     SkippedFiles skipped;
     for (const fs::path& path : exists ? std::vector<fs::path>{pattern} : expand_glob(pattern)) {
         if (fs::is_directory(path, ignored)) {
             list_folder(path, files, skipped);
-        } else if (!fs::exists(path, ignored) && fs::is_symlink(path, ignored) &&
-                   path.extension() != ".bin") {
+        } else if (!link_fault(path).empty() && path.extension() != ".bin") {
             skipped.add(kDanglingLinks, path);  // A missing shard is refused when it is opened.
         } else {
             files.push_back({path, exists});

@@ -43,7 +43,7 @@ inline void restore(Learner& learner, const Checkpoint& checkpoint) {
 class Checkpointer {
 public:
     // Only rank 0 holds the `folder` at `path`.
-    Checkpointer(Backend& backend, Learner& learner, Job& job, fs::path path, const RunFolder* folder,
+    Checkpointer(Backend& backend, Learner& learner, Job& job, fs::path path, RunFolder* folder,
                  RunIdentity identity, const Retention& retention, std::optional<Progress> resumed)
         : learner_(learner),
           job_(job),
@@ -99,13 +99,15 @@ public:
         assert(!writer_.valid());
         writing_ = progress;
         if (folder_ != nullptr) {
+            folder_->follow();
+            path_ = folder_->path();
             if (!rotation_) rotation_.emplace(*folder_, retention_, model_ending(spec()));
             // The start cleared the way, but an export, say, may have taken the name since.
             if (const fs::path model = model_path(writing_.step); fs::is_regular_file(model))
                 folder_->move_aside({model.filename()});
             folder_->note_save(writing_.step);
         }
-        job_.barrier("the start of a save");
+        path_ = job_.from_leader("the start of a save", path_);
         learner_.await_weights();
         if (state_.has_copy()) state_.copy_to_host();
         // A deferred task runs on the first thread that waits for it.
@@ -286,7 +288,7 @@ private:
     Learner& learner_;
     Job& job_;
     fs::path path_;
-    const RunFolder* folder_;
+    RunFolder* folder_;
     RunIdentity identity_;
     Retention retention_;
     std::optional<Progress> saved_;  // of the latest whole checkpoint
