@@ -40,7 +40,8 @@ TEST_F(ChatExamples, LossOnPicksTheTurns) {
 TEST_F(ChatExamples, AGreetingAndAnAnswerOfWeightZeroAreContext) {
     EXPECT_EQ(
         marked(R"({"messages": [{"role": "assistant", "content": "a"}, {"role": "assistant", "content": "b",)"
-               R"( "weight": 0}, {"role": "assistant", "content": "c", "weight": 1}]})"),
+               R"( "weight": 0}, {"role": "assistant", "content": "c", "weight": 1},)"
+               R"( {"role": "assistant", "content": "d", "weight": false}]})"),
         Strings{"assistant:a<|end|>\nassistant:b<|end|>\nassistant:⟦c<|end|>⟧"});
 }
 

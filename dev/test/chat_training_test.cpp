@@ -162,6 +162,23 @@ TEST_F(ChatTraining, DpoNeedsItsReferenceToResume) {
     expect_same_bits("run");
 }
 
+TEST_F(ChatTraining, ARecordThatMayBeMisreadGetsANote) {
+    const std::map<std::string, std::string> records = {
+        {"several parts", R"({"messages": [{"role": "user", "content": [{"text": "a"}, {"text": "b"}]},)"
+                          R"( {"role": "assistant", "content": "c"}]})"},
+        {"a number in place", R"({"prompt": 2.50, "completion": "c"})"},
+        {"another question",
+         R"({"chosen": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "c"}],)"
+         R"( "rejected": [{"role": "user", "content": "b"}, {"role": "assistant", "content": "d"}]})"}};
+    for (const auto& [note, record] : records) {
+        put("odd.jsonl", record);
+        EXPECT_TRUE(succeed("-e base -i odd.jsonl -j odd.jsonl --dry-run").says(note)) << note;
+        EXPECT_TRUE(succeed("generate -e base --prompts odd.jsonl -g 1").warns(note)) << note;
+    }
+    for (const std::string& data : {kChats, kPairs})
+        EXPECT_FALSE(succeed(data + "--dry-run").says("record(s) have"));
+}
+
 TEST_F(ChatTraining, ARuinedModelFailsTheRun) {
     for (const std::string& data : {kChats, kPairs}) {
         const Outcome outcome = run(data + "-x 6 -l 100 -s 0");
@@ -175,6 +192,11 @@ TEST_F(ChatTraining, AModelThatEndsWorseThanItBeganGetsAWarning) {
     EXPECT_EQ(succeed(kChats + "-x 80 -l 2e-2 -s 0 -o tuned").err, "");
     const Outcome outcome = succeed("-e tuned -i chats.jsonl --lora 4 -x 10 -l 1 -s 0");
     EXPECT_TRUE(outcome.warns("of its start")) << outcome;
+    put("swapped.jsonl", R"({"prompt": "q1", "chosen": "yes", "rejected": "yes!"})");
+    const std::string dpo = "-e tuned -i swapped.jsonl -j swapped.jsonl -t 32 -b 1 -d 32 -x 20 -s 0 ";
+    EXPECT_EQ(succeed(dpo + "-l 1e-5").err, "");
+    const Outcome harmed = succeed(dpo + "-l 2e-2");
+    EXPECT_TRUE(harmed.warns("ends with a loss on the chosen answers")) << harmed;
 }
 
 TEST_F(ChatTraining, WhatCannotWorkIsRefused) {

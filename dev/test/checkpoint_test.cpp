@@ -206,6 +206,17 @@ TEST_F(Checkpoints, RotationKeepsTheLastAndTheMajor) {
     EXPECT_EQ(checkpoint_files(at("run")).size(), 4);
 }
 
+TEST_F(Checkpoints, RotationSparesAModelThatWasReplaced) {
+    succeed(kTinyRun + "-x 3 -n 1 -o run");
+    fs::copy(at("run/model_00000003.bin"), at("mine.bin"));
+    put("run/model_00000001.bin", contents("mine.bin"));
+    put("run/model_00000002.bin", contents("run/model_00000002.bin"));
+    EXPECT_TRUE(succeed("-y 1 -o run -x 5 -nk 1").warns("model_00000001.bin\" has changed"));
+    EXPECT_EQ(marked_steps("run"), Steps{5});
+    EXPECT_TRUE(same_file("run/model_00000001.bin", "mine.bin"));
+    EXPECT_FALSE(exists("run/model_00000002.bin"));
+}
+
 // A save that listed the folder would make a run's time grow with the square of its checkpoints.
 TEST_F(Checkpoints, RotationListsTheFolderOnlyOnce) {
     const RunFolder folder(at("run"));

@@ -28,6 +28,8 @@ TEST_F(Start, NumbersMustBeWholeAndInRange) {
 TEST_F(Start, MistakesNameTheNearestThingThatWorks) {
     expect_refusal("--learning-rat 1", {"--learning-rat", "mean --learning-rate?"});
     expect_refusal("-nkk 1", {"mean -nk?"});
+    for (const char* words : {"--system x", "--repetition-penalty 1.1", "-A 1"})
+        expect_refusal(words, {"unknown flag", "none like it"});
     expect_refusal("-x", {"-x needs a value"});
     expect_refusal("-o -x 5", {"-o needs a value"});
     expect_refusal("-i train.bin val.bin", {"'val.bin'", "quotes"});

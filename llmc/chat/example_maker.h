@@ -58,6 +58,7 @@ public:
             result.fault = fault.what();
         }
         result.notes = checks_.take_notes();
+        result.notes.insert(record.notes.begin(), record.notes.end());
         return result;
     }
 

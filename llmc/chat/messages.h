@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -70,6 +71,16 @@ inline std::string read_content(const OrderedJson& value, const std::string& nam
     return text;
 }
 
+// Notes where the text may not be spelled as the user means. Each completes "N records have ...".
+inline std::string read_content(const OrderedJson& value, const std::string& name,
+                                std::set<std::string>& notes) {
+    if (value.is_number_float())
+        notes.insert("a number in place of a text, which is rewritten, as 2.5 for 2.50");
+    if (value.is_array() && value.size() > 1)
+        notes.insert("a text in several parts, which are joined with nothing between");
+    return read_content(value, name);
+}
+
 // Some templates build a control token from the role, so it must be a plain word.
 inline std::string read_role(const OrderedJson& value) {
     static const std::map<std::string, std::string> synonyms = {
@@ -104,7 +115,7 @@ inline OrderedJson tool_call_message(const OrderedJson& functions) {
 }
 
 // Fields that we do not know stay, for the template.
-inline OrderedJson read_message(const OrderedJson& source) {
+inline OrderedJson read_message(const OrderedJson& source, std::set<std::string>& notes) {
     if (!source.is_object()) throw BadRecord("a message is a JSON {}, not an object", source.type_name());
     OrderedJson message = OrderedJson::object();
     for (const auto& field : source.items()) {
@@ -120,11 +131,13 @@ inline OrderedJson read_message(const OrderedJson& source) {
                         field_names(source));
     }
     message["role"] = read_role(message["role"]);
+    if (has_field(message, "weight") && message["weight"].is_boolean())
+        message["weight"] = message["weight"].get<bool>() ? 1 : 0;
     if (!has_field(message, "content")) return message;
     OrderedJson& content = message["content"];
     if (message["role"] == "function_call") return tool_call_message(content);
     // A tool's result may be any JSON.
-    if (message["role"] != "tool") content = read_content(content, "content");
+    if (message["role"] != "tool") content = read_content(content, "content", notes);
     return message;
 }
 

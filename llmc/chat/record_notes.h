@@ -12,7 +12,7 @@ namespace llmc {
 
 struct RecordNotes {
     std::set<std::string> unread_fields;
-    Tally of_rendering;  // by RenderingChecks
+    Tally of_rendering;  // by RecordParser and RenderingChecks
 
     void report(const std::string& file, const Notice& notice) const {
         std::string names;

@@ -23,6 +23,7 @@ struct ChatRecord {
     std::optional<Conversation> rejected;  // of a pair
     size_t first_answer = 0;               // earlier turns are the prompt, whoever speaks in them
     std::vector<std::string> unread_fields;
+    std::set<std::string> notes;  // each completes "N records have ..."
 };
 
 // The turns of "\n\nHuman: ...\n\nAssistant: ...", as in Anthropic's HH-RLHF. None for any other text.
@@ -74,6 +75,7 @@ public:
             if (!read_.contains(field.key()) && !field.value().is_null())
                 result.unread_fields.push_back(field.key());
         }
+        result.notes = notes_;
         return result;
     }
 
@@ -103,7 +105,7 @@ private:
 
     const OrderedJson& take(const std::string& name) { return record_.at(*read_.insert(name).first); }
     std::string take_text(const std::string& name) {
-        return has_field(record_, name) ? read_content(take(name), name) : "";
+        return has_field(record_, name) ? read_content(take(name), name, notes_) : "";
     }
 
     static void refuse_python_messages(const std::string& text, const std::string& name) {
@@ -114,12 +116,12 @@ private:
         }
     }
 
-    static Conversation read_messages(const OrderedJson& list, const std::string& name) {
+    Conversation read_messages(const OrderedJson& list, const std::string& name) {
         if (list.is_string()) refuse_python_messages(list.get<std::string>(), name);
         if (!list.is_array())
             throw BadRecord("\"{}\" is a JSON {}, not a list of messages", name, list.type_name());
         Conversation turns;
-        for (const OrderedJson& message : list) turns.messages.push_back(read_message(message));
+        for (const OrderedJson& message : list) turns.messages.push_back(read_message(message, notes_));
         return turns;
     }
 
@@ -136,7 +138,7 @@ private:
         }
         if (value.is_array()) return read_messages(value, name);
         if (value.is_object()) return read_messages(OrderedJson::array({value}), name);
-        const std::string text = read_content(value, name);
+        const std::string text = read_content(value, name, notes_);
         if (holds_json_messages(text)) return read_messages(OrderedJson::parse(text), name);
         refuse_python_messages(text, name);
         Conversation turn;
@@ -163,8 +165,8 @@ private:
         for (const OrderedJson& pair : unquoted_json(take("history"))) {
             if (!pair.is_array() || pair.size() != 2)
                 throw BadRecord("\"history\" is not a list of [question, answer]");
-            turns.add("user", read_content(pair[0], "history"));
-            turns.add("assistant", read_content(pair[1], "history"));
+            turns.add("user", read_content(pair[0], "history", notes_));
+            turns.add("assistant", read_content(pair[1], "history", notes_));
         }
         return turns;
     }
@@ -225,6 +227,8 @@ private:
         while (shared + 1 < std::min(chosen.size(), rejected.size()) &&
                chosen.messages[shared] == rejected.messages[shared])
             ++shared;
+        if (shared < chosen.size() && chosen.has_role(shared, "user"))
+            notes_.insert("another question before the chosen answer than before the rejected one");
         return {chosen, rejected, shared};
     }
 
@@ -265,6 +269,7 @@ private:
     const OrderedJson& record_;
     const ChatOptions& options_;
     std::set<std::string> read_;  // the names of fields
+    std::set<std::string> notes_;
     bool has_added_system_ = false;
 };
 

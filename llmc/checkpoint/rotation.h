@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/checkpoint/checkpoint_mark.h"
 #include "llmc/checkpoint/keep_file.h"
 #include "llmc/checkpoint/run_folder.h"
 
@@ -76,7 +77,33 @@ private:
         const Descriptor lock = lock_model_file(folder_.path() / model_name(step, ".bin"));
         const Descriptor other = lock_model_file(folder_.path() / model_name(step, ".safetensors"));
         if (is_kept(folder_.path(), step)) return;
-        if (const auto entry = files_.extract(step)) folder_.delete_checkpoint(entry.mapped());
+        const auto entry = files_.extract(step);
+        if (!entry) return;
+        std::erase_if(entry.mapped(), [&](const std::string& name) {
+            if (!name.starts_with("model_") || !has_changed(step, name)) return false;
+            warn("{} has changed since the run saved it, so it is not deleted with its checkpoint.",
+                 folder_.path() / name);
+            return true;
+        });
+        folder_.delete_checkpoint(entry.mapped());
+    }
+
+    // Reading a model takes long, so only one that was touched after its mark is compared.
+    bool has_changed(int64_t step, const std::string& name) const {
+        const auto time_of = [&](const std::string& file) {
+            struct stat status {};
+            ::stat((folder_.path() / file).c_str(), &status);
+            const timespec time = platform::change_time(status);
+            return std::pair(time.tv_sec, time.tv_nsec);
+        };
+        if (time_of(name) <= time_of(mark_name(step))) return false;
+        try {
+            const std::vector<MarkedFile> marked = read_mark(folder_.path(), step).files;
+            const auto saved = std::ranges::find(marked, name, &MarkedFile::name);
+            return saved == marked.end() || MarkedFile::of(folder_.path() / name).crc32 != saved->crc32;
+        } catch (const Error&) {
+            return false;  // Without a mark, it is what an interrupted save or deletion left.
+        }
     }
 
     bool exists(const std::string& name) const { return fs::exists(folder_.path() / name); }

@@ -341,7 +341,10 @@ private:
                 nearest = name;
             }
         }
-        refuse("unknown flag {}. Did you mean {}? --help all lists them.", flag, nearest);
+        const size_t letters = flag.size() - std::ranges::count(flag, '-');
+        refuse("unknown flag {}. {} --help all lists them.", flag,
+               3 * least <= letters ? fmt::format("Did you mean {}?", nearest)
+                                    : "This command has none like it.");
     }
 
     std::vector<Option> options_;

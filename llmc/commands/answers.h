@@ -96,8 +96,7 @@ private:
                     first_field(record, {"answer", "completion", "output"}, "answer", "--completion-field");
         }
         ChatRecord read = read_chat_record(record, chat);
-        for (const std::string& name : read.unread_fields) encoder_.note_unread_field(name);
-        if (read.rejected) encoder_.note_unread_field("rejected");
+        encoder_.note_reading(read);
         Conversation& turns = read.conversation;
         const std::string solution = take_last_answer(turns).value_or("");
         if (final_answer::of_solution(solution).empty()) throw BadRecord("it does not end with an answer");

@@ -76,7 +76,7 @@ private:
                 throw BadRecord("\"{}\" is a JSON {}, not a string", field, record[field].type_name());
             prompts_.push_back(encoder_.encode(record[field].get<std::string>(), true));
             for (const auto& [name, value] : record.items()) {
-                if (name != field && !value.is_null()) note_unread_field(name);
+                if (name != field && name != "id" && !value.is_null()) encoder_.note_unread_field(name);
             }
         } else {
             if (file_.chat.prompt_field.empty() && field != TextOptions().field)
@@ -84,8 +84,8 @@ private:
                                 field_names(record));
             ChatRecord read = read_prompt_record(record, file_.chat);
             has_only_text_ = false;
-            for (const std::string& name : read.unread_fields) note_unread_field(name);
-            if (read.rejected) note_unread_field("rejected");
+            std::erase(read.unread_fields, "id");
+            encoder_.note_reading(read);
             Conversation& turns = read.conversation;
             answered_ += take_last_answer(turns) ? 1 : 0;
             source.is_conversation = encoder_.has_template() || !PromptEncoder::is_one_question(turns);
@@ -93,10 +93,6 @@ private:
                                                       : encoder_.encode(turns.text_of(0), true));
         }
         sources_.push_back(source);
-    }
-
-    void note_unread_field(const std::string& name) {
-        if (name != "id") encoder_.note_unread_field(name);
     }
 
     void print_notes() const {

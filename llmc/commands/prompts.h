@@ -11,6 +11,7 @@
 #include "llmc/chat/messages.h"
 #include "llmc/chat/open_chat_format.h"
 #include "llmc/chat/record_notes.h"
+#include "llmc/chat/records.h"
 #include "llmc/chat/rendering_checks.h"
 #include "llmc/commands/generator.h"
 #include "llmc/infer/batch_sampling.h"
@@ -89,6 +90,13 @@ public:
     }
 
     void note_unread_field(const std::string& name) { notes_.unread_fields.insert(name); }
+    // Before the record is encoded.
+    void note_reading(const ChatRecord& record) {
+        for (const std::string& name : record.unread_fields) note_unread_field(name);
+        if (record.rejected) note_unread_field("rejected");
+        for (const std::string& note : record.notes)
+            notes_.of_rendering.add(note, fmt::format("prompt {}", prompts_ + 1));
+    }
     void print_notes(const std::string& file) const { notes_.report(file, print_aside); }
 
 private:

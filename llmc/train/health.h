@@ -75,6 +75,8 @@ private:
 
 // The probe is small, and drifts as the model learns and forgets it.
 constexpr double kProbeRise = 0.2, kValidationRise = 0.05;
+// Over a whole run. Healthy DPO also makes the chosen answers somewhat less likely.
+constexpr double kChosenRise = 0.5;
 
 // The rise is relative, but counts from a loss of 1 at least.
 inline bool has_risen_by(double share, double before, double now) {

@@ -152,10 +152,11 @@ public:
                 "the run ends with a training loss of {:.4g}, far above that of blind guessing ({:.4g}), as "
                 "it began. Start from another model.",
                 loss, blind_loss(vocab()));
-        } else if (!setup_.has_pairs && has_risen_by(kProbeRise, health_.start_loss, loss)) {
-            warn("the run ends with a training loss of {:.4g}, well above the {:.4g} of its start. {}", loss,
-                 health_.start_loss, kDivergenceAdvice);
-        } else if (!setup_.has_pairs && has_lost_its_lead(health_.start_loss, loss, vocab())) {
+        } else if (has_risen_by(setup_.has_pairs ? kChosenRise : kProbeRise, health_.start_loss, loss)) {
+            warn("the run ends with a {} of {:.4g}, well above the {:.4g} of its start. {}",
+                 setup_.has_pairs ? "loss on the chosen answers" : "training loss", loss, health_.start_loss,
+                 kDivergenceAdvice);
+        } else if (has_lost_its_lead(health_.start_loss, loss, vocab())) {
             warn(
                 "the run ends with a training loss of {:.4g}, about that of blind guessing ({:.4g}), though "
                 "it began at {:.4g}. {}",
