@@ -29,11 +29,11 @@ __global__ void gated_backward_kernel(Tensor d_halves, Tensor d_out, Tensor gate
     await_previous_kernel();
     const auto [row, col] = flat_coord<kWidth>(d_out.cols);
     if (row >= d_out.rows) return;
-    const Floats<kWidth> d = load<kWidth>(elements<T>(d_out, row, col));
-    const auto [activated, log_slope] =
-        gate_factors<T, kActivation>(load<kWidth>(elements<T>(gate, row, col)));
-    store(elements<T>(d_halves, row, col), d * (load<kWidth>(elements<T>(out, row, col)) * log_slope));
-    store(elements<T>(d_halves, row, d_out.cols + col), d * activated);
+    const auto [d_gate, d_up] = gated_backward<T, kActivation>(load<kWidth>(elements<T>(d_out, row, col)),
+                                                               load<kWidth>(elements<T>(gate, row, col)),
+                                                               load<kWidth>(elements<T>(out, row, col)));
+    store(elements<T>(d_halves, row, col), d_gate);
+    store(elements<T>(d_halves, row, d_out.cols + col), d_up);
 }
 
 // Takes the gradient through the GELU, in the pass that sums it for the bias.
@@ -63,9 +63,7 @@ __global__ void activation_backward_fp8_kernel(const __grid_constant__ LinearInp
         GradientPatch<kActivation, Fp8Writer<DType::e5m2>> patch(writer, corner, true, extent.cols);
 #pragma unroll
         for (int r = 0; r < kPatchRows; ++r) {
-            patch.put(r,
-                      load_pack<kWide>(elements<bf16>(op.d_x, corner.row + r, corner.col)) *
-                          pack_pair(writer.factor(), writer.factor()),
+            patch.put(r, load<kWide>(elements<bf16>(op.d_x, corner.row + r, corner.col)) * writer.factor(),
                       ActivationInput<kActivation>::at(op.pre_activation, op.x, corner.row + r, corner.col));
         }
         sums = patch.end();

@@ -111,7 +111,6 @@ public:
     __device__ void put(Patch& patch, int r, const Floats<kWide>& values) const {
         patch.codes.set_row(r, quantized(values, patch.amax));
     }
-    __device__ void put(Patch& patch, int r, const Bf16x8& values) const { put(patch, r, values.floats()); }
     __device__ void end(const Patch& patch) {
         if (!patch.is_inside) return;
         amax_ = fmaxf(amax_, patch.amax);

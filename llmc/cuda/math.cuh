@@ -37,14 +37,13 @@ __device__ float tanh_for(float x) {
 constexpr float kGeluLinear = 0.7978845608028654F;  // sqrt(2 / pi)
 constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
-// The fused multiply-adds are spelled out, so that every kernel that inlines this rounds alike. A `factor` on
-// the result costs nothing.
+// The fused multiply-adds are spelled out, so that every kernel that inlines this rounds alike.
 template <class T, int kWidth>
-__device__ Floats<kWidth> gelu(const Floats<kWidth>& x, float factor = 1) {
+__device__ Floats<kWidth> gelu(const Floats<kWidth>& x) {
     Floats<kWidth> y;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-        const float half = 0.5F * factor * x[i];
+        const float half = 0.5F * x[i];
         y[i] = fmaf(half, tanh_for<T>(x[i] * fmaf(x[i] * x[i], kGeluCubic, kGeluLinear)), half);
     }
     return y;
@@ -58,11 +57,36 @@ __device__ Floats<kWidth> gelu_backward(const Floats<kWidth>& d_y, const Floats<
         const float square = x[i] * x[i];
         const float t = tanh_for<T>(x[i] * fmaf(square, kGeluCubic, kGeluLinear));
         const float half_inner_slope = fmaf(square, 1.5F * kGeluCubic, 0.5F * kGeluLinear);
-        // The slope (1 + t) / 2 + x half_inner_slope (1 - t^2), with 1 + t factored out.
-        d_x[i] = fmaf(d_y[i], t, d_y[i]) * fmaf(fmaf(-x[i], t, x[i]), half_inner_slope, 0.5F);
+        d_x[i] = d_y[i] * fmaf(x[i] * half_inner_slope, fmaf(-t, t, 1), fmaf(0.5F, t, 0.5F));
     }
     return d_x;
 }
+
+// The first form takes one special function instead of two.
+template <class T>
+__device__ float sigmoid(float x) {
+    return kIsBf16<T> ? fmaf(0.5F, tanh_for<T>(0.5F * x), 0.5F) : __fdividef(1, 1 + expf(-x));
+}
+
+// s(g) of ops/activation.h.
+template <class T, Activation kActivation>
+__device__ float gate_opening(float gate) {
+    if constexpr (kActivation == Activation::swiglu) return sigmoid<T>(gate);
+    return fmaf(0.5F, tanh_for<T>(gate * fmaf(gate * gate, kGeluCubic, kGeluLinear)), 0.5F);
+}
+
+template <class T, Activation kActivation, int kWidth>
+__device__ Floats<kWidth> gated(const Floats<kWidth>& gate, Floats<kWidth> up) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) up[i] *= (gate[i] + kGateOffset) * gate_opening<T, kActivation>(gate[i]);
+    return up;
+}
+
+template <int kWidth>
+struct GatedGradients {
+    Floats<kWidth> d_gate;
+    Floats<kWidth> d_up;
+};
 
 // One instruction. Division would spend more on denormals, and no offset gate is one.
 __device__ inline float fast_reciprocal(float x) {
@@ -70,39 +94,21 @@ __device__ inline float fast_reciprocal(float x) {
     return x;
 }
 
-// What a gated activation needs of its gates, in the terms of ops/activation.h.
-template <int kWidth>
-struct GateFactors {
-    Floats<kWidth> activated;  // g s(g)
-    Floats<kWidth> log_slope;  // 1 / g + s'(g) / s(g)
-};
-
 template <class T, Activation kActivation, int kWidth>
-__device__ GateFactors<kWidth> gate_factors(const Floats<kWidth>& gates) {
-    constexpr bool kIsSwiglu = kActivation == Activation::swiglu;
-    GateFactors<kWidth> factors;
+__device__ GatedGradients<kWidth> gated_backward(const Floats<kWidth>& d_out, const Floats<kWidth>& gate,
+                                                 const Floats<kWidth>& out) {
+    GatedGradients<kWidth> result;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-        const float gate = gates[i];
-        if constexpr (kIsSwiglu && !kIsBf16<T>) {
-            const float s = __fdividef(1, 1 + expf(-gate));
-            factors.activated[i] = (gate + kGateOffset) * s;
-            factors.log_slope[i] = 1 - s + fast_reciprocal(gate + kGateOffset);
-        } else {
-            // s(g) = (1 + tanh(z)) / 2 takes one special function instead of two. `slope` is that of z.
-            const float half = fmaf(gate, 0.5F, 0.5F * kGateOffset);
-            const float t = tanh_for<T>(kIsSwiglu ? half : gate * fmaf(gate * gate, kGeluCubic, kGeluLinear));
-            const float slope = kIsSwiglu ? 0.5F : fmaf(gate * gate, 3 * kGeluCubic, kGeluLinear);
-            factors.activated[i] = fmaf(half, t, half);
-            factors.log_slope[i] = fmaf(fast_reciprocal(half), 0.5F, fmaf(-t, slope, slope));
-        }
+        // s(g) = sigmoid(z), and `slope` is that of z.
+        const float open = gate_opening<T, kActivation>(gate[i]);
+        const float slope =
+            kActivation == Activation::swiglu ? 1 : fmaf(gate[i] * gate[i], 6 * kGeluCubic, 2 * kGeluLinear);
+        result.d_gate[i] =
+            d_out[i] * (out[i] * fmaf(1 - open, slope, fast_reciprocal(gate[i] + kGateOffset)));
+        result.d_up[i] = d_out[i] * gate[i] * open;
     }
-    return factors;
-}
-
-template <class T, Activation kActivation, int kWidth>
-__device__ Floats<kWidth> gated(const Floats<kWidth>& gate, const Floats<kWidth>& up) {
-    return up * gate_factors<T, kActivation>(gate).activated;
+    return result;
 }
 
 }  // namespace llmc::cuda

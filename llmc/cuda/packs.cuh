@@ -41,11 +41,6 @@ struct Floats {
         for (int i = 0; i < kWidth; ++i) scaled[i] = values[i] * factor;
         return scaled;
     }
-    __device__ Floats operator*(Floats factors) const {
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) factors[i] *= values[i];
-        return factors;
-    }
 };
 
 template <int kWidth>
@@ -120,27 +115,6 @@ struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Pack {
         return result;
     }
 };
-
-// Eight neighbouring values of a row. An epilogue's instructions compete with the tensor cores for the
-// register file, so it works on them in pairs. Each operation rounds, as it would in a kernel of its own.
-using Bf16x8 = Pack<bf16, kWide>;
-
-__device__ inline Bf16x8 operator+(Bf16x8 a, const Bf16x8& b) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) a.words[i] = add_pairs(a.words[i], b.words[i]);
-    return a;
-}
-
-__device__ inline Bf16x8 operator*(Bf16x8 a, const Bf16x8& b) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) a.words[i] = multiply_pairs(a.words[i], b.words[i]);
-    return a;
-}
-
-// `pair` is a factor, twice.
-__device__ inline Bf16x8 operator*(const Bf16x8& a, uint32_t pair) {
-    return a * Bf16x8{pair, pair, pair, pair};
-}
 
 template <int kWidth, class T>
 __device__ Pack<T, kWidth> load_pack(const T* address) {

@@ -66,7 +66,7 @@ constexpr int kParts = is_gated(kActivation) ? 2 : 1;
 // backward pass the result.
 template <Activation kActivation>
 struct ActivationInput {
-    Bf16x8 parts[kParts<kActivation>];
+    Pack<bf16, kWide> parts[kParts<kActivation>];
 
     __device__ static ActivationInput at(const Tensor& first, const Tensor& second, int64_t row,
                                          int64_t col) {
@@ -78,14 +78,11 @@ struct ActivationInput {
         return input;
     }
 
-    __device__ Floats<kWide> scaled_result(float factor) const {
-        static_assert(!is_gated(kActivation));
-        return kActivation == Activation::gelu ? gelu<bf16>(parts[0].floats(), factor)
-                                               : parts[0].floats() * factor;
-    }
-
-    __device__ Bf16x8 gated_result() const {
-        return parts[1] * Bf16x8::rounding(gate_factors<bf16, kActivation>(parts[0].floats()).activated);
+    __device__ Floats<kWide> result() const {
+        if constexpr (kActivation == Activation::gelu) return gelu<bf16>(parts[0].floats());
+        if constexpr (is_gated(kActivation))
+            return gated<bf16, kActivation>(parts[0].floats(), parts[1].floats());
+        return parts[0].floats();
     }
 };
 
@@ -99,15 +96,16 @@ public:
     }
 
     // `d_result` is already multiplied by the writer's factor.
-    __device__ void put(int r, const Bf16x8& d_result, const ActivationInput<kActivation>& x) {
+    __device__ void put(int r, const Floats<kWide>& d_result, const ActivationInput<kActivation>& x) {
         if constexpr (kActivation == Activation::gelu) {
-            const Floats<kWide> d_x = gelu_backward<bf16>(d_result.floats(), x.parts[0].floats());
+            const Floats<kWide> d_x = gelu_backward<bf16>(d_result, x.parts[0].floats());
             writer_.put(parts_[0], r, d_x);
             sums_ += d_x;
         } else {
-            const auto [activated, log_slope] = gate_factors<bf16, kActivation>(x.parts[0].floats());
-            writer_.put(parts_[0], r, d_result * (x.parts[1] * Bf16x8::rounding(log_slope)));
-            writer_.put(parts_[1], r, d_result * Bf16x8::rounding(activated));
+            const auto [d_gate, d_up] =
+                gated_backward<bf16, kActivation>(d_result, x.parts[0].floats(), x.parts[1].floats());
+            writer_.put(parts_[0], r, d_gate);
+            writer_.put(parts_[1], r, d_up);
         }
     }
 

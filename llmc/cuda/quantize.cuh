@@ -16,8 +16,8 @@ __global__ void quantize_kernel(Quantize op, Extent extent) {
 #pragma unroll
         for (int r = 0; r < kPatchRows; ++r)
             writer.put(patch, r,
-                       ActivationInput<kActivation>::at(op.x, {}, corner.row + r, corner.col)
-                           .scaled_result(writer.factor()));
+                       ActivationInput<kActivation>::at(op.x, {}, corner.row + r, corner.col).result() *
+                           writer.factor());
         writer.end(patch);
     }
     writer.finish();

@@ -27,6 +27,23 @@ constexpr int kEpilogueWarps = 3;
 // A fourth warpgroup would leave each thread 128 registers at launch, and a GEMM 256 wide needs more.
 constexpr int kGemmThreads = 3 * kWarpgroupThreads;
 
+// Eight neighbouring values of a row. An epilogue's instructions compete with the tensor cores for the
+// register file, so it adds them in pairs. Each addition rounds, as it would in a kernel of its own.
+using Bf16x8 = Pack<bf16, kWide>;
+
+__device__ inline Bf16x8 operator+(Bf16x8 a, const Bf16x8& b) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) a.words[i] = add_pairs(a.words[i], b.words[i]);
+    return a;
+}
+
+// `pair` is a factor, twice.
+__device__ inline Bf16x8 operator*(Bf16x8 a, uint32_t pair) {
+#pragma unroll
+    for (uint32_t& word : a.words) word = multiply_pairs(word, pair);
+    return a;
+}
+
 // A loop that never repeats. The assembler moves no load or store across it, and would otherwise put them all
 // off until a patch's arithmetic is done.
 __device__ inline void keep_order() {

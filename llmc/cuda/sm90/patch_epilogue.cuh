@@ -25,6 +25,9 @@ struct Bf16Writer {
     __device__ void put(const Patch& patch, int r, const Bf16x8& values) const {
         stream_pack_if(patch.is_inside, patch.corner + r * out.cols, values);
     }
+    __device__ void put(const Patch& patch, int r, const Floats<kWide>& values) const {
+        put(patch, r, Bf16x8::rounding(values));
+    }
     __device__ void end(const Patch& /*patch*/) const {}
     __device__ void finish() const {}
 };
@@ -151,15 +154,13 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape,
             for (int part = 0; part < kParts<kActivation>; ++part)
                 x.parts[part] = kActivation == Activation::gelu ? item.y[part][r] + bias : item.y[part][r];
             x_writer.put(x_writer.begin(item.corner, item.is_inside), r, x.parts[0]);
-            if constexpr (!is_gated(kActivation)) {
-                writer.put(patch, r, x.scaled_result(writer.factor()));
-            } else if constexpr (is_fp8(kOut)) {
-                const Bf16x8 result = x.gated_result();
-                result_writer.put(result_writer.begin(item.corner, item.is_inside), r, result);
-                writer.put(patch, r, result * pack_pair(writer.factor(), writer.factor()));
-            } else {
-                writer.put(patch, r, x.gated_result());
+            Floats<kWide> result = x.result();
+            if constexpr (is_gated(kActivation) && is_fp8(kOut)) {
+                const Bf16x8 kept = Bf16x8::rounding(result);
+                result_writer.put(result_writer.begin(item.corner, item.is_inside), r, kept);
+                result = kept.floats();
             }
+            writer.put(patch, r, result * writer.factor());
             if (r + 1 == kHalfPatch) keep_order();
         }
         writer.end(patch);
@@ -198,7 +199,7 @@ __device__ void finish_tiles(Shared& shared, GemmShape shape,
         GradientPatch<kActivation, Writer> patch(writer, item.corner, item.is_inside, shape.cols);
 #pragma unroll
         for (int r = 0; r < kPatchRows; ++r) {
-            patch.put(r, item.y[0][r], x[r]);
+            patch.put(r, item.y[0][r].floats(), x[r]);
             if ((r + 1) % kHalfPatch != 0) continue;
             fetch(item.next, r + 1 - kHalfPatch);
             keep_order();
