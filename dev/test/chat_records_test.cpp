@@ -196,7 +196,7 @@ TEST_F(ChatRecords, FaultsNameFileAndLine) {
         options_.text.skip_invalid = true;
         EXPECT_EQ(read(lines).size(), 2);
     }
-    EXPECT_TRUE(mentions(notices_, {"skipped 1 invalid line"}));
+    EXPECT_TRUE(mentions(notices_, {"skipped 1 invalid line", "was skipped is", "chats.jsonl\", line 3"}));
     EXPECT_TRUE(is_refused([&] { read("[\n" + good + "," + good); }, {"line 3", "not closed"}));
     EXPECT_TRUE(is_refused([&] { read("[\n" + good + "]\n" + good); }, {"line 4", "more follows"}));
     EXPECT_TRUE(is_refused([&] { read("[\n{\"prompt\": \"a,\n\"completion\": \"b\"}]"); },

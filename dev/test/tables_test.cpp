@@ -237,7 +237,7 @@ TEST_F(TextTables, ANestedRowPastTheLimitIsFoundWithoutBeingBuilt) {
         },
         ChatOptions{.prompt_field = "long", .completion_field = "long"});
     EXPECT_EQ(contents, R"("0"||"2""2"|"3"|"4"|"6"|null|"8"|)");
-    EXPECT_EQ(notices, "skipped 1 invalid line(s)");
+    EXPECT_TRUE(mentions(notices, {"skipped 1 invalid line(s)", ", row 6: "}));
 }
 
 TEST_F(TextTables, ACsvRowPastTheLimitIsRefused) {

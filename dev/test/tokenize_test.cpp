@@ -79,8 +79,10 @@ TEST_F(Tokenize, InvalidLinesAreNamedOrSkipped) {
         EXPECT_EQ(tokens_of({json, "--skip-invalid"}), "|a|b");
     }
     const DatasetOptions skipping{.text = {.skip_invalid = true}};
-    EXPECT_EQ(write_dataset(list_files(at("a.*")), byte_tokenizer(), at("y"), skipping).totals.skipped_lines,
-              3);
+    const SkippedLines skipped =
+        write_dataset(list_files(at("a.*")), byte_tokenizer(), at("y"), skipping).totals.skipped_lines;
+    EXPECT_EQ(skipped.count, 3);
+    EXPECT_TRUE(mentions(skipped.example, {"a.jsonl", "line 3", "UTF-8"}));
     EXPECT_TRUE(is_refused([&] { run({put("empty.txt", "")}); }, {"no text"}));
     EXPECT_EQ(output("x_train.bin"), "|a|b");  // failed runs left the earlier result alone
     EXPECT_EQ(names_in("out"), (Strings{"x_tokenizer.json", "x_train.bin", "x_train.bin.meta"}));

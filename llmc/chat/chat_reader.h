@@ -65,7 +65,7 @@ private:
     struct Part {
         std::vector<TokenizedRecord> records;
         std::set<std::string> unread_fields;
-        int64_t skipped_lines = 0;
+        SkippedLines skipped_lines;
         std::exception_ptr error;
     };
 
@@ -123,12 +123,12 @@ private:
         reader_.report();
         if (options_.text.append_eod) notice("note: --append-eod has no effect on conversations.");
         RecordNotes notes;
-        int64_t skipped = 0;
+        SkippedLines skipped;
         for (const Part& part : parts_) {
             notes.unread_fields.insert(part.unread_fields.begin(), part.unread_fields.end());
-            skipped += part.skipped_lines;
+            skipped.add(part.skipped_lines);
         }
-        if (skipped > 0) notice(fmt::format("skipped {} invalid line(s)", skipped));
+        skipped.report(notice);
         for (const TokenizedRecord& record : records) {
             for (const std::string& note : record.notes) notes.of_rendering.add(note, record.place);
         }

@@ -129,14 +129,14 @@ void for_each_record(const std::string& pattern, const TextOptions& options, con
     const std::vector<ListedFile> files = list_record_files(pattern, options, notice, chat);
     for (const ListedFile& file : files) refuse_plain_text(file.path, options);
     TextReader reader = open_records(files, options, notice, chat);
-    int64_t skipped = 0;
+    SkippedLines skipped;
     while (std::optional<TextChunk> chunk = reader.next()) {
         for_each_record(*chunk, options,
                         [&](const OrderedJson& record, int64_t /*number*/) { take(record); });
-        skipped += chunk->skipped_lines;
+        skipped.add(chunk->skipped_lines);
     }
     reader.report();
-    if (skipped > 0) notice(fmt::format("skipped {} invalid line(s)", skipped));
+    skipped.report(notice);
 }
 
 }  // namespace llmc

@@ -40,7 +40,7 @@ inline std::string report_written_shards(const std::vector<WrittenShard>& shards
 
 inline void report_dataset(const Dataset& dataset, const Tokenizer& tokenizer, double seconds) {
     const TextTotals& totals = dataset.totals;
-    if (totals.skipped_lines > 0) warn("skipped {} invalid line(s)", totals.skipped_lines);
+    totals.skipped_lines.report([](const std::string& line) { warn("{}", line); });
     const double megabytes = static_cast<double>(totals.bytes) / 1e6;
     say("{} document(s), {} tokens, tokenizer {} ({} ids), {:.1f} MB in {:.2f} s ({:.0f} MB/s)",
         totals.documents, totals.tokens, tokenizer.id().name, tokenizer.vocab_size(), megabytes, seconds,

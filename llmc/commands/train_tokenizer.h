@@ -120,7 +120,7 @@ inline void run_train_tokenizer(const TrainTokenizerOptions& options) {
         CountedText text =
             WordCounter(files, options.text, untrained, options.max_bytes.value_or(INT64_MAX), notice)
                 .run(options.threads);
-        if (text.skipped_lines > 0) warn("skipped {} invalid line(s)", text.skipped_lines);
+        text.skipped_lines.report([](const std::string& line) { warn("{}", line); });
         const int64_t bytes = text.bytes;
         const BpeTrainer trainer = trained_bpe(std::move(text), options);
         const Vocabulary vocabulary = vocabulary_of(trainer, options);

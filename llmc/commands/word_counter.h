@@ -22,7 +22,7 @@ namespace llmc {
 struct CountedText {
     std::vector<WordCounts> tables;  // no word is in two
     int64_t bytes = 0;               // of the words, with their repeats
-    int64_t skipped_lines = 0;
+    SkippedLines skipped_lines;
 };
 
 // Threads read chunks in turn and count them in a small table each, which they empty into the shared ones.
@@ -123,7 +123,7 @@ private:
         });
         const std::lock_guard lock(totals_mutex_);
         result_.bytes += bytes;
-        result_.skipped_lines += chunk.skipped_lines;
+        result_.skipped_lines.add(chunk.skipped_lines);
         if (left_as_text == nullptr || turn > special_turn_) return;
         special_turn_ = turn;
         special_notice_ = fmt::format(

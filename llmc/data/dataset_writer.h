@@ -151,7 +151,7 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
     if (dataset.totals.tokens == 0) {
         refuse("there is no text in {}{}{}. Check the input.", files.at(0).path,
                files.size() > 1 ? " or the files after it" : "",
-               dataset.totals.skipped_lines > 0 ? ": every line was invalid" : "");
+               dataset.totals.skipped_lines.count > 0 ? ": every line was invalid" : "");
     }
     if (dataset.train.empty()) {
         refuse("--holdout leaves nothing to train on: the text has only {} tokens. Hold out fewer.",

@@ -27,7 +27,7 @@ struct TextTotals {
     int64_t bytes = 0;  // of text, after decompression
     int64_t documents = 0;
     int64_t tokens = 0;
-    int64_t skipped_lines = 0;
+    SkippedLines skipped_lines;
     std::vector<int64_t> file_tokens;  // for each file of the list
 };
 
@@ -247,7 +247,7 @@ private:
         write_ids(batch);
         for (const TextChunk& chunk : batch.chunks) {
             totals_.bytes += std::ssize(chunk.text);
-            totals_.skipped_lines += chunk.skipped_lines;
+            totals_.skipped_lines.add(chunk.skipped_lines);
             if (chunk.cut_in_word && long_word_notice_.empty()) {
                 long_word_notice_ =
                     fmt::format("note: {} has {} with no boundary between words, and was cut there.",

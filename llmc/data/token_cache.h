@@ -92,8 +92,7 @@ inline DataSplit open_cached_dataset(const std::string& pattern, const Tokenizer
         notices += line + "\n";
     };
     const TextTotals totals = write_dataset(files, tokenizer, folder / "text", recording).totals;
-    if (totals.skipped_lines > 0)
-        recording.notice(fmt::format("skipped {} invalid line(s)", totals.skipped_lines));
+    totals.skipped_lines.report(recording.notice);
     if (!notices.empty()) write_file(folder / "notices", notices);
     write_file(folder / "tokens", std::to_string(totals.tokens));  // last, to say that the shards are whole
     return find_cached_dataset(pattern, folder).value();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "llmc/core/format.h"
+#include "llmc/core/notice.h"
 #include "llmc/core/utf8.h"
 #include "llmc/text/byte_stream.h"
 #include "llmc/text/text_options.h"
@@ -19,6 +20,23 @@ struct TextCell {
     int64_t line;
 };
 
+// What --skip-invalid left out.
+struct SkippedLines {
+    int64_t count = 0;
+    std::string example;  // the place and fault of one
+
+    void add(const SkippedLines& other) {
+        if (count == 0) example = other.example;
+        count += other.count;
+    }
+
+    void report(const Notice& notice) const {
+        if (count == 0) return;
+        notice(fmt::format("skipped {} invalid line(s)", count));
+        notice(fmt::format("one that was skipped is {}.", example));
+    }
+};
+
 struct TextChunk {
     fs::path path;
     size_t file = 0;  // its place in the list
@@ -29,7 +47,7 @@ struct TextChunk {
     int64_t first_line = 1;   // of JSON Lines; with `array_lines`, the number of the first record
     bool starts_file = false;
     bool ends_file = false;
-    int64_t skipped_lines = 0;
+    SkippedLines skipped_lines;
     bool cut_in_word = false;          // at a place that may change the ids
     std::vector<int64_t> array_lines;  // where each record of a JSON array or a CSV file begins
     std::vector<TextCell> cells;       // if any, `text` is these in a row
@@ -46,10 +64,9 @@ struct TextChunk {
 // Counts a line that cannot be read, or refuses it.
 inline void reject_line(TextChunk& chunk, int64_t line, const std::string& cause,
                         const TextOptions& options) {
-    if (!options.skip_invalid) {
-        refuse("{}: {}. Correct it, or skip such lines with --skip-invalid.", chunk.place(line), cause);
-    }
-    ++chunk.skipped_lines;
+    const std::string fault = fmt::format("{}: {}", chunk.place(line), cause);
+    if (!options.skip_invalid) refuse("{}. Correct it, or skip such lines with --skip-invalid.", fault);
+    chunk.skipped_lines.add({1, fault});
 }
 
 inline void reject_long_line(TextChunk& chunk, int64_t line, std::string_view start, size_t limit,
