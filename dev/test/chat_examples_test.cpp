@@ -167,6 +167,12 @@ TEST_F(ChatExamples, AGivenTemplateAndItsTokensAreSavedWithTheTokenizer) {
     EXPECT_TRUE(is_refused([&] { use_template("Some notes"); }, {"not a chat template"}));
 }
 
+TEST_F(ChatExamples, SentencePiecesEndTokenInATemplateEndsTheTurn) {
+    use_template("{% for m in messages %}{{ m.content }}</s>{% endfor %}");
+    EXPECT_EQ(marked(chat_line({"a", "b"})), Strings{"a</s>⟦b</s>⟧"});
+    EXPECT_EQ(format_->end_of_turn(), 257);
+}
+
 TEST_F(ChatExamples, WhatCannotBeUsedIsCountedOrRefused) {
     use_template(
         std::string(
@@ -224,6 +230,21 @@ TEST_F(ChatExamples, WhatATemplateDropsIsSaid) {
     EXPECT_TRUE(mentions(notices_, {"the role \"system\"", "\"tools\"", "drops a part"}));
     read(R"({"prompt": [{"role": "asistant", "content": "a"}], "completion": "b"})");
     EXPECT_TRUE(mentions(notices_, {"unusual role \"asistant\""}));
+}
+
+TEST_F(ChatExamples, ADroppedAnswerIsSaidHoweverShort) {
+    for (const LossOn loss_on : {LossOn::assistant, LossOn::all}) {
+        options_.chat.loss_on = loss_on;
+        for (const std::string field : {"content", "contents"}) {
+            use_template("{% for m in messages %}{{ m.content if m.role == 'user' else m." + field +
+                         " }}<|end|>{% endfor %}");
+            notices_.clear();
+            read(R"({"prompt": "Is it?", "completion": "no"})");
+            EXPECT_EQ(notices_.find("an answer that the chat template drops") != std::string::npos,
+                      field == "contents")
+                << notices_;
+        }
+    }
 }
 
 TEST_F(ChatExamples, ATemplateThatNeverEndsIsRefusedWithTheRecord) {

@@ -25,6 +25,15 @@ TEST_F(ChatTraining, ModelDataAndFolderAreEnough) {
     EXPECT_TRUE(succeed(kChats + "--lora 4 -y 1 -o run").says("has finished"));
 }
 
+TEST_F(ChatTraining, TheEmbeddingsRateIsSaidToDoNothingUnlessTokensTrain) {
+    const std::string note = "--embedding-lr has no effect";
+    for (const char* mode : {"-x 1 -s 0", "--dry-run"}) {
+        const std::string command = kChats + "--lora 4 --embedding-lr 0.1 " + mode;
+        EXPECT_TRUE(succeed(command).says(note)) << mode;
+        EXPECT_FALSE(succeed(command + " --chat-template chatml").says(note)) << mode;
+    }
+}
+
 TEST_F(ChatTraining, SamplesAnswerHeldOutPromptsAndStop) {
     put("held.jsonl", R"({"prompt": "q99", "completion": "yes"})");
     const Outcome outcome = succeed(kChats + "-j held.jsonl -t 32 -x 80 -l 2e-2 -s 80 -o run");

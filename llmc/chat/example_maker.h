@@ -105,7 +105,10 @@ private:
         checks_.check_prompt(conversation, conversation.size(), whole.text);
         Document document{.ids = encode_prompt(whole)};
         std::vector<int32_t>& ids = document.ids;
-        const std::vector<int32_t> prompt = encode_prompt(format_.render(conversation, first_answer, true));
+        const MarkedText question = format_.render(conversation, first_answer, true);
+        checks_.check_answer_text(conversation, first_answer,
+                                  find_answer(format_.chat_template(), conversation, first_answer, question));
+        const std::vector<int32_t> prompt = encode_prompt(question);
         document.prompt_size = std::max<int32_t>(std::ranges::mismatch(prompt, ids).in2 - ids.begin(), 1);
         int32_t first = 1;
         for (int32_t at = document.prompt_size; at < std::ssize(ids); ++at) {

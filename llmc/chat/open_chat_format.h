@@ -58,9 +58,9 @@ inline std::string chatml_for(const Tokenizer& tokenizer) {
     return fmt::format("{{{{ {} }}}}{}", is_named ? "bos_token" : json_text(text), kChatMl);
 }
 
-// What looks like a control token in a template or in what it renders, in order: <|im_end|>, <end_of_turn>.
+// What looks like a control token in a template or its output, in order: <|im_end|>, <end_of_turn>, </s>.
 inline std::vector<std::string> control_token_texts(const ChatTemplate& chat_template) {
-    static const Regex control("<[|｜][\\w▁]+[|｜]>|<(?:start|end)_of_turn>");
+    static const Regex control("<[|｜][\\w▁]+[|｜]>|<(?:start|end)_of_turn>|</?s>");
     std::string text = chat_template.source();
     Conversation probe;
     for (const char* role : {"user", "assistant", "system"}) {

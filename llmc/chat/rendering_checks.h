@@ -77,12 +77,22 @@ public:
             if (rendered.find(function["name"].get<std::string>()) == rendered.npos)
                 throw BadRecord("a tool call, which the chat template does not render");
         }
+        check_answer_text(conversation, turn, answer);
+    }
+
+    void check_answer_text(const Conversation& conversation, size_t turn, const AnswerText& answer) {
         size_t bytes = 0;
         for (const char* field : {"content", "reasoning_content"})
             bytes += trimmed(conversation.text_of(turn, field)).size();
-        if (bytes == 0 && calls.empty()) note("an empty answer");
-        if (rendered.size() < bytes)
+        const std::vector<ByteRange>& from_data = answer.marked.from_data;
+        if (bytes == 0) {
+            if (conversation.messages[turn].value("tool_calls", OrderedJson::array()).empty())
+                note("an empty answer");
+        } else if (from_data.empty() || from_data.back().end <= answer.begin) {
+            note("an answer that the chat template drops, which teaches the model to say nothing");
+        } else if (answer.marked.text.size() - answer.begin < bytes) {
             note("an answer of which the chat template drops a part, such as its thinking");
+        }
     }
 
 private:

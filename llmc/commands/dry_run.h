@@ -76,7 +76,7 @@ inline void print_dry_run(TrainOptions& options, const Program& program, const M
         print_conversations(options, *conversations);
         print_mixture(options, conversations->data.train);
     }
-    note_unused_train_flags(options, device, options.holdout != 0, conversations != nullptr, resumes);
+    note_unused_train_flags(options, spec, device, options.holdout != 0, conversations != nullptr, resumes);
     const MemoryNeeds needs = memory_needs(
         options, spec, device, conversations != nullptr ? needs_of(*conversations) : InputNeeds{});
     try {

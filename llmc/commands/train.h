@@ -170,7 +170,7 @@ private:
             print_mixture(options_, inputs.data.train);
             if (!folder_) say("Nothing will be saved, because no run folder was named with -o.");
         }
-        note_unused_train_flags(options_, device_, inputs.data.validation.size() > 1,
+        note_unused_train_flags(options_, inputs.model.spec, device_, inputs.data.validation.size() > 1,
                                 inputs.has_conversations(), resumes_own_folder());
         note_plan(options_, plan);
         note_objective(options_.objective, resumed_ ? resumed_->progress.step : 0);

@@ -98,11 +98,12 @@ inline void note_unused_data_flags(UnusedFlags& unused, const TrainOptions& o, b
             flags);
 }
 
-inline void note_unused_fine_tuning_flags(UnusedFlags& unused, const TrainOptions& o,
+inline void note_unused_fine_tuning_flags(UnusedFlags& unused, const TrainOptions& o, const ModelSpec& spec,
                                           const DeviceInfo& device, bool has_conversations) {
     unused.note_if(!o.lora.is_on(), {"--lora-alpha", "--lora-dropout", "--lora-targets"}, "without --lora");
     unused.note_if(o.lora.is_on(), {"--final-norm-lr"}, "on a frozen norm");
-    unused.note_if(o.lora.is_on() && !has_conversations, {"--embedding-lr"}, "on frozen embeddings");
+    unused.note_if(spec.lora && spec.lora->trained_tokens.empty(), {"--embedding-lr"},
+                   "on frozen embeddings");
     unused.note_if(
         o.lora.base_precision == BaseFormat::bf16 && device.is_gpu && device.precision == DType::f32,
         {"--base-precision"}, "in an FP32 run, which holds frozen weights in FP32, FP8 or NF4");
@@ -147,10 +148,11 @@ inline void note_unused_rank_flags(UnusedFlags& unused, const TrainOptions& o) {
     unused.note_if(parallel.rendezvous != "fs", {"-pf --shared-folder"}, "without -pi fs");
 }
 
-inline void note_unused_train_flags(const TrainOptions& options, const DeviceInfo& device,
-                                    bool has_validation_data, bool has_conversations, bool resumes) {
+inline void note_unused_train_flags(const TrainOptions& options, const ModelSpec& spec,
+                                    const DeviceInfo& device, bool has_validation_data,
+                                    bool has_conversations, bool resumes) {
     UnusedFlags unused(options.given, print_notice);
-    note_unused_fine_tuning_flags(unused, options, device, has_conversations);
+    note_unused_fine_tuning_flags(unused, options, spec, device, has_conversations);
     note_unused_optimizer_flags(unused, options);
     note_unused_data_flags(unused, options, has_validation_data);
     note_unused_saving_flags(unused, options, resumes);
