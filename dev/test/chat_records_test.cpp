@@ -80,6 +80,7 @@ TEST_F(ChatRecords, EveryFormGivesTheSamePair) {
     for (const std::string& fields : Strings{
              R"("prompt": "Hi", "chosen": "Yes", "rejected": "No")",
              R"("chosen": "Hi Yes", "rejected": "Hi No")",
+             R"("prompt": "\n\nHuman: Hi\n\nAssistant:", "chosen": " Yes", "rejected": " No")",
              R"("chosen": "\n\nHuman: Hi\n\nAssistant: Yes", "rejected": "\n\nHuman: Hi\n\nAssistant: No")",
              fmt::format(R"("prompt": [{}], "chosen": [{}], "rejected": [{}])", user, yes, no),
              fmt::format(R"("conversations": [{}], "chosen": {}, "rejected": {})", user, yes, no),
@@ -126,6 +127,27 @@ TEST_F(ChatRecords, ToolsReachTheTemplateAsObjectsInTheFilesOrder) {
             R"( {"from": "function_call", "value": "{\"name\":\"f\",\"arguments\":{\"z\":1,\"a\":2}}"},)"
             R"( {"from": "observation", "value": "3"}, {"from": "gpt", "value": "Yes"}]})"),
         expected);
+}
+
+TEST_F(ChatRecords, AnswersInAPromptAreContextInEveryForm) {
+    const Json turns = Json::parse(chat_line({"a", "b", "c"})).at("messages");
+    for (const Json& prompt :
+         {turns, Json(turns.dump()), Json("\n\nHuman: a\n\nAssistant: b\n\nHuman: c\n\nAssistant:")}) {
+        EXPECT_EQ(marked(Json{{"prompt", prompt}, {"completion", "d"}}.dump()),
+                  Strings{"user:a<|end|>\nassistant:b<|end|>\nuser:c<|end|>\nassistant:⟦d<|end|>⟧"})
+            << prompt;
+    }
+    EXPECT_TRUE(is_refused([&] { read(R"({"prompt": "a", "chosen": "b"})"); }, {"no field \"rejected\""}));
+}
+
+TEST_F(ChatRecords, AToolCallKeepsItsWeight) {
+    const std::string line =
+        R"({"conversations": [{"from": "human", "value": "a"}, {"from": "function_call", "value": {"name": "f"},)"
+        R"( "weight": 0}, {"from": "observation", "value": "3"}, {"from": "gpt", "value": "b"}]})";
+    EXPECT_EQ(marked(line), Strings{"user:a<|end|>\nassistant:<|end|>\ntool:3<|end|>\nassistant:⟦b<|end|>⟧"});
+    options_.chat.loss_on = LossOn::all;
+    read(line);
+    EXPECT_TRUE(mentions(notices_, {"weight 0, which --loss-on all trains on"}));
 }
 
 TEST_F(ChatRecords, PlainTextStaysPlainText) {

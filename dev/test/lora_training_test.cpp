@@ -257,6 +257,29 @@ TEST_F(LoraTraining, TheFirstCommandLineResumesARunOnAMergedAdapter) {
     }
 }
 
+TEST_F(LoraTraining, ARepeatAndARestartTakeTheBaseThatWasNamed) {
+    succeed(kText + "--lora 4 -x 2 -l 3e-2 -s 0 -o first");
+    make_model("other", "--tokenizer chat.json --seed 7");
+    const std::string flags = "-e first -i train.bin -j val.bin -t 16 -x 2 -s 0 ";
+    const std::vector<double> losses = succeed(flags + "--base other -o run").val_losses();
+    EXPECT_NE(succeed(flags).val_losses(), losses);
+    EXPECT_EQ(succeed("--config run -o repeat").val_losses(), losses);
+    EXPECT_EQ(succeed("--config run -e first").val_losses(), succeed(flags).val_losses());
+
+    for (const char* folder : {"killed", "killed_too"}) {
+        fs::create_directory(at(folder));
+        fs::copy(at("run/settings.json"), at(folder));
+    }
+    EXPECT_EQ(succeed("-y 1 -o killed").val_losses(), losses);
+    EXPECT_TRUE(run("-y 1 -o killed_too -i train.bin --offline --dry-run").says("add --config killed_too"));
+
+    const Json first_base = settings("run").at("--base");
+    fs::rename(at("other"), at("moved"));
+    EXPECT_FALSE(succeed("-y 1 -o run -x 3 --base moved").says("--base"));
+    EXPECT_FALSE(succeed("-y 1 -o run -x 4").says("--base"));
+    EXPECT_EQ(settings("run").at("--base"), first_base);
+}
+
 TEST_F(LoraTraining, ValidatingOnTrainingDataIsSaid) {
     EXPECT_TRUE(succeed(kText + "-i *.bin -j ./val.bin -x 0 -s 0").says("val.bin\" is in both -i and -j"));
     EXPECT_FALSE(succeed(kText + "-x 0 -s 0").says("in both"));

@@ -40,6 +40,7 @@ TEST_F(TextTables, CsvAsSpreadsheetsSaveItGivesTheCleanTokens) {
              "sep=;\nid; Text ;;\n1;\"a, \"\"b\"\";\nc\";;\n;;;\n\n2;é\n3;\n",
              "Sales, 2024\n\nNotes,\ntext,id\n\"a, \"\"b\"\";\nc\",1\n\xEF\xBB\xBFtext,id\né\n",
              ",text,note\n0,\"a, \"\"b\"\";\nc\",\xE9\n1,é,\n",
+             "id,text\n1,\"a, \"\"b\"\";\nc\",\n\n2,é,\n",
              "text\n\"a, \"\"b\"\";\nc\"\n\né\n",
              wide_bytes<char16_t>(u"\uFEFFid\ttext\r\n1\t\"a, \"\"b\"\";\nc\"\r\n2\té\r\n", false),
          }) {
@@ -72,8 +73,18 @@ TEST_F(TextTables, RowsMaySpanBlocks) {
     EXPECT_TRUE(is_refused([&] { run({put("a.csv", rows + "4,d,e\n")}); }, {"line 705"}));
 }
 
+TEST_F(TextTables, AnOpenQuoteCountsAllTheLinesThatItTakes) {
+    const std::string path = put("a.csv", "id,text\n1,a\n2,\"b\n3,c\n4,\"d, e\"\n5,f\n");
+    EXPECT_TRUE(is_refused([&] { run({path}); }, {"line 3: its quotes reach to line 5"}));
+    const DatasetOptions skipping{.text = {.skip_invalid = true}};
+    EXPECT_EQ(write_dataset(list_files(path), byte_tokenizer(), at("y"), skipping).totals.skipped_lines.count,
+              3);
+}
+
 TEST_F(TextTables, FaultyRowsAreNamedOrSkipped) {
+    EXPECT_TRUE(is_refused([&] { run({put("a.csv", "text,note\na, b,\nc,\n")}); }, {"line 2", "3 cell(s)"}));
     for (const auto& fault : std::vector<std::pair<std::string, std::string>>{{"2,b,c", "3 cell(s)"},
+                                                                              {"2,b,", "3 cell(s)"},
                                                                               {"b", "1 cell(s)"},
                                                                               {"text,id", "another order"},
                                                                               {"2,\"b\" c", "closing quote"},

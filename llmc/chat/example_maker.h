@@ -63,12 +63,17 @@ public:
     }
 
 private:
-    // A greeting that opens the conversation has no prompt. OpenAI's files exclude an answer by its weight.
+    // OpenAI's files exclude an answer by its weight.
+    static bool has_no_weight(const OrderedJson& message) {
+        return message["role"] == "assistant" && message.value("weight", OrderedJson()) == 0;
+    }
+
+    // A greeting that opens the conversation has no prompt.
     std::vector<size_t> answer_turns(const Conversation& conversation, size_t first) const {
         std::vector<size_t> turns;
         for (size_t turn = std::max<size_t>(first, 1); turn < conversation.size(); ++turn) {
-            const OrderedJson weight = conversation.messages[turn].value("weight", OrderedJson());
-            if (conversation.has_role(turn, "assistant") && weight != 0) turns.push_back(turn);
+            if (conversation.has_role(turn, "assistant") && !has_no_weight(conversation.messages[turn]))
+                turns.push_back(turn);
         }
         if (turns.empty()) throw BadRecord("no assistant turn to learn from");
         if (loss_on_ == LossOn::last) return {turns.back()};
@@ -103,6 +108,8 @@ private:
     Document whole_document(const Conversation& conversation, size_t first_answer) {
         const MarkedText whole = format_.render(conversation, conversation.size(), false);
         checks_.check_prompt(conversation, conversation.size(), whole.text);
+        if (std::ranges::any_of(conversation.messages, has_no_weight))
+            checks_.note("an answer of weight 0, which --loss-on all trains on too");
         Document document{.ids = encode_prompt(whole)};
         std::vector<int32_t>& ids = document.ids;
         const MarkedText question = format_.render(conversation, first_answer, true);

@@ -107,10 +107,12 @@ inline OrderedJson read_tool_calls(const OrderedJson& value) {
     return calls;
 }
 
-inline OrderedJson tool_call_message(const OrderedJson& functions) {
-    OrderedJson message = {{"role", "assistant"}, {"content", ""}, {"tool_calls", OrderedJson::array()}};
-    for (const OrderedJson& function : read_tool_calls(functions))
-        message["tool_calls"].push_back({{"type", "function"}, {"function", function}});
+// ShareGPT's "function_call" holds the calls as its content.
+inline OrderedJson tool_call_message(OrderedJson message) {
+    OrderedJson calls = OrderedJson::array();
+    for (const OrderedJson& function : read_tool_calls(message["content"]))
+        calls.push_back({{"type", "function"}, {"function", function}});
+    message.update({{"role", "assistant"}, {"content", ""}, {"tool_calls", calls}});
     return message;
 }
 
@@ -134,8 +136,8 @@ inline OrderedJson read_message(const OrderedJson& source, std::set<std::string>
     if (has_field(message, "weight") && message["weight"].is_boolean())
         message["weight"] = message["weight"].get<bool>() ? 1 : 0;
     if (!has_field(message, "content")) return message;
+    if (message["role"] == "function_call") return tool_call_message(message);
     OrderedJson& content = message["content"];
-    if (message["role"] == "function_call") return tool_call_message(content);
     // A tool's result may be any JSON.
     if (message["role"] != "tool") content = read_content(content, "content", notes);
     return message;

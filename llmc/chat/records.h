@@ -55,6 +55,9 @@ public:
             if (!name.empty()) require_field(record_, name);
         }
         // A table's row with an empty cell has half of a form.
+        if (!has_form() && needs_answer && (has_field(record_, "chosen") || has_field(record_, "rejected"))) {
+            for (const char* half : {"chosen", "rejected"}) require_field(record_, half);
+        }
         if (!has_form() && needs_answer && (!prompt_field().empty() || !answer_field().empty())) {
             const bool lacks_prompt = prompt_field().empty();
             throw BadRecord("no field holds the {} (it has {}); {} names it",
@@ -140,7 +143,12 @@ private:
         if (value.is_object()) return read_messages(OrderedJson::array({value}), name);
         const std::string text = read_content(value, name, notes_);
         if (holds_json_messages(text)) return read_messages(OrderedJson::parse(text), name);
+        if (Conversation turns = read_transcript(text); turns.size() > 1) {
+            transcripts_.insert(name);
+            return turns;
+        }
         refuse_python_messages(text, name);
+        texts_.insert(name);
         Conversation turn;
         turn.add(role, text);
         return turn;
@@ -149,9 +157,13 @@ private:
     Conversation take_prompt() {
         const std::string name = prompt_field();
         Conversation prompt = take_turns(name, "user");
+        // The "Assistant:" at its end is the place of the answer.
+        if (const size_t last = prompt.size() - 1;
+            transcripts_.contains(name) && prompt.has_role(last, "assistant") && prompt.text_of(last).empty())
+            prompt.messages.erase(last);
         // Alpaca's input is what the instruction is about.
-        if (name == "instruction" && answer_field() != "input" && record_[name].is_string() &&
-            prompt.size() == 1) {
+        if (name == "instruction" && answer_field() != "input" && prompt.size() == 1 &&
+            prompt.has_role(0, "user")) {
             const std::string instruction = prompt.text_of(0), input = take_text("input");
             prompt.messages[0]["content"] =
                 instruction + (instruction.empty() || input.empty() ? "" : "\n\n") + input;
@@ -184,7 +196,7 @@ private:
         if (!has_field(record_, answer_field())) return {prompt};
         const Conversation answer = take_turns(answer_field(), "assistant");
         return {.conversation = with_prompt(prompt, answer),
-                .first_answer = record_[prompt_field()].is_array() ? prompt.size() : 0};
+                .first_answer = texts_.contains(prompt_field()) ? 0 : prompt.size()};
     }
 
     // Whether the turns hold more than answers, and so can stand without a prompt.
@@ -203,10 +215,13 @@ private:
         return found == prompt.size();
     }
 
-    Conversation with_prompt(const Conversation& prompt, const Conversation& answer) {
+    Conversation with_prompt(const Conversation& prompt, Conversation answer) {
         if (repeats(answer, prompt)) return answer;
+        // The space after "Assistant:" is the transcript's.
+        if (transcripts_.contains(prompt_field()) && answer.size() == 1)
+            answer.messages[0]["content"] = std::string(trimmed(answer.text_of(0)));
         // Beside turns that open with a question, a text is that question in another form.
-        const bool is_text = has_field(record_, prompt_field()) && record_[prompt_field()].is_string();
+        const bool is_text = texts_.contains(prompt_field());
         if (!is_text || !is_whole(answer) || answer.has_role(0, "tool")) return joined(prompt, answer);
         read_.erase(prompt_field());
         return answer;
@@ -232,14 +247,11 @@ private:
         return {chosen, rejected, shared};
     }
 
-    // Two texts with no prompt are transcripts, or else the words that they share are the user's turn.
+    // Of two texts with no prompt, the words that they share are the user's turn.
     static void split_off_prompt(Conversation& chosen, Conversation& rejected) {
         if (chosen.size() != 1 || rejected.size() != 1)
             throw BadRecord("the pair has no \"prompt\", nor do both its halves begin with one");
         const std::string a = chosen.text_of(0), b = rejected.text_of(0);
-        chosen = read_transcript(a);
-        rejected = read_transcript(b);
-        if (chosen.size() > 0 && rejected.size() > 0) return;
         const std::string_view same(a.begin(), std::ranges::mismatch(a, b).in1);
         const size_t shared = same.find_last_of(" \n") + 1;
         const auto split = [&](const std::string& text) {
@@ -268,7 +280,9 @@ private:
 
     const OrderedJson& record_;
     const ChatOptions& options_;
-    std::set<std::string> read_;  // the names of fields
+    std::set<std::string> read_;   // the names of fields
+    std::set<std::string> texts_;  // of those, each that held the plain text of one turn
+    std::set<std::string> transcripts_;
     std::set<std::string> notes_;
     bool has_added_system_ = false;
 };

@@ -74,7 +74,8 @@ private:
                                                                         {"--train-data", "--mix"}};
         const auto is_given = [&](const std::string& other) { return given.contains(other); };
         // Another start replaces the whole of the file's.
-        if ((flag == "--step" || flag == "--branch") && (is_given("--model") || is_given("--branch")))
+        if ((flag == "--step" || flag == "--branch" || flag == "--base") &&
+            (is_given("--model") || is_given("--branch")))
             return true;
         return is_given(flag) || std::ranges::any_of(alternatives, [&](const std::set<std::string>& flags) {
                    return flags.contains(flag) && std::ranges::any_of(flags, is_given);

@@ -125,7 +125,9 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
             run.questions[name] = sum.integer(0, UINT32_MAX);
     }
     require_same_recipe(run.folder, options, run.settings);
-    inherit_settings(options, run.settings, program, codec);
+    Settings inherited = run.settings;
+    inherited.erase("--base");  // the checkpoint records its own
+    inherit_settings(options, inherited, program, codec);
     // Flags beside a recipe tell the shape only together with what the recipe chose.
     if (names_recipe) require_same_shape(run.folder, options, spec, has_own_template);
     require_same_optimizer(run.folder, weights, options, run.settings, codec);
@@ -143,11 +145,17 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
 // folder does not turn into the demo.
 inline void restart_without_checkpoint(TrainOptions& options, const Program& program,
                                        const SettingsCodec& codec) {
-    if (!options.is_demo() || !options.branch.empty()) return;
+    if (!options.branch.empty()) return;
     if (const fs::path path = fs::path(options.output) / kSettingsName; holds_our_settings(options.output)) {
-        const Json saved = read_json_file(path);
-        inherit_settings(options, settings_from_json(JsonView(saved, in_quotes(path))), program, codec);
-    } else if (options.given.contains("--output") && !options.shape.any()) {
+        if (options.is_demo()) {
+            const Json saved = read_json_file(path);
+            inherit_settings(options, settings_from_json(JsonView(saved, in_quotes(path))), program, codec);
+        } else if (options.model.empty() && !options.shape.any() && !options.recipe) {
+            say("note: a run with no checkpoint takes its settings only if neither model nor data is named. "
+                "To keep them, add --config {}.",
+                folder_argument(options.output));
+        }
+    } else if (options.is_demo() && options.given.contains("--output") && !options.shape.any()) {
         refuse(
             "-o {} holds no run for -y 1 to resume. Check the path, or name the data and the model with -i "
             "and -e to start one. The demo needs no -y 1.",
@@ -178,13 +186,13 @@ inline std::optional<ResumedRun> find_resumed_run(TrainOptions& options, const P
 }
 
 // The flags that say where a run began.
-constexpr std::array kOriginFlags = {"--model", "--init", "--step", "--branch"};
+constexpr std::array kOriginFlags = {"--model", "--init", "--step", "--branch", "--base"};
 
 // They keep their first values, since later ones have no effect.
 inline Settings with_origin(Settings now, const std::optional<ResumedRun>& run) {
     if (!run || run->checkpoint.is_from_llmc()) return now;
     for (const std::string flag : kOriginFlags) {
-        if (run->is_branch && (flag == "--step" || flag == "--branch")) continue;
+        if (run->is_branch && flag != "--model" && flag != "--init") continue;
         now.erase(flag);
         if (run->settings.contains(flag)) now[flag] = run->settings.at(flag);
     }

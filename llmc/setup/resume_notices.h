@@ -39,7 +39,7 @@ inline void report_changes(const ResumedRun& run, const TrainOptions& options, c
     const TrainOptions earlier = options_of(run, codec);
     for (const auto& [flag, value] : now) {
         const auto found = before.find(flag);
-        if (found != before.end() && found->second == value) continue;
+        if (flag == "--base" || (found != before.end() && found->second == value)) continue;
         // A resumed adapter fills in those that the first start left to their defaults.
         if (flag.starts_with("--lora") && !options.given.contains(flag)) continue;
         if (run.is_branch && (flag == "--branch" || flag == "--step")) continue;
@@ -56,7 +56,8 @@ inline void report_changes(const ResumedRun& run, const TrainOptions& options, c
         }
     }
     for (const auto& [flag, value] : before) {
-        if (!now.contains(flag)) say("note: {} no longer applies; it was {}", flag, value);
+        if (flag != "--base" && !now.contains(flag))
+            say("note: {} no longer applies; it was {}", flag, value);
     }
 }
 

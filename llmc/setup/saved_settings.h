@@ -21,7 +21,7 @@ inline Settings run_settings(TrainOptions options, const SettingsCodec& codec) {
     Settings settings = codec.encode(options);
     for (const char* flag :
          {"--output", "--resume", "--dry-run", "--profile", "--offline", "--ranks", "--rank",
-          "--gpus-per-node", "--rendezvous", "--server", "--shared-folder", "--timeout", "--base"}) {
+          "--gpus-per-node", "--rendezvous", "--server", "--shared-folder", "--timeout"}) {
         settings.erase(flag);
     }
     for (auto& [flag, value] : settings) {
@@ -30,8 +30,8 @@ inline Settings run_settings(TrainOptions options, const SettingsCodec& codec) {
         if (flag == "--train-data" || flag == "--val-data" || flag == "--choices")
             value = absolute_pattern(value);
         if (flag == "--chat-template" && value != "chatml") value = fs::absolute(value).string();
-        if (flag == "--branch" || ((flag == "--model" || flag == "--tokenizer") && !is_word))
-            value = fs::absolute(value).string();
+        const bool may_be_word = flag == "--model" || flag == "--base" || flag == "--tokenizer";
+        if (flag == "--branch" || (may_be_word && !is_word)) value = fs::absolute(value).string();
     }
     return settings;
 }

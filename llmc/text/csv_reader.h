@@ -32,6 +32,7 @@ public:
           lines_(skipped(std::move(stream), header.offset), options.keep_cr, kLongestCsvRow),
           next_line_(header.line) {
         if (!at_end()) header_ = next_row().cells;
+        rows_are_padded_ = !at_end() && first_rows_outgrow_header();
         for (const std::string& name : header_) columns_.push_back({name});
         chosen_ = choose_columns(columns_, wanted, name_);
         for (const ChosenColumn& column : chosen_) {
@@ -47,11 +48,15 @@ public:
             const int64_t line = next_line_;
             const CsvRow row = next_row();
             bytes += row.bytes;
-            // Files that were joined repeat the header.
-            if (std::ranges::all_of(row.cells, is_blank) || (row.cells == header_ && header_.size() > 1))
-                continue;
+            if (is_ignored(row)) continue;
             if (const std::string fault = fault_of(row); !fault.empty()) {
-                reject_line(chunk, line, fault, options_);
+                // A quote that was left open takes the rows up to the next quote with it.
+                const int64_t last = std::max(line, next_line_ - 1);
+                reject_line(
+                    chunk, line,
+                    last == line ? fault : fmt::format("its quotes reach to line {}, and {}", last, fault),
+                    options_);
+                chunk.skipped_lines.count += last - line;
             } else if (as_records_) {
                 add_record(row, chunk.text);
                 record_lines.push_back(line);
@@ -111,6 +116,23 @@ private:
         return row;
     }
 
+    // Some programs end each row but the header with a separator. In a single row, a surplus empty cell more
+    // likely comes from a separator that lacks its quotes, and has moved the cells after it.
+    bool first_rows_outgrow_header() {
+        for (std::string_view lines = lines_beyond(kSniffBytes); !lines.empty();) {
+            const CsvRow row = library_.first_csv_row(lines, separator_, true);
+            if (row.bytes == 0) break;
+            lines.remove_prefix(row.bytes);
+            if (row.cells.size() <= header_.size() && !is_ignored(row)) return false;
+        }
+        return true;
+    }
+
+    // Files that were joined repeat the header.
+    bool is_ignored(const CsvRow& row) const {
+        return std::ranges::all_of(row.cells, is_blank) || (row.cells == header_ && header_.size() > 1);
+    }
+
     // In a TSV that quotes nothing, a text that begins with a quote would swallow the rows up to the next
     // one.
     bool reads_as_several_rows(std::string_view lines) const {
@@ -135,7 +157,7 @@ private:
         if (row.cells != header_ && std::ranges::is_permutation(row.cells, header_))
             return "a header with the columns in another order (give such files apart)";
         const auto shared = static_cast<ptrdiff_t>(std::min(row.cells.size(), header_.size()));
-        if (row.cells.size() >= needed_cells_ &&
+        if (row.cells.size() >= needed_cells_ && (rows_are_padded_ || row.cells.size() <= header_.size()) &&
             std::all_of(row.cells.begin() + shared, row.cells.end(), is_blank))
             return "";
         if (separator_ == kNoSeparator) return "invalid UTF-8";
@@ -170,6 +192,7 @@ private:
     LineReader lines_;
     std::string text_;  // of which `used_` bytes have become rows
     size_t used_ = 0;
+    bool rows_are_padded_ = false;
     bool may_be_several_ = false;  // of the latest row
     int64_t next_line_;
     int64_t next_record_ = 1;
