@@ -81,6 +81,17 @@ TEST_F(Hub, DownloadsOnceAndLeavesOnlyTheFile) {
     EXPECT_EQ(names_in("cache/hub/me/model"), Strings{"w.bin"});
 }
 
+TEST_F(Hub, ATerminalHearsOnlyOfFilesThatExist) {
+    std::string notices;
+    const HubOptions options{.notice = [&](const std::string& line) { notices += line; }};
+    is_brief() = true;
+    serve({http_answer(404), http_answer(200, "a", etag("v1"))});
+    EXPECT_THROW(hub_file("me/model", "absent.bin", options), Unavailable);
+    hub_file("me/model", "w.bin", options);
+    is_brief() = false;
+    EXPECT_EQ(notices, "downloading w.bin");
+}
+
 TEST_F(Hub, AFileMayBeEmpty) {
     serve({http_answer(200, "", etag("v1"))});
     EXPECT_EQ(get(), "");

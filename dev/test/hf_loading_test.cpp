@@ -159,6 +159,8 @@ TEST_F(HfLoading, CodeThatIsNotRunIsNamed) {
 TEST_F(HfLoading, AHubNameWithoutItsPrefixIsCorrected) {
     expect_refusal("generate -e Qwen/Qwen3-0.6B", {"hf:Qwen/Qwen3-0.6B"});
     expect_refusal("generate -e https://huggingface.co/Qwen/Qwen3-0.6B", {"hf:Qwen/Qwen3-0.6B"});
+    for (const char* command : {"-i", "eval -j"})
+        expect_refusal(fmt::format("{} typo.jsonl -e hf:me/absent --offline", command), {"no file matches"});
     expect_refusal("generate -e gpt2-xl", {"hf:openai-community/gpt2-xl"});
     put("runs/book/note", "");
     EXPECT_FALSE(run("generate -e runs/typo").warns("hf:runs"));

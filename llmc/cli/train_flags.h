@@ -78,7 +78,7 @@ inline void list_fine_tuning_options(OptionTable& table, TrainOptions& o) {
 }
 
 inline void list_step_options(OptionTable& table, TrainOptions& o) {
-    table.section("Steps");
+    table.section("Steps (other defaults for chats and LoRA)");
     table.custom(
         "-b --batch", "N|auto",
         "put this many sequences through the model at once (a micro-batch); auto takes what fits in memory, "
@@ -111,7 +111,7 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
     table.toggle("-a --overfit", o.overfit,
                  "train on the first validation batch again and again, to check that the model can learn");
 
-    table.section("Optimizer");
+    table.section("Optimizer (other defaults for chats and LoRA)");
     list_optimizer_options(table, o.optimizer);
     Schedule& schedule = o.loop.schedule;
     table.number("-l --learning-rate", schedule.peak, {0, 1e38},
@@ -153,7 +153,7 @@ inline void list_step_options(OptionTable& table, TrainOptions& o) {
 }
 
 inline void list_output_options(OptionTable& table, TrainOptions& o) {
-    table.section("Validation and samples");
+    table.section("Validation and samples (other defaults for chats and LoRA)");
     table.number("-v --val-every", o.loop.validate_every, {},
                  "measure the validation loss every N steps, and before the first and after the last");
     table.number("-m --val-batches", o.val_batches, {-1},

@@ -276,6 +276,9 @@ private:
     bool is_finite_ = true;
 };
 
-inline void run_eval(const Program& program, const EvalOptions& options) { Evaluation(options).run(program); }
+inline void run_eval(const Program& program, const EvalOptions& options) {
+    if (hub_repository(options.model.name) && !options.data.empty()) refuse_missing_data(options.data);
+    Evaluation(options).run(program);
+}
 
 }  // namespace llmc

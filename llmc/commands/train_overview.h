@@ -99,7 +99,7 @@ inline std::string validation_text(const TrainOptions& options, const CorpusSpli
     const int64_t period = options.loop.validate_every;
     return fmt::format(
         "{} {}, scored {}", counted(scored, data.train.has_examples() ? "answer token" : "token"),
-        options.val_data.empty() ? "of the held-out data" : "of " + short_path(data.validation.name()),
+        options.val_data.empty() ? "held out from the data" : "of " + short_path(data.validation.name()),
         period > 0 && period < options.steps ? every_text(period) : "before and after");
 }
 
@@ -134,8 +134,9 @@ inline std::string optimizer_text(const TrainOptions& options) {
 inline std::string device_text(const TrainOptions& options, const DeviceInfo& device,
                                const MemoryPlan& plan) {
     const int ranks = options.parallel.ranks;
-    return fmt::format("{}{}, in {}; needs {}", ranks > 1 ? fmt::format("{} x ", ranks) : "", device.name,
-                       device.uses_tf32 ? "TF32" : device.precision_name(), memory_text(plan.total()));
+    return fmt::format("{}{}, computing in {}; needs {}", ranks > 1 ? fmt::format("{} x ", ranks) : "",
+                       device.name, device.uses_tf32 ? "TF32" : device.precision_name(),
+                       memory_text(plan.total()));
 }
 
 inline std::string output_text(const TrainOptions& options) {

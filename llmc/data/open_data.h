@@ -89,6 +89,12 @@ inline std::vector<fs::path> find_shards(const std::string& pattern, DataRole ro
     return list_shards(pattern, role).shards;
 }
 
+// For a mistyped path, before a model is downloaded.
+inline void refuse_missing_data(const std::string& pattern) {
+    std::error_code ignored;
+    if (!fs::exists(pattern, ignored) && find_shards(pattern).empty()) list_files(pattern);
+}
+
 // Says what is taken and what is left, unless the pattern names nothing but the shards.
 inline void report_shards(const std::string& pattern, const ShardListing& listing,
                           const DataOptions& options) {

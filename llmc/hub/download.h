@@ -79,8 +79,7 @@ public:
         constexpr std::chrono::milliseconds kFirstBackoff{500};
         constexpr int kAttempts = 5;
         constexpr int kUnansweredAttempts = 3;  // a firewall or proxy that drops connections will not stop
-        options_.notice(is_brief() ? "downloading " + path_.filename().string()
-                                   : fmt::format("downloading {} to {}", shown_url(), path_.string()));
+        if (!is_brief()) options_.notice(fmt::format("downloading {} to {}", shown_url(), path_.string()));
         int64_t furthest = part_size();
         for (int failures = 0;;) {
             const std::optional<TransientFailure> failure = attempt();
@@ -246,6 +245,8 @@ private:
             discard_part();
             if (!version.empty()) write_file(version_file_, version);
         }
+        // Not earlier, since many files that a model may have are asked for in vain.
+        if (is_brief()) options_.notice("downloading " + path_.filename().string());
         transfer.file.open(part_, std::ios::binary | std::ios::app);
         transfer.progress.emplace(path_.filename().string(), transfer.total, transfer.size);
         return true;

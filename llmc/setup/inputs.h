@@ -218,6 +218,7 @@ inline TrainInputs open_named_inputs(TrainOptions& options, const Program& progr
             refuse("--base is for an adapter, and -e {} is a new model. Leave it out.", name);
     }
     if (!model && !base) {
+        if (hub_repository(name)) std::ranges::for_each(options.all_data(), refuse_missing_data);
         model = open_saved_model(name, options);
         // That run may go on, so the settings say which of its steps this one began from.
         if (!options.step && names_run_folder(name, std::nullopt))
