@@ -18,6 +18,8 @@ TEST(FinalAnswer, NumbersMatchInAnySpelling) {
          {"", "1200, or 5", "1200\n#### 12", "-1200", "-$1200", "1200.5", "12,00", "11200"})
         EXPECT_FALSE(has_same_answer(response, "#### 1200")) << response;
     EXPECT_TRUE(has_same_answer("It is .50", "0.5"));
+    for (const char* response : {"-.5", "x=-.50", "\u2212.5"})
+        EXPECT_TRUE(has_same_answer(response, "-0.5")) << response;
     EXPECT_TRUE(has_same_answer("It fell to -3.", "#### -3"));
     EXPECT_TRUE(has_same_answer("1,2,0", "0"));
 }

@@ -208,6 +208,16 @@ TEST_F(ChatTraining, AModelThatEndsWorseThanItBeganGetsAWarning) {
     EXPECT_TRUE(harmed.warns("ends with a loss on the chosen answers")) << harmed;
 }
 
+TEST_F(ChatTraining, DataThatCannotBeReadIsNotCalledPlainText) {
+    put("qa.jsonl", R"({"question": "a", "answer": "b"})");
+    put("packed.jsonl.xz", std::string("\xFD\x37zXZ\0\0\4", 8));
+    put("empty.jsonl", "");
+    expect_refusal(kChats + "-j qa.jsonl", {"--prompt-field question"});
+    expect_refusal(kChats + "-j packed.jsonl.xz", {"Unpack it with `xz -dc"});
+    expect_refusal(kChats + "-j empty.jsonl", {"no text in", "empty.jsonl"});
+    EXPECT_TRUE(succeed("-e base -i packed.jsonl.xz -j val.bin --dry-run").warns("compressed with xz"));
+}
+
 TEST_F(ChatTraining, WhatCannotWorkIsRefused) {
     expect_refusal(kChats + "-j val.bin", {"chats.jsonl", "one kind"});
     expect_refusal(kChats + "-j pairs.jsonl", {"pairs.jsonl", "one kind"});

@@ -247,6 +247,9 @@ TEST_F(Tokenize, ShardsOfSeveralSplitsAreReadAsOneWithANotice) {
     EXPECT_FALSE(mentions(notices_of(at("out")), {"holds both"}));
     for (const char* name : {"set/train/0.bin", "set/val/0.bin"}) put(name, token_file({1, 2}));
     EXPECT_TRUE(mentions(notices_of(at("set")), {"holds both", "train/0.bin", "val/0.bin"}));
+    for (const char* name : {"cv/cross_validation_train.bin", "cv/cross_validation_val.bin"})
+        put(name, token_file({1, 2}));
+    EXPECT_TRUE(mentions(notices_of(at("cv")), {"holds both", "_train.bin", "_val.bin"}));
 }
 
 TEST_F(Tokenize, TrainingTextIsTokenizedOnce) {

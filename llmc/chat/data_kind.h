@@ -194,6 +194,20 @@ inline DataKind data_kind(const std::string& pattern, const TextOptions& text, c
     return DataKind::text;
 }
 
+// Refuses, as reading it would, data that counts as text only because it is no conversations.
+inline void require_readable_start(const std::string& pattern, const TextOptions& text) {
+    if (!find_shards(pattern).empty()) return;
+    const std::vector<ListedFile> files = list_text_files(pattern);
+    if (!are_regular_files(files)) refuse("{} is not a regular file. {}", fs::path(pattern), kPipeRemedy);
+    TextReader reader(files, text, byte_tokenizer(), ignore_notice);
+    for (bool has_text = false; !has_text;) {
+        std::optional<TextChunk> chunk = reader.next();
+        if (!chunk) refuse("there is no text in {}. Check the input.", fs::path(pattern));
+        for_each_document(*chunk, text,
+                          [&](std::string_view piece, bool /*ends*/) { has_text |= !piece.empty(); });
+    }
+}
+
 inline bool holds_conversations(const std::string& pattern, const TextOptions& text, const ChatOptions& chat,
                                 const Notice& notice = ignore_notice) {
     return data_kind(pattern, text, chat, notice) == DataKind::conversations;

@@ -123,10 +123,17 @@ inline ModelSource model_for_text(TrainOptions& options, const Program& program,
     return model;
 }
 
-// Plain text is not read, so a mistake in its field names would show only in the real run.
-inline void warn_of_unknown_fields(const TrainOptions& options) {
+// Plain text is not tokenized, so a fault at its start would show only in the real run.
+inline void warn_of_unreadable_text(const TrainOptions& options) {
     for (const std::string& pattern : options.all_data()) {
-        if (data_kind(pattern, options.text, options.chat) != DataKind::unknown_fields) continue;
+        if (data_kind(pattern, options.text, options.chat) != DataKind::unknown_fields) {
+            try {
+                require_readable_start(pattern, options.text);
+            } catch (const Error& error) {
+                warn("a run would stop here: {}", error.what());
+            }
+            continue;
+        }
         warn(
             "the first records of {} are no conversations and have no field \"text\", so a run would refuse "
             "them. Name their fields with --prompt-field and --completion-field, or with --field.",
@@ -142,7 +149,7 @@ inline void dry_run(TrainOptions& options, const Program& program, const Setting
         resolve_sizes(options, program, inputs);
         return print_dry_run(options, program, inputs.model, &inputs, resumes);
     }
-    warn_of_unknown_fields(options);
+    warn_of_unreadable_text(options);
     if (options.given.contains("--choices"))
         list_text_files(options.benchmarks, print_notice);  // refuses what is missing
     const ModelSource model = model_for_text(options, program, codec, resumed);

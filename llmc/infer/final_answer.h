@@ -50,7 +50,10 @@ inline std::optional<Number> next_number(std::string_view text, size_t from) {
     size_t at = text.find_first_of(kDigits, from);
     if (at == text.npos) return std::nullopt;
     std::string_view before = text.substr(0, at);
-    const bool is_fraction = before.ends_with('.') && (at == 1 || text[at - 2] == ' ' || text[at - 2] == '$');
+    // After a word, the point ends a sentence.
+    const bool is_fraction =
+        before.ends_with('.') && (at == 1 || std::string_view(" \n$-+=({").find(text[at - 2]) != text.npos ||
+                                  text.substr(0, at - 1).ends_with(kMinus));
     if (is_fraction) before.remove_suffix(1);
     if (before.ends_with('$')) before.remove_suffix(before.ends_with("\\$") ? 2 : 1);
     // A hyphen after a digit is a difference or a range.

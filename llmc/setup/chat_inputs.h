@@ -26,8 +26,10 @@ inline bool trains_on_conversations(const TrainOptions& options) {
             by_kind.emplace(holds_conversations(pattern, options.text, options.chat, print_notice), pattern);
     }
     if (by_kind.size() == 2) {
-        refuse("{} holds conversations, and {} plain text. Give {} and -j data of one kind.", by_kind[true],
-               by_kind[false], options.mix.empty() ? "-i" : "--mix");
+        require_readable_start(by_kind[false], options.text);
+        refuse("{} holds conversations, and {} plain text. Give {}{} data of one kind.", by_kind[true],
+               by_kind[false], options.mix.empty() ? "-i" : "--mix",
+               options.val_data.empty() ? "" : " and -j");
     }
     if (by_kind.contains(true) && options.train_sources().empty())
         refuse("-j {} holds conversations to validate on. Name those to train on with -i.", options.val_data);

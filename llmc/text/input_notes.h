@@ -79,11 +79,16 @@ inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::
         std::string words = " " + lower_case(path.string().substr(shared_folders)) + " ";
         std::ranges::replace_if(
             words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
-        const auto has = [&](const char* word) { return words.find(word) != std::string::npos; };
-        const bool is_held_out = std::ranges::any_of(
-            std::array{" test ", " val ", " valid ", " validation ", " dev ", " eval "}, has);
-        if (is_held_out == (has(" train ") || has(" training "))) continue;
-        if (fs::path& kind = is_held_out ? held_out : training; kind.empty()) kind = path;
+        // The last such word decides, as in cross_validation_train.bin. 0 if there is none.
+        const auto last_of = [&](std::initializer_list<const char*> names) {
+            size_t place = 0;
+            for (const char* name : names) place = std::max(place, words.rfind(name) + 1);
+            return place;
+        };
+        const size_t held = last_of({" test ", " val ", " valid ", " validation ", " dev ", " eval "}),
+                     trained = last_of({" train ", " training "});
+        if (held == trained) continue;
+        if (fs::path& kind = held > trained ? held_out : training; kind.empty()) kind = path;
     }
     if (training.empty() || held_out.empty()) return;
     notice(

@@ -30,7 +30,9 @@ template <class Parse>
 std::string parse_object_line(std::string_view line, const Parse& parse) {
     if (line.starts_with('['))
         return R"(a JSON array, not an object such as {"text": "..."} or {"messages": [...]})";
-    if (line == "{") return "an object that spans several lines (`jq -c .` converts it)";
+    if (line == "{")
+        return "an object that spans several lines (`jq -c .` converts it, and --input-format text reads it "
+               "as it is)";
     if (!line.starts_with('{')) return "not a JSON object";
     if (const std::optional<size_t> nul = nul_before_text(line))
         return fmt::format("broken JSON (column {} is a NUL byte)", *nul + 1);

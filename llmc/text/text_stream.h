@@ -27,7 +27,8 @@ inline BinaryFormat known_binary_format(std::string_view start) {
         return start.size() >= offset && start.substr(offset).starts_with(magic);
     };
     const auto piped = [](const char* command) {
-        return fmt::format("Pipe `{} FILE` into `tokenize -`", command);
+        return fmt::format("Unpack it with `{} FILE > NEW_FILE`, or pipe plain text into `tokenize -`",
+                           command);
     };
     if (has(0, "\xFD\x37zXZ\0"sv)) return {"compressed with xz", piped("xz -dc")};
     if (has(0, "BZh") && has(4, "1AY&SY")) return {"compressed with bzip2", piped("bzip2 -dc")};
