@@ -201,6 +201,11 @@ TEST_F(ChatTraining, AModelThatEndsWorseThanItBeganGetsAWarning) {
     EXPECT_EQ(succeed(kChats + "-x 80 -l 2e-2 -s 0 -o tuned").err, "");
     const Outcome outcome = succeed("-e tuned -i chats.jsonl --lora 4 -x 10 -l 1 -s 0");
     EXPECT_TRUE(outcome.warns("of its start")) << outcome;
+    const auto start_of = [](const Outcome& ruined) {
+        return ruined.err.substr(ruined.err.find("well above the"));
+    };
+    EXPECT_EQ(start_of(succeed("-e tuned -i chats.jsonl --lora 4 -x 10 -l 1 -s 0 --dropout 0.5")),
+              start_of(outcome));
     put("swapped.jsonl", R"({"prompt": "q1", "chosen": "yes", "rejected": "yes!"})");
     const std::string dpo = "-e tuned -i swapped.jsonl -j swapped.jsonl -t 32 -b 1 -d 32 -x 20 -s 0 ";
     EXPECT_EQ(succeed(dpo + "-l 1e-5").err, "");

@@ -41,11 +41,6 @@ inline std::string default_model(bool uses_gpu) {
     return "gpt2";
 }
 
-// Models often round their vocabulary up, so it need not equal the tokenizer's.
-inline bool suits_vocabulary(int tokenizer_size, int vocab) {
-    return tokenizer_size <= vocab && pad_vocab(tokenizer_size) == pad_vocab(vocab);
-}
-
 // For a model that came without a tokenizer.
 inline Tokenizer default_tokenizer(int vocab, const HubOptions& hub) {
     if (fs::exists(kDefaultTokenizerFile)) {

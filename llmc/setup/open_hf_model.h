@@ -7,6 +7,7 @@
 #include "llmc/hub/hub.h"
 #include "llmc/model/families/tokenizer_class.h"
 #include "llmc/setup/opened_model.h"
+#include "llmc/setup/vocabulary_fit.h"
 
 namespace llmc {
 
@@ -24,24 +25,12 @@ std::string fault_of_reading(const Read& read) {
     }
 }
 
-// Gemma 3 1B's tokenizer ends with a token for images, which the model has no embedding for.
 inline void drop_token_without_embedding(OpenedModel& model) {
-    const int32_t id = model.spec.vocab;
-    if (!model.tokenizer || model.tokenizer->vocab_size() != id + 1) return;
-    const AddedToken* token = model.tokenizer->vocabulary().find_added(id);
-    if (token == nullptr || !token->outside_model ||
-        token->text != family_of(model.spec).token_without_embedding)
-        return;
-    Vocabulary vocabulary = model.tokenizer->vocabulary();
-    if (vocabulary.end_token == id || std::ranges::count(vocabulary.prefix(), id) > 0) return;
-    warn("the model has no embedding for its tokenizer's {}, which is left out.", token->text);
-    vocabulary.tokens.pop_back();
-    if (vocabulary.characters) vocabulary.characters->names.resize(id);
-    std::erase_if(vocabulary.added, [&](const AddedToken& added) { return added.id == id; });
-    std::erase_if(vocabulary.usage.named_tokens, [&](const auto& named) { return named.second == id; });
-    std::erase(vocabulary.usage.other_end_tokens, id);
-    std::erase(vocabulary.suffix, id);
-    model.tokenizer = Tokenizer(std::move(vocabulary));
+    if (!model.tokenizer || model.tokenizer->vocab_size() != model.spec.vocab + 1) return;
+    const std::string& text = family_of(model.spec).token_without_embedding;
+    model.tokenizer = without_last_token(*model.tokenizer, text);
+    if (model.tokenizer->vocab_size() == model.spec.vocab)
+        warn("the model has no embedding for its tokenizer's {}, which is left out.", text);
 }
 
 // The tokenizer and settings that come with a Hugging Face model. OpenAI's GPT-2 has no settings of note.

@@ -71,7 +71,9 @@ inline OpenedModel contents_of_file(const std::string& name) {
     const fs::path beside = find_tokenizer_file(fs::absolute(name).parent_path());
     if (!beside.empty())
         fault_of_reading([&] { model.tokenizer = load_tokenizer(beside, tokenizer_class_of); });
-    if (model.tokenizer && model.tokenizer->vocab_size() != model.spec.vocab) model.tokenizer.reset();
+    if (const int size = model.tokenizer ? model.tokenizer->vocab_size() : 0;
+        size != model.spec.vocab && !leaves_spare_rows(size, model.spec.vocab))
+        model.tokenizer.reset();
     if (model.tokenizer && !RunFolder::wrote_tokenizer(beside.parent_path()).value_or(true)) {
         warn_once(
             fmt::format("{} gets the tokenizer {}, which the run in that folder did not write. If it is not "

@@ -54,7 +54,8 @@ inline HealthSetup health_setup(const TrainOptions& options, const Corpus& data,
             .rotates = options.loop.saving.keep_last > 0,
             .folder = options.output,
             .has_checkpoint = has_checkpoint,
-            .has_pairs = data.has_pairs()};
+            .has_pairs = data.has_pairs(),
+            .has_dropout = options.dropout > 0 || options.lora.dropout.value_or(0) > 0};
 }
 
 }  // namespace llmc

@@ -40,10 +40,12 @@ public:
         tokenizer_ = model->tokenizer;
         vocab_ = model->spec.vocab;
         fault_ = model->tokenizer_fault;
+        token_without_embedding_ = family_of(model->spec).token_without_embedding;
     }
 
-    // `named` is the tokenizer that `--tokenizer name` stands for.
-    void take_flag(const std::string& name, const Tokenizer& named) {
+    // `loaded` is the tokenizer that `--tokenizer name` stands for.
+    void take_flag(const std::string& name, const Tokenizer& loaded) {
+        const Tokenizer named = fitted(loaded);
         if (tokenizer_ && named.id() != tokenizer_->id()) {
             refuse(
                 "--tokenizer {} is {}, but the model has {}. Leave the flag out, or start a new model with "
@@ -61,13 +63,15 @@ public:
 
     // Takes the tokenizer that made `data`, or refuses data that another one made.
     void agree_with(const TokenData& data) {
-        if (!tokenizer_) offer(tokenizer_of(data), "the tokenizer of " + data.name());
+        if (const std::optional<Tokenizer> maker = tokenizer_ ? std::nullopt : tokenizer_of(data))
+            offer(fitted(*maker), "the tokenizer of " + data.name());
         if (is_default_ && data.tokenizer_id() != tokenizer_->id()) {
             if (const std::string fault = data.tokenizer_fault(); !fault.empty()) refuse("{}", fault);
         }
         if (!tokenizer_ || data.tokenizer_id() == tokenizer_->id()) return;
         const std::optional<Tokenizer> its_own = data.recorded_tokenizer();
-        if (!its_own || !appends_special_tokens(tokenizer_->vocabulary(), *its_own))
+        if (!its_own || (!appends_special_tokens(tokenizer_->vocabulary(), *its_own) &&
+                         !appends_special_tokens(tokenizer_->vocabulary(), fitted(*its_own))))
             data.require_tokenizer(tokenizer_->id());
     }
 
@@ -109,14 +113,26 @@ private:
                !std::ranges::all_of(usage.other_end_tokens, [&](int32_t id) { return own.ends_sample(id); });
     }
 
-    void offer(const std::optional<Tokenizer>& tokenizer, const std::string& origin) {
-        if (tokenizer_ || !tokenizer) return;
-        const int size = tokenizer->vocab_size();
+    // As opening the model would have left it.
+    Tokenizer fitted(const Tokenizer& other) const {
+        const bool fits =
+            tokenizer_ ? other.id() == tokenizer_->id() : !vocab_ || other.vocab_size() <= *vocab_;
+        return fits ? other : without_last_token(other, token_without_embedding_);
+    }
+
+    void offer(const Tokenizer& tokenizer, const std::string& origin) {
+        if (tokenizer_) return;
+        const int size = tokenizer.vocab_size();
         if (vocab_ && !suits_vocabulary(size, *vocab_)) {
-            refuse(
-                "{} has {} tokens, but the model has {}. Use the model's tokenizer, or start a new model "
-                "with -e d12 or --layers.",
-                origin, size, *vocab_);
+            if (!leaves_spare_rows(size, *vocab_)) {
+                refuse(
+                    "{} has {} tokens, but the model has {}. Use the model's tokenizer, or start a new model "
+                    "with -e d12 or --layers.",
+                    origin, size, *vocab_);
+            }
+            hub_.notice(
+                fmt::format("note: {} has {} tokens and the model {}, so the rest are taken as spare.",
+                            origin, size, *vocab_));
         }
         tokenizer_ = tokenizer;
     }
@@ -125,6 +141,7 @@ private:
     bool is_default_ = false;
     std::optional<int> vocab_;
     std::string fault_;
+    std::string token_without_embedding_;
     HubOptions hub_;
 };
 

@@ -52,6 +52,7 @@ struct HealthSetup {
     fs::path folder;               // empty if nothing is saved
     bool has_checkpoint = false;   // of the step at which the run starts
     bool has_pairs = false;
+    bool has_dropout = false;  // which raises a step's loss, but not the probe's
 };
 
 // Every rank makes the same calls. Rank 0 prints, and only it knows of the checkpoints of earlier starts.
@@ -92,7 +93,7 @@ public:
 
     void after_step(float loss, float gradient_norm) {
         watch_gradient(loss, gradient_norm);
-        if (progress_.step == 1 && std::isfinite(loss))
+        if (progress_.step == 1 && std::isfinite(loss) && !setup_.has_dropout)
             health_.start_loss = std::max<double>(health_.start_loss, loss);
         if (!detector_.add(loss, divergence_limit(health_.start_loss, vocab())) ||
             std::exchange(has_warned_, true))
