@@ -213,6 +213,12 @@ TEST_F(ChatTraining, AModelThatEndsWorseThanItBeganGetsAWarning) {
     EXPECT_TRUE(harmed.warns("ends with a loss on the chosen answers")) << harmed;
 }
 
+TEST_F(ChatTraining, AnotherBetaIsAnotherValidation) {
+    succeed(kPairs + "-x 2 -s 0 --keep-best -o run");
+    EXPECT_FALSE(succeed("-y 1 -o run -x 3").says("validation has changed"));
+    EXPECT_TRUE(succeed("-y 1 -o run -x 4 --dpo-beta 0.5").says("validation has changed"));
+}
+
 TEST_F(ChatTraining, DataThatCannotBeReadIsNotCalledPlainText) {
     put("qa.jsonl", R"({"question": "a", "answer": "b"})");
     put("packed.jsonl.xz", std::string("\xFD\x37zXZ\0\0\4", 8));

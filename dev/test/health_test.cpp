@@ -120,6 +120,34 @@ TEST_F(RunHealth, TheCheckpointBeforeARiseInValidationStays) {
     EXPECT_EQ(marked_steps("run"), (Steps{kept[0], 440}));
 }
 
+TEST_F(RunHealth, ManyResumesKeepTheCheckpointThatOneStartKeeps) {
+    const std::string flags = overfitting_run() + "-v 10 -n 10 -nk 1 ";
+    succeed(flags + "-o whole");
+    for (int steps = 30; steps < 400; steps += 10) succeed(fmt::format("{}-y 1 -o run -x {}", flags, steps));
+    succeed(flags + "-y 1 -o run");
+    EXPECT_EQ(marked_steps("run"), marked_steps("whole"));
+}
+
+TEST_F(RunHealth, KeepBestMayBeTurnedOnOrOffByAResume) {
+    succeed(overfitting_run() + "-n 20 -nk 1 -o on");
+    const int early = marked_steps("on").front();
+    EXPECT_TRUE(succeed("-y 1 -o on -x 440 --keep-best").says(fmt::format("model_{:08}", early)));
+    EXPECT_EQ(marked_steps("on"), (Steps{early, 440}));
+
+    succeed(kTinyRun + "-x 4 -v 2 -n 2 --keep-best -o off");
+    EXPECT_FALSE(succeed("-y 1 -o off -x 40 -v 20 -n 20 --keep-best=0").says("The best validation"));
+    EXPECT_TRUE(succeed("generate -g 1 -e off --step best").warns("step 40 "));
+}
+
+TEST_F(RunHealth, AValidationAfterItsStepsSaveCountsForTheBest) {
+    succeed(kTinyRun + "-x 4 -v 2 --keep-best -o run");
+    run("-y 1 -o run -x 6 -v 2 -l 1");
+    ASSERT_TRUE(succeed("generate -g 1 -e run").warns("--step best takes it"));
+    put("run/metrics.jsonl", contents("run/metrics.jsonl") + R"({"step":6,"val_loss":0.5})" + "\n");
+    EXPECT_FALSE(succeed("generate -g 1 -e run").warns("--step best takes it"));
+    EXPECT_TRUE(succeed("generate -g 1 -e run --step best").warns("step 6 "));
+}
+
 TEST_F(RunHealth, OtherValidationDeletesNeitherTheBestNorTheLastGoodCheckpoint) {
     for (const std::string saving : {"-n 20", "--keep-best"}) {
         fs::remove_all(at("run"));

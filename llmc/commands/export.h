@@ -74,7 +74,8 @@ inline std::string base_for_peft(const ModelRecord& record) {
     // The config has no place for the model that training put beneath that adapter.
     const bool has_own_base = !record.means_its_base && !record.base.empty();
     warn(
-        "PEFT cannot load the adapter's base by its name. Write that with export -e {}{} --format hf, and "
+        "PEFT cannot load the adapter's base by its name, or gets it wrong. Write that with export -e {}{} "
+        "--format hf, and "
         "hand it to PeftModel.from_pretrained{}.",
         folder_argument(name), has_own_base ? " --base " + folder_argument(record.base) : "",
         has_own_base ? ", and to this program with --base" : "");

@@ -192,7 +192,10 @@ private:
         const ModelSpec& spec = inputs.model.spec;
         const Corpus& data = inputs.data.train;
         Validation validation = open_validation(options_, inputs);
-        const uint32_t validation_data = validation.checksum();
+        // DPO's loss depends on beta too.
+        const uint32_t validation_data =
+            options_.dpo_beta ? crc32_of(fmt::format("{} {}", validation.checksum(), *options_.dpo_beta))
+                              : validation.checksum();
         const bool new_validation =
             resumed_ && !validation.is_empty() && has_new_validation(*resumed_, settings(), validation_data);
         const Progress progress =

@@ -25,16 +25,22 @@ inline std::string describe_saved_steps(const std::vector<int64_t>& steps) {
     return fmt::format("{}, {}, ... {}, {}", steps[0], steps[1], steps.rbegin()[1], steps.back());
 }
 
-// The saved step with the lowest validation loss: by --keep-best, or else by the logs. `steps` are not empty.
-inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& steps) {
+// The saved step with the lowest validation loss. The logs also know of a validation that came after its
+// step's save, or without --keep-best. `steps` are not empty.
+inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
+                                                     const std::vector<int64_t>& steps) {
     const auto is_saved = [&](int64_t step) { return std::ranges::binary_search(steps, step); };
-    const std::optional<Progress> newest = recorded_progress(folder, steps.back(), kMaxVocab);
-    if (newest && newest->best && is_saved(newest->best->step)) return newest->best->step;
-    std::optional<BestCheckpoint> best;
+    std::optional<BestCheckpoint> best =
+        recorded_progress(folder, steps.back(), kMaxVocab).value_or(Progress{}).best;
+    if (best && !is_saved(best->step)) best.reset();
     for (const auto& [step, loss] : read_run_history(folder).comparable_validations()) {
         if (is_saved(step) && loss < (best ? best->loss : INFINITY)) best = {step, loss};
     }
-    if (best) return best->step;
+    return best;
+}
+
+inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& steps) {
+    if (const std::optional<BestCheckpoint> best = best_checkpoint(folder, steps)) return best->step;
     refuse("--step best needs validation losses, and no checkpoint in {} has one. Name one of its steps: {}.",
            folder, describe_saved_steps(steps));
 }
@@ -65,9 +71,11 @@ inline void report_choice(const fs::path& folder, const Checkpoint& checkpoint, 
                                    !step               ? ", the newest"
                                    : step == kBestStep ? ", which has the lowest validation loss"
                                                        : "");
-    if (!step && progress.best && progress.best->step != checkpoint.step) {
-        line += fmt::format(". Step {} had a lower validation loss, {:.4f}: --step best takes it",
-                            progress.best->step, progress.best->loss);
+    const std::optional<BestCheckpoint> best =
+        !step && progress.best ? best_checkpoint(folder, marked_steps_in(folder)) : std::nullopt;
+    if (best && best->step != checkpoint.step) {
+        line += fmt::format(". Step {} had a lower validation loss, {:.4f}: --step best takes it", best->step,
+                            best->loss);
     }
     notice(line + ".");
 }

@@ -214,11 +214,31 @@ inline bool has_new_validation(const ResumedRun& run, const Settings& now, uint3
     return latest ? latest->data != validation_data : validates_differently(run.settings, now);
 }
 
+// Of the checkpoints of a run that had no --keep-best.
+inline std::optional<BestCheckpoint> best_so_far(const ResumedRun& run) {
+    const std::optional<Measurement>& latest = run.progress.health.validation;
+    std::optional<BestCheckpoint> best;
+    for (const int64_t step : marked_steps_in(run.folder)) {
+        if (!latest || step > run.progress.step) break;
+        const Health health =
+            recorded_progress(run.folder, step, run.checkpoint.model.spec.vocab).value_or(Progress{}).health;
+        if (const std::optional<Measurement>& own = health.validation;
+            own && own->step == step && own->data == latest->data &&
+            own->loss < (best ? best->loss : INFINITY))
+            best = {step, own->loss};
+    }
+    return best;
+}
+
 inline Progress resumed_progress(const ResumedRun& run, const TrainOptions& options, bool new_validation) {
     Progress progress = run.progress;
     if (run.checkpoint.is_from_llmc()) progress.tokens = progress.step * options.step_tokens;
     // A branch has none of the other run's files.
-    if (run.is_branch || new_validation) progress.best.reset();
+    if (run.is_branch || new_validation || !options.loop.keep_best) {
+        progress.best.reset();
+    } else if (!progress.best) {
+        progress.best = best_so_far(run);
+    }
     if (new_validation) say("note: validation has changed, so its best loss counts from here.");
     return progress;
 }

@@ -23,6 +23,7 @@ struct Health {
     std::optional<Measurement> probe;
     std::optional<Measurement> validation;  // the latest
     bool has_diverged = false;
+    std::optional<Measurement> lowest_validation;  // on the latest one's data, at any step
 
     bool is_validated_at(int64_t step) const { return validation && validation->step == step; }
 };
@@ -83,6 +84,10 @@ inline bool has_risen_by(double share, double before, double now) {
     return now > before + share * std::max(before, 1.0);
 }
 
+inline void keep_lower(std::optional<Measurement>& lowest, const std::optional<Measurement>& now) {
+    if (now && (!lowest || now->data != lowest->data || now->loss < lowest->loss)) lowest = now;
+}
+
 // Is offered a run's checkpoints in order. One is good unless the run has diverged there, or its loss has
 // risen above the lowest of the good ones: the validation loss, or where that step has none that
 // compares, also the probe's.
@@ -92,7 +97,11 @@ public:
     explicit LastGoodCheckpoint(bool uses_validation = true) : uses_validation_(uses_validation) {}
 
     bool validation_has_risen(const Health& health) const {
-        return uses_validation_ && has_risen(health.validation, lowest_validation_, kValidationRise);
+        // After a resume the lowest checkpoint may be deleted, so the run's own record counts too.
+        const bool is_worse = has_risen(health.validation, health_.validation, 0) &&
+                              has_risen(health.validation, health.lowest_validation, kValidationRise);
+        return uses_validation_ &&
+               (is_worse || has_risen(health.validation, lowest_validation_, kValidationRise));
     }
     bool probe_has_risen(const Health& health) const {
         return has_risen(health.probe, lowest_probe_, kProbeRise);
@@ -120,9 +129,6 @@ private:
 
     static bool has_risen(const Loss& now, const Loss& lowest, double share) {
         return now && lowest && now->data == lowest->data && has_risen_by(share, lowest->loss, now->loss);
-    }
-    static void keep_lower(Loss& lowest, const Loss& now) {
-        if (now && (!lowest || now->data != lowest->data || now->loss < lowest->loss)) lowest = now;
     }
 
     bool uses_validation_;

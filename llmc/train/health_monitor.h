@@ -107,6 +107,7 @@ public:
 
     void after_validation(double loss) {
         health_.validation = {progress_.step, finite_for_json(loss), setup_.validation_data};
+        keep_lower(health_.lowest_validation, health_.validation);
         if (setup_.has_pairs) assess();
     }
 

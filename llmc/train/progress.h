@@ -36,6 +36,7 @@ inline Json health_to_json(const Health& health) {
     };
     add("probe", health.probe);
     add("validation", health.validation);
+    add("lowest_validation", health.lowest_validation);
     return json;
 }
 
@@ -46,7 +47,7 @@ inline Health health_from_json(const JsonView& json) {
                            static_cast<uint32_t>(json[key]["data"].integer(0, UINT32_MAX))};
     };
     return {json["start_loss"].number(), measured("probe"), measured("validation"),
-            json["diverged"].boolean()};
+            json["diverged"].boolean(), measured("lowest_validation")};
 }
 
 // For a checkpoint that records no health. The vocabulary gives the limit.
