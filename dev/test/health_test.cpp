@@ -161,6 +161,14 @@ TEST_F(RunHealth, OtherValidationDeletesNeitherTheBestNorTheLastGoodCheckpoint) 
     }
 }
 
+TEST_F(RunHealth, DamageAfterAChangeOfTheProbeIsRememberedByLaterResumes) {
+    succeed(kTinyRun + "-x 60 -n 20 -nk 1 -m 0 -o run");
+    succeed("-y 1 -o run -x 80 -l 0.3 --seed 7");
+    ASSERT_EQ(marked_steps("run"), (Steps{60, 80}));
+    succeed("-y 1 -o run -x 81 -l 0");
+    EXPECT_EQ(marked_steps("run"), (Steps{60, 81}));
+}
+
 TEST_F(RunHealth, DamageIsSeenAcrossAChangeOfValidation) {
     succeed(kTinyRun + "-x 60 -n 2 -v 2 -nk 1 -m 2 -o run");
     const Outcome outcome = succeed("-y 1 -o run -x 80 -l 0.3 -b 2");

@@ -355,6 +355,30 @@ TEST_F(Notices, AResumeNamesWhatWasEditedInItsSettings) {
     EXPECT_TRUE(outcome.says("--learning-rate 0.5 in \"run/settings.json\" has no effect") &&
                 outcome.says("lr 2.00e-03"))
         << outcome;
+    EXPECT_FALSE(succeed("-y 1 -o run").says("settings.json"));
+    settings["--steps"] = "99";
+    put("run/settings.json", settings.dump());
+    EXPECT_TRUE(succeed("-y 1 -o run").says("--steps 99 in"));
+}
+
+TEST_F(Notices, AResumeCannotOverfitAMix) {
+    const std::string mix = " --mix train.bin=1 --mix val.bin=1";
+    succeed(kTinyModel + "-x 1 -s 0 -o mixed" + mix);
+    expect_refusal("-y 1 -o mixed -x 2 -a 1", {"nothing to mix"});
+    succeed(kTinyModel + "-i train.bin -a 1 -x 1 -s 0 -o one");
+    expect_refusal("-y 1 -o one -x 2" + mix, {"nothing to mix", "-a 0"});
+}
+
+TEST_F(Notices, Gpt2sConfigIsKeptLikeAnyOther) {
+    succeed(kTinyRun + "-x 0 -o run");
+    succeed("export -e run --format hf -o hf");
+    Json config = Json::parse(contents("hf/config.json"));
+    config["attn_pdrop"] = 0.125;
+    for (const std::string name : {"model.safetensors", "tokenizer.json"})
+        put("cache/hub/openai-community/gpt2/" + name, contents("hf/" + name));
+    put("cache/hub/openai-community/gpt2/config.json", config.dump());
+    succeed("export -e gpt2 --offline --format hf -o again");
+    EXPECT_EQ(Json::parse(contents("again/config.json")).at("attn_pdrop"), 0.125);
 }
 
 TEST_F(Notices, AResumeNoticesTextThatChangedButKeptItsLength) {

@@ -255,7 +255,7 @@ inline void check_mix(const TrainOptions& options) {
     if (options.mix.empty()) return;
     if (!options.train_data.empty())
         refuse("--mix replaces -i. Write --mix {}=WEIGHT for that source too.", options.train_data);
-    if (options.overfit) refuse("-a 1 repeats one batch, so it has nothing to mix. Name its data with -j.");
+    refuse_overfitting_a_mix(options);
     if (std::ranges::max(options.mix, {}, &MixedSource::weight).weight == 0)
         refuse("every weight of --mix is 0. Give one a larger weight.");
 }

@@ -122,7 +122,12 @@ private:
             say("note: {} holds no checkpoint, so the run starts at step 0.", options_.output);
     }
 
-    bool is_finished() const { return resumed_ && report_if_finished(*resumed_, options_, codec_); }
+    bool is_finished() const {
+        if (!resumed_ || !report_if_finished(*resumed_, options_, codec_)) return false;
+        // An extension that was killed before its first save is only there.
+        note_edited_settings(resumed_->folder, resumed_->settings, settings());
+        return true;
+    }
     bool resumes_own_folder() const { return resumed_ && !resumed_->is_branch; }
 
     StepWork step_work(const TrainInputs& inputs) const {

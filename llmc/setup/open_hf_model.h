@@ -33,11 +33,15 @@ inline void drop_token_without_embedding(OpenedModel& model) {
         warn("the model has no embedding for its tokenizer's {}, which is left out.", text);
 }
 
-// The tokenizer and settings that come with a Hugging Face model. OpenAI's GPT-2 has no settings of note.
+// The tokenizer and settings that come with a Hugging Face model. Those of OpenAI's GPT-2 are all in its
+// config.
 inline void read_companion_files(OpenedModel& model, const FindModelFile& find, const std::string& name) {
     model.tokenizer_fault = fault_of_reading(
         [&] { model.tokenizer = find_model_tokenizer(find, tokenizer_class_of, name != kGpt2Repository); });
-    if (name != kGpt2Repository) model.source_files = read_source_files(find, !model.tokenizer_fault.empty());
+    const auto find_settings = [&](const std::string& file) {
+        return name == kGpt2Repository && file != kHfConfigName ? std::nullopt : find(file);
+    };
+    model.source_files = read_source_files(find_settings, !model.tokenizer_fault.empty());
     model.unread_files = nullptr;
     drop_token_without_embedding(model);
 }

@@ -152,4 +152,9 @@ struct TrainOptions {
     bool is_demo() const { return all_data().empty() && model.empty() && !recipe; }
 };
 
+inline void refuse_overfitting_a_mix(const TrainOptions& options) {
+    if (options.overfit && !options.mix.empty())
+        refuse("-a 1 repeats one batch, so it has nothing to mix. Name its data with -j, or give -a 0.");
+}
+
 }  // namespace llmc

@@ -109,6 +109,9 @@ public:
 
     // Returns whether it is good.
     bool offer(int64_t step, const Health& health) {
+        // A new probe first scored the checkpoint that the run resumed from, which does not record that.
+        if (lowest_probe_ && health.probe && health.probe->data != lowest_probe_->data)
+            lowest_probe_ = {lowest_probe_->step, health.start_loss, health.probe->data};
         const bool is_validated =
             uses_validation_ && health.is_validated_at(step) &&
             (!lowest_validation_ || lowest_validation_->data == health.validation->data);
