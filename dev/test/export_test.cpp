@@ -30,6 +30,18 @@ TEST_F(Export, AModelFileWithoutItsCheckpointIsSaidToLackSettings) {
     EXPECT_TRUE(succeed(command).warns("settings for sampling"));
 }
 
+TEST_F(Export, Gpt2sConfigIsKeptLikeAnyOther) {
+    succeed(kTinyRun + "-x 0 -o run");
+    succeed("export -e run --format hf -o hf");
+    Json config = Json::parse(contents("hf/config.json"));
+    config["attn_pdrop"] = 0.125;
+    for (const std::string name : {"model.safetensors", "tokenizer.json"})
+        put("cache/hub/openai-community/gpt2/" + name, contents("hf/" + name));
+    put("cache/hub/openai-community/gpt2/config.json", config.dump());
+    succeed("export -e gpt2 --offline --format hf -o again");
+    EXPECT_EQ(Json::parse(contents("again/config.json")).at("attn_pdrop"), 0.125);
+}
+
 TEST_F(Export, MissingBiasesBecomeZerosAndAnUntiedHeadStays) {
     train("plain", "--bias none");
     succeed("export -e plain --format llmc -o plain.bin");

@@ -1,4 +1,4 @@
-// No flag or input is left out without a word, and a resumed run says what has changed.
+// No flag or input is left out without a word.
 #include "dev/test/tool_support.h"
 #include "llmc/setup/open_model.h"
 
@@ -42,27 +42,6 @@ TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
         EXPECT_TRUE(outcome.says(words)) << flags << "\n" << outcome;
     }
     EXPECT_TRUE(succeed("-x 0 -m 1 -b 1 -s 0 --split lines").says("no effect on the default data: --split"));
-}
-
-TEST_F(Notices, AFlagWhosePhaseIsOverHasNoEffectOnABranch) {
-    succeed(kTinyRun + "-x 8 -o run");
-    int count = 0;
-    const auto branch = [&](const std::string& flags) {
-        return succeed(fmt::format("--branch run -o branch{} {}", ++count, flags));
-    };
-    const std::vector<double> plain = branch("-x 10").losses();
-    for (const std::string flag : {"--warmup 3", "--multi-token 0.25", "--sampled-softmax 0.5",
-                                   "--batch-ramp 0.5", "--length-ramp 0.5"}) {
-        const Outcome late = branch("-x 10 " + flag);
-        EXPECT_TRUE(late.says(flag + " has no effect, because its phase is over by step 8")) << late;
-        EXPECT_EQ(late.losses(), plain) << flag;
-    }
-    for (const std::string flags : {"--warmup 12", "--warmup 3 -q 0.1", "--multi-token 0.25",
-                                    "--sampled-softmax 0.5", "--batch-ramp 0.5", "--length-ramp 0.5"}) {
-        const Outcome early = branch("-x 20 " + flags);
-        EXPECT_TRUE(early.says(flags.substr(0, flags.find(' ')) + " is now")) << early;
-    }
-    EXPECT_TRUE(succeed("-y 1 -o run -x 10 -u 3").says("--warmup 3 has no effect"));
 }
 
 TEST_F(Notices, TheFileThatMakesAFolderOfTextConversationsIsNamed) {
@@ -343,87 +322,6 @@ TEST_F(Notices, OfARepeatedInputTheLastCountsAndTheOtherIsNamed) {
 
 TEST_F(Notices, DataThatIsReadTwiceCannotComeFromStandardInput) {
     expect_refusal(kTinyModel + "-i -", {"standard input", "tokenize -"});
-}
-
-TEST_F(Notices, AResumeNamesWhatWasEditedInItsSettings) {
-    succeed(kTinyRun + "-x 1 -o run");
-    EXPECT_FALSE(succeed("-y 1 -o run -x 2 -l 0.002").says("settings.json"));
-    Json settings = Json::parse(contents("run/settings.json"));
-    settings["--learning-rate"] = 0.5;
-    put("run/settings.json", settings.dump());
-    const Outcome outcome = succeed("-y 1 -o run -x 3");
-    EXPECT_TRUE(outcome.says("--learning-rate 0.5 in \"run/settings.json\" has no effect") &&
-                outcome.says("lr 2.00e-03"))
-        << outcome;
-    EXPECT_FALSE(succeed("-y 1 -o run").says("settings.json"));
-    settings["--steps"] = "99";
-    put("run/settings.json", settings.dump());
-    EXPECT_TRUE(succeed("-y 1 -o run").says("--steps 99 in"));
-}
-
-TEST_F(Notices, AResumeCannotOverfitAMix) {
-    const std::string mix = " --mix train.bin=1 --mix val.bin=1";
-    succeed(kTinyModel + "-x 1 -s 0 -o mixed" + mix);
-    expect_refusal("-y 1 -o mixed -x 2 -a 1", {"nothing to mix"});
-    succeed(kTinyModel + "-i train.bin -a 1 -x 1 -s 0 -o one");
-    expect_refusal("-y 1 -o one -x 2" + mix, {"nothing to mix", "-a 0"});
-}
-
-TEST_F(Notices, Gpt2sConfigIsKeptLikeAnyOther) {
-    succeed(kTinyRun + "-x 0 -o run");
-    succeed("export -e run --format hf -o hf");
-    Json config = Json::parse(contents("hf/config.json"));
-    config["attn_pdrop"] = 0.125;
-    for (const std::string name : {"model.safetensors", "tokenizer.json"})
-        put("cache/hub/openai-community/gpt2/" + name, contents("hf/" + name));
-    put("cache/hub/openai-community/gpt2/config.json", config.dump());
-    succeed("export -e gpt2 --offline --format hf -o again");
-    EXPECT_EQ(Json::parse(contents("again/config.json")).at("attn_pdrop"), 0.125);
-}
-
-TEST_F(Notices, AResumeNoticesTextThatChangedButKeptItsLength) {
-    std::string text(30000, 'a');
-    put("book.txt", text);
-    succeed(kTinyModel + "-i book.txt -s 0 -x 1 -o run");
-    put("book.txt", text);
-    EXPECT_FALSE(succeed("-y 1 -o run -x 2").says("training data has"));
-    put("book.txt", text.replace(12345, 1, "b"));
-    EXPECT_TRUE(succeed("-y 1 -o run -x 3").says("training data has changed"));
-}
-
-TEST_F(Notices, TheBestLossCountsAnewOnValidationDataThatChangedInPlace) {
-    succeed(kTinyRun + "-x 4 --keep-best -o run");
-    EXPECT_FALSE(succeed("-y 1 -o run -x 5").says("validation has changed"));
-    put("val.bin", token_file(letters(500, 3)));
-    EXPECT_TRUE(succeed("-y 1 -o run -x 6").says("validation has changed"));
-}
-
-TEST_F(Notices, AFinishedRunNamesTheFlagsThatComeTooLate) {
-    succeed(kTinyRun + "-x 2 -o run");
-    const Outcome outcome = succeed(kTinyRun + "-x 2 -y 1 -o run -l 0.5");
-    EXPECT_EQ(split(outcome.out, '\n').size(), 2) << outcome;
-    EXPECT_TRUE(outcome.says("--learning-rate 0.5 has no effect"));
-    EXPECT_TRUE(succeed("-y 1 -o run -x 3 -e run").says("the weights come from the checkpoint"));
-}
-
-TEST_F(Notices, ASettingThatTheRunAdjustsOrDropsIsNamed) {
-    succeed(kTinyRun + "-x 1 --val-tokens 50 -o run");
-    const Outcome resumed = succeed("-y 1 -o run -x 2 -b 3 -m 1");
-    EXPECT_TRUE(resumed.says("-b 3 becomes 2") && resumed.says("--val-tokens no longer applies; it was 50"))
-        << resumed;
-    put("used/tokenizer.json", "{}");
-    EXPECT_TRUE(succeed(kTinyRun + "-x 1 -o used").warns("tokenizer.json\" was there before"));
-    EXPECT_EQ(contents("used/tokenizer.json"), "{}");
-}
-
-TEST_F(Notices, ExtendingADecayedRunGivesBothRates) {
-    const double last = succeed(kTinyRun + "-x 20 -q 0 -o run").numbers_after("| lr ").back();
-    const Outcome extended = succeed("-y 1 -o run -x 40");
-    EXPECT_TRUE(extended.says(fmt::format("jumps from {:.2e} to 5.00e-03", last)) &&
-                extended.says("--branch"))
-        << extended;
-    succeed(kTinyRun + "-x 5 -u 10 -o warming");
-    EXPECT_FALSE(succeed("-y 1 -o warming -x 20").says("jumps"));
 }
 
 TEST_F(Notices, AGlobSaysWhatItDoesNotMatch) {

@@ -248,7 +248,10 @@ TEST_F(TextTables, ANestedRowPastTheLimitIsFoundWithoutBeingBuilt) {
         },
         ChatOptions{.prompt_field = "long", .completion_field = "long"});
     EXPECT_EQ(contents, R"("0"||"2""2"|"3"|"4"|"6"|null|"8"|)");
-    EXPECT_TRUE(mentions(notices, {"skipped 1 invalid line(s)", ", row 6: "}));
+    EXPECT_EQ(notices,
+              "skipped 1 invalid line(s)"
+              "one that was skipped is \"" +
+                  path + "\", row 6: it is longer than 32 MiB.");
 }
 
 TEST_F(TextTables, ACsvRowPastTheLimitIsRefused) {

@@ -92,7 +92,7 @@ inline std::vector<fs::path> find_shards(const std::string& pattern, DataRole ro
 // For a mistyped path, before a model is downloaded.
 inline void refuse_missing_data(const std::string& pattern) {
     std::error_code ignored;
-    if (!fs::exists(pattern, ignored) && find_shards(pattern).empty()) list_files(pattern);
+    if (!fs::exists(pattern, ignored)) find_shards(pattern);  // refuses what matches nothing
 }
 
 // Says what is taken and what is left, unless the pattern names nothing but the shards.

@@ -217,15 +217,14 @@ inline bool has_new_validation(const ResumedRun& run, const Settings& now, uint3
 // Of the checkpoints of a run that had no --keep-best.
 inline std::optional<BestCheckpoint> best_so_far(const ResumedRun& run) {
     const std::optional<Measurement>& latest = run.progress.health.validation;
+    if (!latest) return std::nullopt;
     std::optional<BestCheckpoint> best;
     for (const int64_t step : marked_steps_in(run.folder)) {
-        if (!latest || step > run.progress.step) break;
+        if (step > run.progress.step) break;
         const Health health =
             recorded_progress(run.folder, step, run.checkpoint.model.spec.vocab).value_or(Progress{}).health;
-        if (const std::optional<Measurement>& own = health.validation;
-            own && own->step == step && own->data == latest->data &&
-            own->loss < (best ? best->loss : INFINITY))
-            best = {step, own->loss};
+        if (!health.is_validated_at(step) || health.validation->data != latest->data) continue;
+        if (health.validation->loss < (best ? best->loss : INFINITY)) best = {step, health.validation->loss};
     }
     return best;
 }
