@@ -71,9 +71,11 @@ TEST_P(RanksOnDevice, DropoutIsTheSameOnAnyMeshAndAfterAResume) {
 
 TEST_P(RanksOnDevice, ALlamaAndMuonGoOnWithAnotherLayout) {
     LLMC_NEEDS_MPI();
+    // --tp rounds BF16 activations differently. Adam would turn that into whole steps of either sign wherever
+    // a gradient is near 0, unless its epsilon is above those errors.
+    const std::string llama = kRun + device_flags + (is_bf16() ? "--eps 1e-3 " : "") + "-e llama:d3 ";
     for (const auto& [optimizer, layout] : {std::pair("adamw", "--tp 2"), {"muon", "--pp 2"}}) {
-        const std::string flags = fmt::format(
-            "{}{}-e llama:d3 --heads 4 --kv-heads 2 --qk-norm --optimizer {}", kRun, device_flags, optimizer);
+        const std::string flags = llama + "--heads 4 --kv-heads 2 --qk-norm --optimizer " + optimizer;
         succeed(flags + " -b 24 -x 8 -o alone");
         succeed_on(4, fmt::format("{} -b 6 -x 4 -z 1 -o run {}", flags, layout));
         succeed("-y 1 -o run -x 8");
