@@ -75,6 +75,7 @@ inline std::vector<NextCommand> next_commands(const TrainOptions& options, const
     const bool is_finished = progress.step >= options.steps;
     std::vector<NextCommand> commands;
     if (!is_finished) commands.push_back({"-y 1 -o " + folder, "go on training"});
+    if (!is_finished && progress.step == 0) return commands;
     if (inputs.has_conversations()) {
         commands.push_back({"chat -e " + model, "talk with it"});
     } else if (inputs.model.tokenizer) {

@@ -82,8 +82,9 @@ inline DataSplit open_cached_dataset(const std::string& pattern, const Tokenizer
     if (std::optional<DataSplit> data = find_cached_dataset(pattern, folder)) return reuse(*data);
     const WorkLock lock(folder.parent_path(), options.notice);
     if (std::optional<DataSplit> data = find_cached_dataset(pattern, folder)) return reuse(*data);
-    options.notice(fmt::format("tokenizing {} with the {} tokenizer into {}", pattern, tokenizer.id().name,
-                               folder.string()));
+    options.notice(is_brief() ? fmt::format("turning {} into tokens, which later runs reuse", pattern)
+                              : fmt::format("tokenizing {} with the {} tokenizer into {}", pattern,
+                                            tokenizer.id().name, folder.string()));
     fs::remove_all(folder.parent_path());  // older versions of the same input
     std::string notices;
     DatasetOptions recording = options;

@@ -104,7 +104,9 @@ public:
     void validation(int64_t step, const PreferenceScore& score) override {
         validations_[step] = score.loss;
         std::string text = "validation loss " + loss_text(score.loss);
-        if (!losses_.empty()) text += ", training loss " + loss_text(recent_loss(losses_));
+        if (!losses_.empty())
+            text += fmt::format(", training loss {} (mean of {})", loss_text(recent_loss(losses_)),
+                                counted(std::min(std::ssize(losses_), kRecentSteps), "step"));
         print_event(step, text);
         // Before the first step the model is its own reference, so all pairs tie.
         if (!work_.has_pairs || step == 0) return;
