@@ -341,5 +341,37 @@ TEST_F(AdapterFiles, Q8HasAScaleAndABytePerValue) {
     expect_refusal("export -e base --format hf --precision q8_0 -o q8", {"q8_0", "--format gguf"});
 }
 
+TEST_F(AdapterFiles, PeftIsSaidToMissAnAdapterBeneathTheExportedOne) {
+    save_peft();
+    for (const std::string name : {kHfAdapterName, kPeftWeightsName}) {
+        put("cache/hub/me/first/" + name, contents("peft/" + name));
+        put("base/" + name, contents("peft/" + name));
+    }
+    for (const std::string name : {kHfConfigName, kHfWeightsName, kTokenizerName})
+        put("cache/hub/me/first/" + name, contents("base/" + name));
+    for (const std::string model : {"hf:me/first", "base"}) {
+        succeed("-i train.bin -t 16 -x 1 -s 0 --lora 4 -o second -e " + model);
+        EXPECT_TRUE(succeed("export -e second --format peft -o out --replace").warns("PEFT cannot load"))
+            << model;
+    }
+}
+
+TEST_F(AdapterFiles, ABaseMayLoseItsSpareRows) {
+    const OpenedModel base = open_model(at("base"));
+    const ModelSpec smaller = with_vocabulary(base.spec, 260);
+    const Floats whole = values_of(base), cut = values_of({smaller, resized_weights(base, smaller)});
+    EXPECT_TRUE(std::equal(cut.begin(), cut.begin() + 260 * 32, whole.begin()));
+    EXPECT_EQ(cut[260 * 32], 0);
+}
+
+TEST_F(AdapterFiles, OfflineAnAdaptersOwnTokenizerMayBeMissing) {
+    save_peft();
+    const std::string model = "hub/models--me--adapter/", commit(40, 'a');
+    put(model + "refs/main", commit);
+    for (const std::string name : {kHfAdapterName, kPeftWeightsName})
+        put(fmt::format("{}snapshots/{}/{}", model, commit, name), contents("peft/" + name));
+    EXPECT_TRUE(succeed("generate -g 1 -e hf:me/adapter").warns("never fetched: tokenizer.json"));
+}
+
 }  // namespace adapter_files_test
 }  // namespace llmc

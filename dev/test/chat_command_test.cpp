@@ -346,5 +346,40 @@ TEST_F(ChatModel, MaskedDocumentsScoreAsEachDoesAlone) {
     EXPECT_GT(std::abs(bits("three.txt") - bits("one.txt")), 1e-4);
 }
 
+TEST_F(ChatModel, QuestionsOfSeveralSplitsOrWithSpecialTokensAreNamed) {
+    for (const std::string split : {"train", "test"})
+        put("set/" + split + ".jsonl", R"({"question": "a <|endoftext|>", "answer": "1"})");
+    train("plain", "-x 1");
+    const Outcome outcome = succeed("eval -e plain -g 1 --answers set");
+    EXPECT_TRUE(outcome.warns("holds both") && outcome.warns("a special token's text")) << outcome;
+    put("q.jsonl", R"({"question": "a <|endoftext|>", "choices": ["x", "y"], "answer": 0})");
+    EXPECT_TRUE(succeed("eval -e plain --choices q.jsonl").warns("holds the special token"));
+    EXPECT_FALSE(succeed("eval -e plain --choices q.jsonl --parse-special").warns("special token"));
+    put("q.txt", contents("q.jsonl"));
+    EXPECT_FALSE(succeed("eval -e plain --choices q.txt --input-format jsonl").warns("no effect"));
+}
+
+TEST_F(ChatModel, AnAnswerOfSeveralLinesCountsWithoutAnEndToken) {
+    std::string text;
+    for (int i = 0; i < 100; ++i) text += "Question: x\nAnswer: go\n#### 7\n";
+    put("qa.txt", text);
+    succeed(kTinyModel +
+            "--channels 32 --context 64 --tokenizer char -i qa.txt -x 200 -l 1e-2 -s 0 -o chars");
+    put("q.jsonl", R"({"question": "x", "answer": "7"})");
+    EXPECT_EQ(evaluate("-e chars --answers q.jsonl -g 25")["correct"], 1);
+}
+
+TEST_F(ChatModel, APromptsOwnAnswerMayHaveAnyForm) {
+    EXPECT_EQ(complete({{{"prompt", "a"}, {"output", {"3", "three"}}}}, "-e base -g 3"),
+              complete({{{"prompt", "a"}}}, "-e base -g 3"));
+}
+
+TEST_F(ChatModel, ATemplateChangesNothingForPlainText) {
+    train("plain", "-x 1");
+    const std::string flags = "-e plain -g 3000 --temperature 100 ";
+    EXPECT_EQ(complete({{{"text", "a"}}}, flags + "--chat-template chatml"),
+              complete({{{"text", "a"}}}, flags));
+}
+
 }  // namespace chat_command_test
 }  // namespace llmc

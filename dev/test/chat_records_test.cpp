@@ -278,4 +278,44 @@ TEST_F(Tokenize, SendsConversationsToTheTrainer) {
                            {"--field", "--prompt-field"}));
 }
 
+TEST_F(ChatRecords, JsonInAStringIsReadAsPythonWritesIt) {
+    const std::string asked = R"({"role": "user", "content": "tide \ud83d", "score": NaN})",
+                      answer = R"({"from": "gpt", "value": "Yes"})";
+    for (const Json& record : {Json{{"prompt", "[" + asked + "]"}, {"completion", answer}},
+                               Json{{"messages", "[" + asked + "," + answer + "]"}}})
+        EXPECT_EQ(marked(record.dump()), marked(chat_line({"tide \uFFFD", "Yes"}))) << record;
+}
+
+TEST_F(ChatRecords, APairsPromptHoldsNeitherAnswer) {
+    const Strings expected = marked(R"({"prompt": "Hi", "chosen": "Yes", "rejected": "No"})");
+    const auto after = [](const char* answer) {
+        Json record = Json::parse(chat_line({"Hi", answer}));
+        record.update({{"chosen", "Yes"}, {"rejected", "No"}});
+        return record.dump();
+    };
+    EXPECT_EQ(marked(after("Yes")), expected);
+    EXPECT_EQ(marked(after("No")), expected);
+    EXPECT_EQ(notices_, "");
+    read(after("Perhaps"));
+    EXPECT_TRUE(mentions(notices_, {"a prompt that already ends with an answer"}));
+}
+
+TEST_F(ChatRecords, APromptIsSplitOffWithoutSpacesOrSaidToBeEmpty) {
+    EXPECT_EQ(marked(R"({"chosen": "什么颜色？是蓝色。", "rejected": "什么颜色？是绿色。"})"),
+              marked(R"({"prompt": "什么颜色？", "chosen": "是蓝色。", "rejected": "是绿色。"})"));
+    EXPECT_EQ(notices_, "");
+    read(R"({"chosen": "Yes", "rejected": "No"})");
+    EXPECT_TRUE(mentions(notices_, {"an empty turn of the user"}));
+}
+
+TEST_F(ChatRecords, ProseUnderTheNameOfAListIsLeftUnread) {
+    EXPECT_EQ(marked(R"({"instruction": "Hi", "output": "Yes", "history": ""})"), one_turn_);
+    EXPECT_EQ(notices_, "");
+    EXPECT_EQ(marked(R"({"prompt": "Hi", "completion": "Yes", "history": "Born 1900", "tools": "a saw"})"),
+              one_turn_);
+    EXPECT_TRUE(mentions(notices_, {R"(not used: "history", "tools")"}));
+    EXPECT_TRUE(is_refused([&] { read(R"({"prompt": "a", "completion": "b", "history": "[['a', 'b']]"})"); },
+                           {"history"}));
+}
+
 }  // namespace llmc::chat_records_test

@@ -137,5 +137,19 @@ TEST_F(ConfigFlag, RefusesByName) {
     expect_refusal(kTinyRun + "--config both.json", {"--tokens replaces"});
 }
 
+TEST_F(ConfigFlag, AStepGoesWithTheFilesOwnModelOrElseWithTheTypedOne) {
+    train("run", "-x 4 -n 2");
+    put("step.json", R"({"step": 2})");
+    EXPECT_TRUE(succeed("--config step.json --branch run -o a").says("from step 2"));
+    put("both.json", R"({"model": "d6", "step": 2, "steps": 5})");
+    EXPECT_TRUE(succeed("--config both.json --branch run -o b").says("from step 4"));
+}
+
+TEST_F(ConfigFlag, KeysThatLookLikeSettingsAreRefused) {
+    expect_refused(R"({"verbose": true})", {"command line"});
+    expect_refused(R"({"L": 2})", {"-L"});
+    expect_refusal(kTinyModel + "-i train.bin --lora 2 -d -1", {"-d -1", "Give -b"});
+}
+
 }  // namespace config_file_test
 }  // namespace llmc

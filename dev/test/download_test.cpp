@@ -495,5 +495,17 @@ TEST_F(Hub, TinyShakespeareComesFromDiskOrFromItsAddress) {
     fs::current_path(start);
 }
 
+TEST_F(Hub, ASilentServerIsWorthAnotherTry) {
+    for (const char* name : {"HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"}) set_variable(name, "1");
+    std::promise<void> given_up;
+    const LoopbackServer hub([&](const std::string&, size_t) {
+        given_up.get_future().wait();
+        return http_answer(500);
+    });
+    const HttpResponse response = HttpRequest(hub.url(), {}).get([](auto&, auto) { return true; });
+    given_up.set_value();
+    EXPECT_TRUE(has(response.error, "the last 1 seconds") && !response.unreachable) << response.error;
+}
+
 }  // namespace download_test
 }  // namespace llmc

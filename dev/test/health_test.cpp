@@ -67,7 +67,8 @@ protected:
     void expect_silent(const std::string& flags) {
         const Outcome outcome = succeed(flags);
         EXPECT_FALSE(outcome.warns("diverg") || outcome.warns("checkpoint") || outcome.says("has risen") ||
-                     outcome.warns("blind") || outcome.warns("stopped learning"))
+                     outcome.warns("blind") || outcome.warns("the run ends") ||
+                     outcome.warns("stopped learning"))
             << flags << "\n"
             << outcome;
     }
@@ -99,6 +100,7 @@ TEST_F(RunHealth, ARuinedRunKeepsAndNamesItsLastGoodCheckpoint) {
     for (const int steps : {40, 50, 50}) {
         const Outcome outcome = run(fmt::format("-y 1 -o run -l 1 -x {}", steps));
         EXPECT_TRUE(outcome.status == 1 && outcome.warns("run/model_00000020.bin")) << outcome;
+        EXPECT_TRUE(outcome.warns("goes on from it, with a larger -x")) << outcome;
         EXPECT_EQ(marked_steps("run"), (Steps{20, steps - 2, steps}));
     }
     EXPECT_TRUE(succeed("eval -e run -j val.bin").warns("diverged by step 50. --step 20"));
@@ -240,6 +242,35 @@ TEST_F(RunHealth, AModelWhoseOutputIsNotFiniteFailsEvalAndGenerate) {
         const Outcome outcome = run(command + " -e huge.bin --tokenizer byte");
         EXPECT_TRUE(outcome.status == 1 && outcome.warns("not finite")) << command << "\n" << outcome;
     }
+}
+
+TEST_F(RunHealth, TurningOnKeepBestSparesTheLastGoodCheckpoint) {
+    // The first has no validation at its saves, and the second changes what is validated.
+    for (const auto& [first, then] : {std::pair("-n 21", ""), {"-n 20", "-m 1"}}) {
+        fs::remove_all(at("run"));
+        succeed(overfitting_run() + "-nk 1 -o run " + first);
+        const int early = marked_steps("run").front();
+        ASSERT_LT(early, 400);
+        succeed(fmt::format("-y 1 -o run -x 440 --keep-best {}", then));
+        EXPECT_EQ(marked_steps("run").front(), early) << first;
+    }
+}
+
+TEST(LastGoodCheckpoint, RemembersALowestProbeWhoseCheckpointIsGone) {
+    LastGoodCheckpoint last_good;
+    for (const auto& [probe, is_good] : {std::pair(3.5, true), {3.9, false}, {3.4, true}}) {
+        Health health = measured(9, probe, std::nullopt);
+        health.lowest_probe = {1, 3.0, 1};
+        EXPECT_EQ(last_good.offer(9, health), is_good) << probe;
+    }
+}
+
+TEST_F(RunHealth, ARunThatValidatesWorseThanAtItsStartWarns) {
+    train("base", "--channels 32 -x 100");
+    put("few.bin", token_file(letters(60)));
+    const std::string tune = "-e base -j val.bin -t 16 -l 1e-2 -s 0 -x 200 ";
+    EXPECT_TRUE(succeed(tune + "-i few.bin").warns("the run ends with a validation loss"));
+    EXPECT_FALSE(succeed(tune + "-i train.bin").warns("the run ends"));
 }
 
 }  // namespace health_test

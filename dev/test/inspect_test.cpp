@@ -1,4 +1,6 @@
 // The inspect command calls a file damaged only if it is, however the file was named.
+#include <sys/file.h>
+
 #include "dev/test/tool_support.h"
 
 namespace llmc {
@@ -242,6 +244,39 @@ TEST_F(Inspect, ADanglingLinkInAModelIsNamed) {
     }
     fs::create_symlink("gone", at("val.bin.meta"));
     EXPECT_TRUE(succeed("inspect val.bin").warns("\"val.bin.meta\" is a link"));
+}
+
+TEST_F(Inspect, FilesOfFlagsAndOtherProgramsBinariesAreNotCalledDamaged) {
+    put("config.json", R"({"steps": 1})");
+    put("a.png", std::string("\x89PNG\0\0\0\0", 8));
+    for (const std::string name : {"config.json", "a.png"})
+        EXPECT_TRUE(succeed("inspect " + name).says(name + ": not checked"));
+    train("run", "-x 1");
+    succeed("export -e run --format hf -o hf");
+    put("hf/onnx/config.json", contents("hf/config.json"));
+    put("hf/onnx/model.onnx", "graph");
+    EXPECT_TRUE(succeed("inspect hf").says("hf: whole"));
+}
+
+TEST_F(Inspect, ACutChatTemplateIsDamage) {
+    train("run", "-x 1");
+    succeed("export -e run --format hf -o hf");
+    for (const char* source : {"", "{% for m in messages %}{{ 'a"}) {
+        put("hf/chat_template.jinja", source);
+        const Outcome outcome = run("inspect hf");
+        EXPECT_TRUE(outcome.status == 2 && outcome.warns("its chat template is")) << outcome;
+    }
+    put("hf/chat_template.jinja", "{% include 'other' %}");
+    succeed("inspect hf");
+}
+
+TEST_F(Inspect, ASaveOfALiveRunIsNotCalledDamaged) {
+    train("run", "-x 2 -n 1");
+    fs::remove(at("run/DONE_00000002"));
+    EXPECT_TRUE(run("inspect run").warns("step 2: NOT WHOLE"));
+    const Descriptor lock(::open((at("run") + "/.lock").c_str(), O_RDONLY | O_CLOEXEC));
+    ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
+    EXPECT_TRUE(succeed("inspect run").says("step 2: not checked"));
 }
 
 }  // namespace inspect_test

@@ -237,5 +237,57 @@ TEST_F(LlamaFiles, WhatAnotherProgramCouldNotLoadIsNotWritten) {
         {"divide"}));
 }
 
+TEST_F(LlamaFiles, WhatTheSmallFilesShowIsRefusedBeforeTheWeightsAreDownloaded) {
+    train_chat_model();
+    change("hf/tokenizer_config.json", R"({"chat_template": null})");
+    const LoopbackServer hub([&](const std::string& request, size_t) {
+        const std::string name = "hf/" + fs::path(split(request, ' ').at(1)).filename().string();
+        return exists(name) ? http_answer(200, contents(name)) : http_answer(404);
+    });
+    for (const char* name : {"HF_HUB_OFFLINE", "HF_TOKEN"}) set_variable(name, "");
+    set_variable("no_proxy", "*");
+    set_variable("HF_ENDPOINT", hub.url());
+    put("chats.jsonl", R"({"prompt": "a", "completion": "b"})");
+    for (const auto& [command, word] : {std::pair("-i chats.jsonl", "no chat template"),
+                                        {"-i lines.txt --tokenizer typo.json", "typo.json"},
+                                        {"-i lines.txt --lora 4 --lora-targets qproj", "qproj"},
+                                        {"-i lines.txt -t 64", "context"},
+                                        {"chat", "no chat template"},
+                                        {"generate --base hf", "no adapter"},
+                                        {"export --format llmc -o x.bin", "only GPT-2's"},
+                                        {"export --format peft -o x", "has none"}})
+        expect_refusal(fmt::format("{} -e hf:me/model", command), {word});
+    EXPECT_FALSE(exists("cache/hub/me/model/model.safetensors"));
+    succeed("generate -g 1 -e hf:me/model");
+}
+
+TEST_F(LlamaFiles, ABrokenSettingOrOwnCodeDoesNotCostTheTokenizer) {
+    train_chat_model();
+    change("hf/tokenizer_config.json", R"({"auto_map": {"AutoTokenizer": ["own.Tokenizer"]}})");
+    put("hf/generation_config.json", R"({"temperature": 0.5,})");
+    const Outcome outcome = succeed("generate -e hf --prompt abc -g 1");
+    EXPECT_TRUE(outcome.warns("auto_map") && outcome.warns("generation_config.json")) << outcome;
+    EXPECT_TRUE(run("inspect hf").warns("NOT WHOLE"));
+}
+
+TEST_F(LlamaFiles, AWordPieceVocabularyIsPassedOn) {
+    train_chat_model();
+    fs::remove(at("hf/tokenizer.json"));
+    put("hf/vocab.txt", "[PAD]\n[UNK]\na\n");
+    EXPECT_TRUE(succeed("export -e hf --format hf -o again").warns("WordPiece"));
+    EXPECT_TRUE(same_file("again/vocab.txt", "hf/vocab.txt"));
+}
+
+TEST_F(LlamaFiles, WhatAnotherProgramWouldTokenizeDifferentlyIsNamed) {
+    train_chat_model();
+    EXPECT_FALSE(succeed("export -e hf --format gguf -o a.gguf").warns("rstrip"));
+    Json tokenizer = json("hf/tokenizer.json");
+    tokenizer["added_tokens"][0]["rstrip"] = true;
+    put("hf/tokenizer.json", tokenizer.dump());
+    EXPECT_TRUE(succeed("export -e hf --format gguf -o b.gguf").warns("rstrip"));
+    put("again/pytorch_model.bin", "old");
+    EXPECT_TRUE(succeed("export -e hf --format hf -o again").warns("of an earlier model"));
+}
+
 }  // namespace llama_files_test
 }  // namespace llmc

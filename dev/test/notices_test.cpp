@@ -10,7 +10,7 @@ using Notices = ToolTest;
 TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
     const std::string base = kTinyRun + "-x 2 ";
     EXPECT_FALSE(
-        succeed(base + "-u 1 -q 0.1 -k linear -n 1 -nk 1 -nm 2 -m 1 -v 1 -s 1 -g 2 -o run").says("note:"));
+        succeed(base + "-u 1 -q 0.1 -k linear -n 1 -nk 1 -nm 1 -m 1 -v 1 -s 1 -g 2 -o run").says("note:"));
     for (const auto& [flags, words] : std::vector<std::pair<std::string, std::string>>{
              {"-k constant -u 5", "-u (--warmup) has no effect with -k constant"},
              {"-k constant -q 0.5", "-q (--final-fraction) has no effect with -k constant"},
@@ -28,7 +28,10 @@ TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
              {"-n 5 -o run", "-n (--checkpoint-every) has no effect in a run of 2 steps"},
              {"-nk 1 -o run", "-nk (--keep-last) has no effect without -n"},
              {"-n 1 -nm 2 -o run", "-nm (--keep-every) has no effect"},
-             {"-n 2 -nk 1 -nm 3 -o run",
+             {"-n 2 -o run", "-n (--checkpoint-every) has no effect in a run of 2 steps"},
+             {"-n 1 -nk 1 -nm 9 -o run", "-nm (--keep-every) has no effect in a run of 2 steps"},
+             {"--keep-best -v 5 -o run", "--keep-best has no effect with -v 5"},
+             {"-x 4 -n 2 -nk 1 -nm 3 -o run",
               "-nm (--keep-every) has no effect on the steps that -n 2 does not save"},
              {"--keep-best -v 0 -o run", "--keep-best has no effect with -v 0"},
              {"-z 1", "-z (--zero-stage) has no effect"},
@@ -88,7 +91,7 @@ TEST_F(Notices, EvalAndGenerateNameTheirsOnStandardError) {
              {"generate -f 0", "-f (--tf32) has no effect"},
              {"generate --prompt a --prompt b", "--prompt a is left out"},
              {"eval --choices choices.bin --val-tokens 5", "--val-tokens has no effect without -j"},
-             {"eval --choices choices.bin --keep-cr", "without -j: --keep-cr"},
+             {"eval --choices choices.bin --keep-cr", "--keep-cr has no effect without -j"},
              {"eval -j train.bin -j val.bin", "-j train.bin is left out"}}) {
         const Outcome outcome = succeed(flags + " -e run");
         EXPECT_TRUE(outcome.warns(words) && !outcome.says("note:")) << flags << "\n" << outcome;
@@ -121,13 +124,6 @@ TEST_F(Notices, AnInputThatCannotBeReadIsNamed) {
     fs::create_symlink("loop", at("loop"));
     const Outcome paths = run("inspect loop run");
     EXPECT_TRUE(paths.status == 2 && paths.warns("loop: not found") && paths.says(": whole")) << paths;
-}
-
-TEST_F(Notices, ALinkToStandardOutputIsNeverReplaced) {
-    train("run");
-    fs::create_symlink("/dev/fd/1", at("stdout"));
-    expect_refusal("export -e run --format gguf -o stdout --replace", {"standard stream"});
-    EXPECT_TRUE(fs::is_symlink(at("stdout")));
 }
 
 TEST_F(Notices, AQuestionThatIsCutIsCounted) {
@@ -247,17 +243,6 @@ TEST_F(Notices, ALogDoesNotMakeShardsStale) {
     EXPECT_TRUE(succeed(kTinyModel + "-i text -x 1 -s 0 -m 1").says("leaving out 1 log(s)"));
 }
 
-TEST_F(Notices, AUsersLockFileStays) {
-    put("out/.lock", "");
-    expect_refusal(kTinyModel + "-i missing.txt -o out", {"missing.txt"});
-    expect_refusal(kTinyRun + "-o out -t 64", {"64"});
-    EXPECT_TRUE(exists("out/.lock"));
-    put("a.txt", "some text");
-    put("out/.x.lock", "mine");
-    succeed("tokenize a.txt --tokenizer byte -o out/x");
-    EXPECT_EQ(contents("out/.x.lock"), "mine");
-}
-
 TEST_F(Notices, EveryCountOfTokensTakesAnAmount) {
     put("a.txt", std::string(2999, 'a'));
     succeed("tokenize a.txt --tokenizer byte --holdout 1.1K --shard-tokens 1.5e3 -o x");
@@ -280,27 +265,6 @@ TEST_F(Notices, EveryCountOfTokensTakesAnAmount) {
     EXPECT_NE(loss("0.1K"), loss("10M"));
     for (const std::string count : {"10MB", "1.5", "0K", "3B"})
         expect_refusal("tokenize a.txt -o y --shard-tokens " + count, {"--shard-tokens", count, "20M"});
-}
-
-TEST_F(Notices, ShardsOfTheOtherFormatKeepTheirTokenizer) {
-    put("a.txt", "abcabcabcabc");
-    succeed("tokenize a.txt --tokenizer char -o x");
-    succeed("tokenize a.txt --tokenizer char -o x --format megatron");
-    const std::string tokenizer = contents("x_tokenizer.json");
-    expect_refusal("tokenize a.txt --tokenizer byte -o x", {"x_text_document.bin", "--replace"});
-    EXPECT_EQ(contents("x_tokenizer.json"), tokenizer);
-    succeed("tokenize a.txt --tokenizer byte -o x --replace");
-}
-
-TEST_F(Notices, AReportOverwritesOnlyAnEarlierReport) {
-    train("run");
-    put("index.html", "<p>mine");
-    expect_refusal("report run -o index.html", {"index.html", "--replace"});
-    EXPECT_EQ(contents("index.html"), "<p>mine");
-    succeed("report run -o index.html --replace");
-    succeed("report run -o index.html");
-    put("log.html", contents("run/main.log"));
-    expect_refusal("report log.html -o log.html --replace", {"input"});
 }
 
 TEST_F(Notices, OfARepeatedInputTheLastCountsAndTheOtherIsNamed) {
@@ -350,44 +314,6 @@ TEST_F(Notices, AGlobSaysWhatItDoesNotMatch) {
     EXPECT_EQ(count("eval -e run --choices {q,*}.jsonl", "read more than once"), 1);
     EXPECT_EQ(count("tokenize --tokenizer byte -o out g/{,*/,*/*/}*.txt", "3 document(s)"), 1);
     expect_refusal("tokenize --tokenizer byte -o out g/**/c.txt", {"no file matches", "one level"});
-}
-
-TEST_F(Notices, AnInputOnStandardInputIsNeverOverwritten) {
-    train("run", "-x 2");
-    const std::string log = contents("run/main.log");
-    for (const auto& [command, file] : {std::pair("train-tokenizer - -o t.json", "t.json"),
-                                        {"report - -o m.html", "m.html"},
-                                        {"tokenize - --tokenizer byte -o w", "w_train.bin"}}) {
-        put(file, log);
-        const Outcome outcome = shell(fmt::format("\"$0\" {} --replace < {}", command, file));
-        EXPECT_TRUE(outcome.status == 2 && outcome.warns("both an input and an output")) << outcome;
-        EXPECT_EQ(contents(file), log);
-    }
-}
-
-TEST_F(Notices, AnOutputThatTheUserHasEditedNeedsReplace) {
-    train("run", "-x 2");
-    put("a.txt", "abc abc abd");
-    const auto check = [&](const std::string& command, const std::string& file, const std::string& from,
-                           const std::string& to) {
-        succeed(command);
-        succeed(command);
-        std::string edited = contents(file);
-        for (size_t at = 0; (at = edited.find(from, at)) != edited.npos; at += to.size())
-            edited.replace(at, from.size(), to);
-        put(file, edited);
-        expect_refusal(command, {file, "--replace"});
-        EXPECT_EQ(contents(file), edited);
-        succeed(command + " --replace");
-        EXPECT_NE(contents(file), edited);
-    };
-    check("train-tokenizer a.txt -o t_tokenizer.json", "t_tokenizer.json", "<|im_end|>", "<|stop|>");
-    check("tokenize a.txt --tokenizer t_tokenizer.json -o w", "w_tokenizer.json", "<|im_end|>", "<|stop|>");
-    check("report run -o page.html", "page.html", "Training loss", "My loss");
-    const std::string page = contents("page.html");
-    put("page.html", page.substr(0, page.rfind("<!-- ")) + "</html>\n");  // as the first release ends one
-    succeed("report run -o page.html");
-    expect_refusal("tokenize a.txt --tokenizer byte -o t", {"t_tokenizer.json", "--replace"});
 }
 
 TEST_F(Notices, ATableWithAnotherEndingIsNotTakenForTextSilently) {

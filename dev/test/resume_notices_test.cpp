@@ -1,5 +1,6 @@
 // A resumed run says what has changed, and which of its flags come too late.
 #include "dev/test/tool_support.h"
+#include "llmc/core/run_files.h"
 
 namespace llmc::resume_notices_test {
 
@@ -93,6 +94,41 @@ TEST_F(ResumeNotices, ExtendingADecayedRunGivesBothRates) {
         << extended;
     succeed(kTinyRun + "-x 5 -u 10 -o warming");
     EXPECT_FALSE(succeed("-y 1 -o warming -x 20").says("jumps"));
+}
+
+TEST_F(ResumeNotices, AResumeCannotOverfitWithDropout) {
+    train("run", "-x 1 --dropout 0.1");
+    expect_refusal("-y 1 -o run -x 2 -a 1", {"--dropout 0"});
+}
+
+TEST_F(ResumeNotices, EpochsOfOtherDataAreSaidToCountTheEarlierTokens) {
+    train("run", "-x 4");
+    EXPECT_TRUE(succeed("--branch run -i val.bin --epochs 1 -o other").says("also counts the 256 tokens"));
+    EXPECT_FALSE(succeed("--branch run --epochs 1 -o same").says("also counts"));
+}
+
+TEST_F(ResumeNotices, TheAdviceOfABranchWorks) {
+    train("run", "-x 4 -n 2");
+    expect_refusal("--branch run --step 2 --layers 3 -o other", {"leave out --branch"});
+    expect_refusal("--branch run --step 2 --lora 4 -o other", {"-e run --step 2 -o"});
+    expect_refusal("--branch run -x 3 --dry-run", {"only 3 steps"});
+}
+
+TEST_F(ResumeNotices, ARunThatBeganInPlaceFindsItsModelAgain) {
+    train("run", "-x 4");
+    const std::string in_place = "-e run -i train.bin -t 16 -s 0 -x 2 -o run";
+    const std::vector<double> losses = succeed(in_place).losses();
+    for (const std::string& command : {std::string("-y 1 -o run"), in_place + " -y 1"}) {
+        for (const std::string& name : names_in("run")) {
+            if (checkpoint_step(name)) fs::remove(at("run/" + name));  // as if it had been killed
+        }
+        EXPECT_EQ(succeed(command).losses(), losses) << command;
+    }
+}
+
+TEST_F(ResumeNotices, TheDemosLengthMayBeInTokens) {
+    EXPECT_EQ(succeed(kTinyModel + "-b 2 -t 16 -s 0 --tokens 96 -o demo").losses().size(), 3U);
+    EXPECT_EQ(succeed("-y 1 -o demo --tokens 160").losses().size(), 2U);
 }
 
 }  // namespace llmc::resume_notices_test

@@ -351,4 +351,24 @@ TEST_F(TextTables, BenchmarksAreReadInAnyLetterCase) {
     EXPECT_TRUE(is_refused([&] { load("goal,sol1,sol2,label\ng,a,b,1\n", false); }, {"--tables 1"}));
 }
 
+TEST_F(ChatTables, AFlagMaySpellAUsualColumnInAnotherCase) {
+    options_.chat = {.prompt_field = "Question", .completion_field = "Answer"};
+    const Strings expected = marked(R"({"Question": "Hi\n\nyou", "Answer": "Yes"})");
+    EXPECT_EQ(marked(read_path(put("a.csv", "question,answer\n\"Hi\n\nyou\",Yes\n")).packed(100)), expected);
+    options_.chat = {.prompt_field = "Instruction"};
+    EXPECT_EQ(marked(read_path(put("a.csv", "Instruction,Input,Output\nHi,you,Yes\n")).packed(100)),
+              expected);
+}
+
+TEST_F(TextTables, AnIdOfBytesIsNotDecoded) {
+    for (const bool has_bytes : {false, true}) {
+        const std::vector<TableColumn> columns{{.name = "id", .has_bytes = has_bytes}};
+        EXPECT_EQ(choose_columns(columns, record_columns({}, ChatOptions()), "a").at(0).is_read, !has_bytes);
+    }
+}
+
+TEST_F(TextTables, ALoneColumnOfATsvMayBeginWithAQuote) {
+    EXPECT_EQ(tokens_of({put("a.tsv", "text\n\"Hi,\" she said.\nb\n")}), "|\"Hi,\" she said.|b");
+}
+
 }  // namespace llmc::tables_test

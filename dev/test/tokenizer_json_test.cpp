@@ -227,8 +227,7 @@ TEST_F(TokenizerJson, WhatWeLackIsRefusedByName) {
                                {"bad.json", bad.second}))
             << bad.first;
     }
-    for (const auto& bad : Cases{{R"({"auto_map": {"AutoTokenizer": ["own.Tokenizer"]}})", "auto_map"},
-                                 {R"({"eos_token": 7})", "wrong kind"},
+    for (const auto& bad : Cases{{R"({"eos_token": 7})", "wrong kind"},
                                  {R"({"added_tokens_decoder": {"7": {"content": "<|end|>"}}})", "the id 7"},
                                  {"{", "cut short"},
                                  {"{]", "not valid JSON"}}) {

@@ -214,5 +214,12 @@ TEST_F(Watching, RunsInsideARunAreReportedOrNamed) {
     EXPECT_FALSE(succeed("report --json runs/a runs/a/cooldown runs/a/more").warns("note:"));
 }
 
+TEST_F(Watching, StepsThatOnlyOneLogHasAreKept) {
+    train("run");
+    const std::string metrics = contents("run/metrics.jsonl");
+    put("run/metrics.jsonl", metrics.substr(0, metrics.find('\n', metrics.size() / 3) + 1));
+    EXPECT_EQ(read_run_history(at("run")).curves.at("loss").size(), 30U);
+}
+
 }  // namespace watching_test
 }  // namespace llmc

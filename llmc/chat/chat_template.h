@@ -218,6 +218,8 @@ inline std::optional<ChatTemplate> chat_template_of(const Tokenizer& tokenizer, 
     if (!sources.contains(kDefaultTemplate))
         refuse("{} comes in forms such as \"{}\", and none is the default. Give one with --chat-template.",
                origin, sources.begin()->first);
+    if (trimmed(sources.at(kDefaultTemplate)).empty())
+        refuse("{} is empty. Get the model again, or give one with --chat-template.", origin);
     ChatTemplate chat(sources.at(kDefaultTemplate), origin, special_token_variables(tokenizer));
     if (sources.contains("tool_use")) chat.set_tool_template(sources.at("tool_use"));
     return chat;

@@ -10,6 +10,7 @@
 #include "llmc/chat/conversation.h"
 #include "llmc/core/ascii.h"
 #include "llmc/core/json.h"
+#include "llmc/core/python_json.h"
 
 namespace llmc {
 
@@ -45,7 +46,7 @@ inline OrderedJson unquoted_json(const OrderedJson& value) {
     if (!value.is_string()) return value;
     const auto& text = value.get_ref<const std::string&>();
     if (!json_excess(text, kMostValues).empty()) return value;
-    const OrderedJson parsed = OrderedJson::parse(text, nullptr, false);
+    const OrderedJson parsed = OrderedJson::parse(from_python_json(text, NonFinite::to_null), nullptr, false);
     return parsed.is_structured() ? parsed : value;
 }
 

@@ -21,6 +21,14 @@ inline bool has_chat_template(const Tokenizer& tokenizer) {
     return chat_template_of(tokenizer, "the model's chat template").has_value();
 }
 
+inline ChatTemplate require_chat_template(const Tokenizer& tokenizer) {
+    if (std::optional<ChatTemplate> own = chat_template_of(tokenizer, "the model's chat template"))
+        return *own;
+    refuse(
+        "the model has no chat template, which conversations need. Choose an instruct model, or fine-tune it "
+        "with --chat-template chatml or --chat-template FILE.");
+}
+
 inline std::string read_template_file(const fs::path& path) {
     constexpr size_t kLongestTemplate = kMiB;
     if (std::error_code ignored; !fs::exists(path, ignored) || fs::is_directory(path, ignored))
@@ -112,13 +120,7 @@ inline ChatFormat open_chat_format(const Tokenizer& tokenizer, const std::string
     if (tokenizer.vocabulary().by_character)
         refuse(
             "the char tokenizer has no token to end a turn with. For conversations, use --tokenizer byte.");
-    if (flag.empty()) {
-        const std::optional<ChatTemplate> own = chat_template_of(tokenizer, "the model's chat template");
-        if (own) return {*own, tokenizer, parse_special};
-        refuse(
-            "the model has no chat template, which conversations need. Choose an instruct model, or give it "
-            "one with --chat-template chatml or --chat-template FILE.");
-    }
+    if (flag.empty()) return {require_chat_template(tokenizer), tokenizer, parse_special};
     const bool is_chatml = flag == "chatml";
     if (is_chatml) warn_of_shadowed_path("--chat-template", flag, "the standard template");
     const ChatTemplate given(is_chatml ? chatml_for(tokenizer) : read_template_file(flag),

@@ -10,6 +10,9 @@
 
 namespace llmc {
 
+constexpr const char* kSpecialTokenNote =
+    "a special token's text, which stays text unless --parse-special is given";
+
 struct RecordNotes {
     std::set<std::string> unread_fields;
     Tally of_rendering;  // by RecordParser and RenderingChecks

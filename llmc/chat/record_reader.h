@@ -53,9 +53,11 @@ inline WantedColumns record_columns(const TextOptions& text, const std::optional
     WantedColumns wanted{.as_records = true, .others_too = !chat};
     if (chat && !chat->prompt_field.empty()) wanted.in_header.push_back(chat->prompt_field);
     if (chat && !chat->completion_field.empty()) wanted.in_header.push_back(chat->completion_field);
-    wanted.names = wanted.in_header;
-    wanted.names.insert(wanted.names.end(), {text.field, "messages", "conversations", "conversation",
-                                             "prompt", "instruction", "chosen", "question"});
+    std::vector<std::string> named = wanted.in_header;
+    named.push_back(text.field);
+    wanted.names = named;
+    wanted.names.insert(wanted.names.end(), {"messages", "conversations", "conversation", "prompt",
+                                             "instruction", "chosen", "question"});
     if (!chat) wanted.names.insert(wanted.names.end(), {"goal", "sentence", "ctx"});  // of benchmarks
     if (wanted.in_header.empty()) wanted.in_header = wanted.names;
     wanted.names.insert(wanted.names.end(), {"completion", "output", "rejected", "answer", "input", "history",
@@ -65,6 +67,11 @@ inline WantedColumns record_columns(const TextOptions& text, const std::optional
                             {"choices", "answerKey", "subject", "passage", "label", "sol1", "sol2", "option1",
                              "option2", "endings", "activity_label", "ctx_a", "ctx_b"});
     }
+    // The records get a flag's spelling of a name.
+    std::erase_if(wanted.names, [&](const std::string& name) {
+        const auto respells = [&](const std::string& flag) { return is_same_column_name(flag, name); };
+        return std::ranges::count(named, name) == 0 && std::ranges::any_of(named, respells);
+    });
     return wanted;
 }
 
@@ -128,6 +135,7 @@ void for_each_record(const std::string& pattern, const TextOptions& options, con
                      const Take& take, const std::optional<ChatOptions>& chat = std::nullopt) {
     const std::vector<ListedFile> files = list_record_files(pattern, options, notice, chat);
     for (const ListedFile& file : files) refuse_plain_text(file.path, options);
+    note_mixed_splits(pattern, files, notice);
     TextReader reader = open_records(files, options, notice, chat);
     SkippedLines skipped;
     while (std::optional<TextChunk> chunk = reader.next()) {

@@ -70,9 +70,10 @@ public:
                 "--completion-field name others",
                 field_names(record_));
         }
-        ChatRecord result = is_pair() ? read_pair() : read_conversation();
+        ChatRecord result = is_pair() ? read_pair() : read_conversation(needs_answer);
         add_system_and_tools(result.conversation);
         if (result.rejected) add_system_and_tools(*result.rejected);
+        if (has_empty_question(result.conversation)) notes_.insert("an empty turn of the user");
         result.first_answer += has_added_system_ ? 1 : 0;
         for (const auto& field : record_.items()) {
             if (!read_.contains(field.key()) && !field.value().is_null())
@@ -83,6 +84,13 @@ public:
     }
 
 private:
+    static bool has_empty_question(const Conversation& turns) {
+        for (size_t turn = 0; turn < turns.size(); ++turn) {
+            if (turns.has_role(turn, "user") && trimmed(turns.text_of(turn)).empty()) return true;
+        }
+        return false;
+    }
+
     // Empty if the record has none of them.
     std::string first_of(std::initializer_list<const char*> names) const {
         const auto* found = std::ranges::find_if(names, [&](auto name) { return has_field(record_, name); });
@@ -109,6 +117,15 @@ private:
     const OrderedJson& take(const std::string& name) { return record_.at(*read_.insert(name).first); }
     std::string take_text(const std::string& name) {
         return has_field(record_, name) ? read_content(take(name), name, notes_) : "";
+    }
+
+    // Whether a field with a list's name is meant as one. Prose under that name is left unread.
+    bool holds_json(const std::string& name) {
+        if (!has_field(record_, name)) return false;
+        if (!record_[name].is_string()) return true;
+        const std::string_view text = trimmed(record_[name].get_ref<const std::string&>());
+        if (text.empty()) take(name);
+        return text.starts_with('[') || text.starts_with('{');
     }
 
     static void refuse_python_messages(const std::string& text, const std::string& name) {
@@ -139,10 +156,13 @@ private:
                             is_list ? fmt::format("a list of {}s", value[0].type_name())
                                     : "an object with " + field_names(value));
         }
-        if (value.is_array()) return read_messages(value, name);
-        if (value.is_object()) return read_messages(OrderedJson::array({value}), name);
+        const auto as_turns = [&](const OrderedJson& messages) {
+            return read_messages(messages.is_array() ? messages : OrderedJson::array({messages}), name);
+        };
+        if (value.is_structured()) return as_turns(value);
         const std::string text = read_content(value, name, notes_);
-        if (holds_json_messages(text)) return read_messages(OrderedJson::parse(text), name);
+        if (holds_json_messages(text))
+            return as_turns(OrderedJson::parse(from_python_json(text, NonFinite::to_null)));
         if (Conversation turns = read_transcript(text); turns.size() > 1) {
             transcripts_.insert(name);
             return turns;
@@ -162,13 +182,13 @@ private:
             transcripts_.contains(name) && prompt.has_role(last, "assistant") && prompt.text_of(last).empty())
             prompt.messages.erase(last);
         // Alpaca's input is what the instruction is about.
-        if (name == "instruction" && answer_field() != "input" && prompt.size() == 1 &&
-            prompt.has_role(0, "user")) {
+        if (lower_case(name) == "instruction" && lower_case(answer_field()) != "input" &&
+            prompt.size() == 1 && prompt.has_role(0, "user")) {
             const std::string instruction = prompt.text_of(0), input = take_text("input");
             prompt.messages[0]["content"] =
                 instruction + (instruction.empty() || input.empty() ? "" : "\n\n") + input;
         }
-        return has_field(record_, "history") ? joined(take_history(), prompt) : prompt;
+        return holds_json("history") ? joined(take_history(), prompt) : prompt;
     }
 
     // Earlier turns, as pairs of a question and its answer.
@@ -190,11 +210,18 @@ private:
         return start;
     }
 
-    ChatRecord read_conversation() {
+    ChatRecord read_conversation(bool needs_answer) {
         if (!turns_field().empty()) return {take_messages()};
         const Conversation prompt = take_prompt();
         if (!has_field(record_, answer_field())) return {prompt};
-        const Conversation answer = take_turns(answer_field(), "assistant");
+        Conversation answer;
+        try {
+            answer = take_turns(answer_field(), "assistant");
+        } catch (const BadRecord&) {
+            if (needs_answer) throw;
+            read_.erase(answer_field());  // such as a list of right answers
+            return {prompt};
+        }
         return {.conversation = with_prompt(prompt, answer),
                 .first_answer = texts_.contains(prompt_field()) ? 0 : prompt.size()};
     }
@@ -227,12 +254,20 @@ private:
         return answer;
     }
 
+    static bool ends_with_answer(const Conversation& turns, const Conversation& answer) {
+        return turns.size() > 1 && answer.size() == 1 && turns.has_role(turns.size() - 1, "assistant") &&
+               trimmed(turns.text_of(turns.size() - 1)) == trimmed(answer.text_of(0));
+    }
+
     ChatRecord read_pair() {
         Conversation chosen = take_turns("chosen", "assistant"),
                      rejected = take_turns("rejected", "assistant");
         const bool are_whole = is_whole(chosen) && is_whole(rejected);
         if (!prompt_field().empty() || (!are_whole && !turns_field().empty())) {
-            const Conversation prompt = prompt_field().empty() ? take_messages() : take_prompt();
+            Conversation prompt = prompt_field().empty() ? take_messages() : take_prompt();
+            // The messages of a data set for fine-tuning go on to one of the answers.
+            if (ends_with_answer(prompt, chosen) || ends_with_answer(prompt, rejected))
+                prompt.messages.erase(prompt.size() - 1);
             chosen = with_prompt(prompt, chosen);
             rejected = with_prompt(prompt, rejected);
         } else if (!are_whole) {
@@ -242,6 +277,8 @@ private:
         while (shared + 1 < std::min(chosen.size(), rejected.size()) &&
                chosen.messages[shared] == rejected.messages[shared])
             ++shared;
+        if (shared > 0 && chosen.has_role(shared - 1, "assistant") && chosen.has_role(shared, "assistant"))
+            notes_.insert("a prompt that already ends with an answer");
         if (shared < chosen.size() && chosen.has_role(shared, "user"))
             notes_.insert("another question before the chosen answer than before the rejected one");
         return {chosen, rejected, shared};
@@ -253,7 +290,12 @@ private:
             throw BadRecord("the pair has no \"prompt\", nor do both its halves begin with one");
         const std::string a = chosen.text_of(0), b = rejected.text_of(0);
         const std::string_view same(a.begin(), std::ranges::mismatch(a, b).in1);
-        const size_t shared = same.find_last_of(" \n") + 1;
+        size_t shared = 0;
+        // Chinese and Japanese have no spaces.
+        for (const std::string_view end : {" ", "\n", "。", "？", "！", "："}) {
+            if (const size_t at = same.rfind(end); at != same.npos)
+                shared = std::max(shared, at + end.size());
+        }
         const auto split = [&](const std::string& text) {
             Conversation turns;
             turns.add("user", std::string(trimmed(same.substr(0, shared))));
@@ -272,7 +314,7 @@ private:
                 turns.messages.insert(turns.messages.begin(),
                                       OrderedJson{{"role", "system"}, {"content", system}});
         }
-        if (!has_field(record_, "tools") || (take("tools").is_string() && take_text("tools").empty())) return;
+        if (!holds_json("tools")) return;
         const OrderedJson tools = unquoted_json(take("tools"));
         if (!tools.is_array()) throw BadRecord("\"tools\" is a JSON {}, not a list", tools.type_name());
         if (!tools.empty()) turns.tools = tools;

@@ -10,6 +10,7 @@
 
 #include "llmc/chat/chat_format.h"
 #include "llmc/chat/messages.h"
+#include "llmc/chat/record_notes.h"
 
 namespace llmc {
 
@@ -36,7 +37,7 @@ public:
             check_fields(conversation.messages[turn]);
             if (!format_.parses_special() &&
                 format_.tokenizer().encoder().find_special(conversation.text_of(turn)) != nullptr)
-                note("a special token's text, which stays text unless --parse-special is given");
+                note(kSpecialTokenNote);
         }
     }
 

@@ -67,14 +67,16 @@ public:
     }
 
 private:
-    static bool is_overridden(const std::string& flag, const std::set<std::string>& given) {
+    bool is_overridden(const std::string& flag, const std::set<std::string>& given) const {
         static const std::vector<std::set<std::string>> alternatives = {{"--steps", "--tokens", "--epochs"},
                                                                         {"--val-batches", "--val-tokens"},
                                                                         {"--val-data", "--holdout"},
-                                                                        {"--train-data", "--mix"}};
+                                                                        {"--train-data", "--mix"},
+                                                                        {"--model", "--branch"}};
         const auto is_given = [&](const std::string& other) { return given.contains(other); };
         // Another start replaces the whole of the file's.
-        if ((flag == "--step" || flag == "--branch" || flag == "--base") &&
+        if ((flag == "--step" || flag == "--base") &&
+            (values_.contains("--model") || values_.contains("--branch")) &&
             (is_given("--model") || is_given("--branch")))
             return true;
         return is_given(flag) || std::ranges::any_of(alternatives, [&](const std::set<std::string>& flags) {
@@ -121,10 +123,12 @@ private:
 
     // "--learning-rate", "-l", "learning-rate" and "learning_rate" are the same key.
     static void take(OptionTable& table, const std::string& key, const Json& value) {
-        std::string name = lower_case(std::string(trimmed(key)).substr(0, 80));
+        std::string name = std::string(trimmed(key)).substr(0, 80);
+        if (name.size() > 1) name = lower_case(name);  // llm.c's L and C are sizes, and not -l and -c
         std::ranges::replace(name, '_', '-');
         if (!name.starts_with('-')) name.insert(0, table.names_option("-" + name) ? "-" : "--");
         if (name == "--config") refuse("a file cannot name another. Repeat --config on the command line.");
+        if (name == "--verbose") refuse("--verbose is no setting of a run. Give it on the command line.");
         const std::string flag = table.long_name(name);
         if (table.given(flag)) refuse("{} is there under two names. Keep one.", flag);
         if (value.is_null()) return;

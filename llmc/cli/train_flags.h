@@ -255,7 +255,6 @@ inline void check_mix(const TrainOptions& options) {
     if (options.mix.empty()) return;
     if (!options.train_data.empty())
         refuse("--mix replaces -i. Write --mix {}=WEIGHT for that source too.", options.train_data);
-    refuse_overfitting_a_mix(options);
     if (std::ranges::max(options.mix, {}, &MixedSource::weight).weight == 0)
         refuse("every weight of --mix is 0. Give one a larger weight.");
 }
@@ -263,13 +262,12 @@ inline void check_mix(const TrainOptions& options) {
 // Flags that contradict each other, whatever the model and the data.
 inline void check_train_options(const TrainOptions& options) {
     check_mix(options);
+    check_overfitting(options);
     check_memory_options(options);
     if (options.given.contains("--val-batches") && options.val_tokens)
         refuse("--val-tokens replaces -m. Give only one.");
     if (options.given.contains("--steps") && options.total_tokens)
         refuse("--tokens replaces -x. Give only one.");
-    if (options.overfit && options.dropout > 0)
-        refuse("--dropout does not go with -a 1, which repeats one batch exactly. Give only one.");
     if (options.epochs && (options.given.contains("--steps") || options.total_tokens))
         refuse("--epochs replaces {}. Give only one.", options.total_tokens ? "--tokens" : "-x");
     if (options.recipe && options.lora.is_on())

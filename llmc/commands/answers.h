@@ -36,8 +36,10 @@ public:
     // Each answer is greedy, and has up to `tokens`.
     int64_t count_right(Backend& backend, int tokens, std::optional<int> batch) {
         BatchRun batches(backend, saved_.model(), prompts_, 1, tokens, batch);
+        // The newline that stands in for an end token may be part of an answer.
+        const bool stops = encoder_.has_template() || encoder_.tokenizer().has_end_token();
         const auto request_at = [&](int64_t i) {
-            return SampleRequest{prompts_[i], tokens, 0, {.temperature = 0}, true, true};
+            return SampleRequest{prompts_[i], tokens, 0, {.temperature = 0}, stops, true};
         };
         ProgressBar bar("questions", size());
         bar.show(0);

@@ -27,7 +27,11 @@ class Chat {
 public:
     explicit Chat(const ChatCommandOptions& options)
         : options_(options.sampling),
-          saved_(options_.model),
+          saved_(options_.model,
+                 [&](const OpenedModel& early) {
+                     if (early.tokenizer && options_.model.tokenizer.empty() && options.chat_template.empty())
+                         require_chat_template(*early.tokenizer);
+                 }),
           format_(saved_chat_format(saved_, options.chat_template, options.parse_special)),
           checks_(format_),
           context_(saved_.model().spec.context) {

@@ -112,7 +112,7 @@ inline ModelSource model_for_text(TrainOptions& options, const Program& program,
     if (resumed) {
         ModelSpec spec = resumed->checkpoint.model.spec;
         take_lora_defaults(options.lora, spec);
-        resume_adapter(options, spec, resumed->folder);
+        resume_adapter(options, spec, resumed->folder, resumed->weights);
         return {.spec = spec, .exact_in_bf16 = resumed_base_in_bf16(*resumed, options)};
     }
     const bool may_be_small = options.is_demo() && (options.offline || !demo_wants_gpt2(options));

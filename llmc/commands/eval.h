@@ -94,14 +94,8 @@ private:
         unused.note_if(!has_conversations && options_.answers.empty(),
                        {"--prompt-field", "--completion-field", "--chat-template"},
                        "without conversations or --answers");
-        if (!options_.data.empty()) return;
-        if (!options_.answers.empty())
-            return unused.note_if(true, {"--split", "--field", "--append-eod"}, "without -j");
-        TextOptions unread = options_.text;
-        unread.encoding.clear();
-        unread.skip_invalid = unread.parse_special = false;
-        if (const std::string flags = changed_text_flags(unread); !flags.empty())
-            print_aside(fmt::format("note: these flags have no effect without -j: {}.", flags));
+        unused.note_if(options_.data.empty(), {"--split", "--field", "--append-eod"}, "without -j");
+        unused.note_if(options_.data.empty() && options_.answers.empty(), {"--keep-cr"}, "without -j");
     }
 
     void score_without_generating(Backend& backend, std::optional<ValidationLoader>& data,
@@ -161,6 +155,7 @@ private:
         const TokenData data = open_token_data(options_.data, {.tokenizer = tokenizer_on_demand(),
                                                                .role = DataRole::validation,
                                                                .text = options_.text,
+                                                               .masks_documents = options_.mask_documents,
                                                                .notice = print_aside});
         saved_.tokenizer().agree_with(data);
         if (data.size() < 2)
@@ -179,8 +174,10 @@ private:
         const auto check_ids = [&](const fs::path& path) {
             check_choices_suit(path, saved_.tokenizer().known(), spec.vocab);
         };
+        TextOptions text = options_.text;
+        if (!options_.data.empty()) text.input_format = InputFormat::automatic;  // the flag is for -j
         std::vector<Benchmark> benchmarks =
-            BenchmarkLoader(options_.benchmarks, options_.text,
+            BenchmarkLoader(options_.benchmarks, text,
                             {spec.vocab, spec.context, tokenizer_on_demand(), check_ids}, print_aside)
                 .load(options_.choices);
         const auto has = [&](std::string_view form) {
@@ -189,7 +186,8 @@ private:
         UnusedFlags unused(options_.given, print_aside);
         unused.note_if(!has("HellaSwag"), {"--hellaswag-scoring"}, "without HellaSwag's questions as text");
         unused.note_if(has("llm.c") && options_.data.empty(),
-                       {"--encoding", "--skip-invalid", "--parse-special"}, "on llm.c's file");
+                       {"--input-format", "--encoding", "--skip-invalid", "--parse-special"},
+                       "on llm.c's file");
         if (has("HellaSwag") && !names_one_file() && !options_.given.contains("--hellaswag-scoring")) {
             print_aside(
                 "note: HellaSwag is scored as in llm.c. --hellaswag-scoring harness gives "

@@ -53,6 +53,14 @@ inline void export_folder(const ExportOptions& options, const Metadata& files, c
             warn("{} is no part of the export, but transformers may read it too. If so, move it away.", path);
         }
     }
+    for (const char* name : kHfWeightsNames) {
+        if (options.format == ExportFormat::hf && std::string_view(name) != kHfWeightsName &&
+            fs::exists(folder / name))
+            warn(
+                "{} is of an earlier model. transformers prefers the export, but other programs may not. "
+                "Move it away.",
+                folder / name);
+    }
     ::rmdir((folder / kMoreTemplatesName).c_str());  // if it is empty
 }
 
@@ -69,14 +77,19 @@ inline std::string base_for_peft(const ModelRecord& record) {
     if (name.empty())
         refuse("the adapter lies on {}, which PEFT cannot make. Use --format hf.", record.describe());
     std::error_code ignored;
-    if (hub_repository(name) || fs::exists(fs::path(name) / kHfConfigName, ignored)) return name;
     if (fs::path(name).filename() == kHfWeightsName) return fs::path(name).parent_path();
+    const std::optional<std::string> repository = hub_repository(name);
+    const bool is_adapter = repository
+                                ? hub_file_if_any(*repository, kHfAdapterName, {.offline = true}).has_value()
+                                : fs::exists(fs::path(name) / kHfAdapterName, ignored);
+    const bool is_plain = repository || fs::exists(fs::path(name) / kHfConfigName, ignored);
+    // PEFT would put the new adapter in place of one that lies beneath it.
+    if (is_plain && (!is_adapter || (record.means_its_base && record.base.empty()))) return name;
     // The config has no place for the model that training put beneath that adapter.
     const bool has_own_base = !record.means_its_base && !record.base.empty();
     warn(
         "PEFT cannot load the adapter's base by its name, or gets it wrong. Write that with export -e {}{} "
-        "--format hf, and "
-        "hand it to PeftModel.from_pretrained{}.",
+        "--format hf, and hand it to PeftModel.from_pretrained{}.",
         folder_argument(name), has_own_base ? " --base " + folder_argument(record.base) : "",
         has_own_base ? ", and to this program with --base" : "");
     return name;
@@ -84,10 +97,6 @@ inline std::string base_for_peft(const ModelRecord& record) {
 
 inline void export_peft(const ExportOptions& options, SavedModel& saved, const OverwriteRule& rule) {
     const OpenedModel& adapter = saved.unmerged();
-    if (!adapter.spec.lora) {
-        refuse("--format peft writes an adapter, and -e {} has none. Use --format hf, or train with --lora.",
-               options.model.name);
-    }
     Metadata files = files_for_transformers(options, saved);
     files.erase(kHfConfigName);
     files[kHfAdapterName] =
@@ -123,16 +132,6 @@ inline void export_gguf(const ExportOptions& options, const ModelSource& model, 
 
 inline void export_llmc(const ExportOptions& options, const OpenedModel& model) {
     const ModelSource with_biases = with_all_biases(model);
-    ModelSpec tied = with_biases.spec;
-    tied.tied = true;
-    if (!llmc_can_express(tied)) {
-        refuse(
-            "llm.c's format holds only GPT-2's tensors, and this model has {}. Use --format hf or --format "
-            "gguf.",
-            describe_shape(model.spec));
-    }
-    if (!model.spec.tied)
-        refuse("llm.c's format has no place for an untied head. Use --format hf or --format gguf.");
     const NewFolders created = create_folder_for(options.output);
     write_llmc_model(options.output, {with_biases.spec, finite_weights(with_biases)}, options.dtype());
     if (!options.model.tokenizer.empty())
@@ -174,16 +173,37 @@ inline void warn_of_lone_model_file(const OpenedModel& model) {
         path);
 }
 
+// It needs no weights.
+inline void require_fit_for_format(const ExportOptions& options, const OpenedModel& model) {
+    if (options.format == ExportFormat::peft && !model.spec.lora) {
+        refuse("--format peft writes an adapter, and -e {} has none. Use --format hf, or train with --lora.",
+               options.model.name);
+    }
+    if (options.format != ExportFormat::llmc) return;
+    ModelSpec tied = with_all_biases({model.spec.base()}).spec;
+    tied.tied = true;
+    if (!llmc_can_express(tied)) {
+        refuse(
+            "llm.c's format holds only GPT-2's tensors, and this model has {}. Use --format hf or --format "
+            "gguf.",
+            describe_shape(model.spec.base()));
+    }
+    if (!model.spec.tied)
+        refuse("llm.c's format has no place for an untied head. Use --format hf or --format gguf.");
+}
+
 inline void run_export(const ExportOptions& options) {
     const bool is_quantized = options.precision == ExportPrecision::q8_0;
     if (is_quantized && options.format != ExportFormat::gguf)
         refuse("--precision q8_0 is llama.cpp's. Use it with --format gguf, or choose fp32 or bf16.");
     check_export_path(options, OverwriteRule(export_inputs(options), options.replace));
-    SavedModel saved(options.model);
+    const auto require_fit = [&](const OpenedModel& model) { require_fit_for_format(options, model); };
+    SavedModel saved(options.model, require_fit);
     // Only now is it known that the path is not the base's either.
     const OpenedModel& opened = saved.unmerged();
     const OverwriteRule rule(export_inputs(options, opened.origin), options.replace);
     check_export_path(options, rule);
+    require_fit(opened);
 
     if (options.format != ExportFormat::llmc) warn_of_lone_model_file(opened);
     const bool is_apart = options.format == ExportFormat::peft;

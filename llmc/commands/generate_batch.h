@@ -39,8 +39,9 @@ public:
         BatchRun batches(*backend, saved_.model(), prompts_, options_.samples, options_.tokens, file_.batch);
 
         const int64_t count = std::ssize(prompts_) * options_.samples;
+        const bool has_turns = encoder_.has_turns();
         const auto request_at = [&](int64_t i) {
-            SampleRequest request = options_.request(i, encoder_.has_template());
+            SampleRequest request = options_.request(i, has_turns);
             request.prompt = prompts_[i / options_.samples];
             return request;
         };
@@ -67,6 +68,10 @@ private:
 
     void add(const OrderedJson& record) {
         Source source{record.value("id", OrderedJson())};
+        if (source.id == OrderedJson::object()) {  // a table's column of bytes
+            source.id = {};
+            encoder_.note_unread_field("id");
+        }
         // The parser has rounded it already.
         if (source.id.is_number_float() && std::abs(source.id.get<double>()) >= 0x1p63)
             throw BadRecord("\"id\" is a number of over 64 bits, which can be copied only as a string");

@@ -13,6 +13,7 @@
 #include "llmc/data/choices.h"
 #include "llmc/data/open_data.h"
 #include "llmc/formats/debug_state.h"
+#include "llmc/jinja/template.h"
 #include "llmc/model/families/tokenizer_class.h"
 #include "llmc/model/weight_loading.h"
 #include "llmc/setup/open_model.h"
@@ -69,6 +70,22 @@ inline std::string describe_checkpoint(const fs::path& folder, int64_t step) {
         checkpoint.is_from_llmc() ? "llm.c's checkpoint, without checksums, of " : "a checkpoint of ",
         describe_model(checkpoint.model),
         progress && progress->health.has_diverged ? "; its run had diverged" : "");
+}
+
+class CheckpointInFlux : public Error {
+public:
+    CheckpointInFlux() : Error(kExitBadInput, "the run is going, and saves or deletes this step") {}
+};
+
+// A save writes the mark last, and a deletion removes it first.
+inline std::string describe_checkpoint_of_any_run(const fs::path& folder, int64_t step) {
+    const bool was_marked = fs::exists(folder / mark_name(step));
+    try {
+        return describe_checkpoint(folder, step);
+    } catch (const Error&) {
+        if ((was_marked && fs::exists(folder / mark_name(step))) || !is_run_going(folder)) throw;
+        throw CheckpointInFlux();
+    }
 }
 
 inline std::string describe_tokens(const std::string& pattern, const std::vector<fs::path>& shards) {
@@ -130,11 +147,27 @@ inline std::string describe_file(const fs::path& path) {
     return describe_tokens(path.string(), shards);
 }
 
+inline void refuse_damaged_templates(const Tokenizer& tokenizer) {
+    for (const auto& [name, source] : tokenizer.vocabulary().usage.chat_templates) {
+        if (trimmed(source).empty()) refuse("its chat template is empty. Get the model again.");
+        try {
+            jinja::Template{source};
+        } catch (const jinja::Failure& failure) {
+            if (failure.cause == jinja::Failure::Cause::syntax)
+                refuse("its chat template is broken at line {}: {}. Get the model again.", failure.line,
+                       failure.what());
+        }
+    }
+}
+
 // A model opens without a tokenizer that cannot be read, but a damaged one leaves its folder less than whole.
 inline std::string describe_hf_folder(const fs::path& folder) {
+    if (const std::optional<fs::path> path = files_in(folder)(kHfGenerationName)) read_json_file(*path);
     const char* note = "";
     try {
-        find_model_tokenizer(files_in(folder), tokenizer_class_of);
+        if (const std::optional<Tokenizer> tokenizer =
+                find_model_tokenizer(files_in(folder), tokenizer_class_of))
+            refuse_damaged_templates(*tokenizer);
     } catch (const UnsupportedTokenizer&) {
         note = "; its tokenizer is not checked";
     }
@@ -175,8 +208,11 @@ inline std::string describe_path(const std::string& path) {
 inline bool is_other_json(const fs::path& path) {
     const std::string name = path.filename().string();
     std::error_code ignored;
-    if (lower_extension(path) != ".json" || name == kHfConfigName || name == kHfAdapterName ||
-        name == "vocab.json" || name.ends_with("tokenizer.json") || is_hf_index(path) ||
+    if (name == kHfConfigName)
+        return is_recognized([&] { return !read_json_file(path).empty(); }) &&
+               !looks_like_model(fs::absolute(path).parent_path());
+    if (lower_extension(path) != ".json" || name == kHfAdapterName || name == "vocab.json" ||
+        name.ends_with("tokenizer.json") || is_hf_index(path) ||
         fs::exists(path.parent_path() / "merges.txt", ignored))
         return false;
     return is_recognized([&] {
@@ -186,12 +222,12 @@ inline bool is_other_json(const fs::path& path) {
     });
 }
 
-// Such as a LICENSE or a script. Under the name of weights, tokens or a mark, text is damage.
-inline bool is_other_text(const fs::path& path, std::string_view bytes) {
+// Such as a LICENSE, a script or a picture. Under the name of weights, tokens or a mark, that is damage.
+inline bool is_other_file(const fs::path& path, std::string_view bytes) {
     const std::set<std::string> endings = {".bin", ".idx", ".json", ".pt", ".pth", ".safetensors"};
     return !endings.contains(lower_extension(path)) && !checkpoint_step(path.filename().string()) &&
            std::string_view(describe_content(bytes)) == kUnknownContent &&
-           bytes.substr(0, 1024).find('\0') == std::string_view::npos;
+           (path.has_extension() || bytes.substr(0, 1024).find('\0') == std::string_view::npos);
 }
 
 // Data, and files of runs and models that it cannot check on their own. They must not be called damaged.
@@ -214,7 +250,7 @@ inline bool is_uncheckable(const fs::path& path) {
         const MappedFile file(path);
         // Only test_gpt2 can check a debug state, against its model.
         return magic_of(file.bytes()) == kDebugStateMagic || file.bytes().starts_with("GGUF") ||
-               is_other_text(path, file.bytes());
+               is_other_file(path, file.bytes());
     });
 }
 
@@ -239,6 +275,8 @@ inline int run_inspect(std::span<const std::string> paths) {
         } catch (const UnsupportedTokenizer& error) {
             say("{}: not checked: {}", subject, error.what());
         } catch (const UnsupportedAdapter& error) {
+            say("{}: not checked: {}", subject, error.what());
+        } catch (const CheckpointInFlux& error) {
             say("{}: not checked: {}", subject, error.what());
         } catch (const MissingModel& error) {
             say("{}: not checked: {}", subject, error.what());
@@ -281,7 +319,7 @@ inline int run_inspect(std::span<const std::string> paths) {
         if (checkpoints.empty()) report(path, [&] { return describe_path(path); });
         for (const auto& entry : checkpoints) {
             report(fmt::format("{}, step {}", path, entry.first),
-                   [&] { return describe_checkpoint(path, entry.first); });
+                   [&] { return describe_checkpoint_of_any_run(path, entry.first); });
         }
         if (const std::optional<ModelSource> adapter = adapter_in(path))
             report(path + ", its base", [&] { return describe_base(*adapter); });

@@ -30,7 +30,7 @@ inline bool have_one_tokenizer(const std::vector<fs::path>& shards) {
     std::optional<TokenizerId> first;
     return std::ranges::none_of(shards, [&](const fs::path& shard) {
         return is_recognized([&] {
-            const std::optional<ShardRecord> record = read_shard_record(shard, TokenShard(shard).size());
+            const std::optional<ShardRecord> record = find_shard_record(shard, TokenShard(shard).size());
             if (record && !first) first = record->tokenizer;
             return record && record->tokenizer != *first;
         });

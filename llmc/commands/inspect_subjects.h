@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -27,6 +28,35 @@ struct Subject {
     Kind kind = Kind::by_content;
     ShardGroup group;
 };
+
+// A link that leads nowhere counts, so that the folder's line reports it.
+inline bool has_entry(const fs::path& folder, const char* name) {
+    std::error_code ignored;
+    return fs::exists(fs::symlink_status(folder / name, ignored));
+}
+
+inline bool is_weights_name(const std::string& name) {
+    const bool is_part = (name.starts_with("model-") || name.starts_with("pytorch_model-")) &&
+                         name.find("-of-") != std::string::npos;
+    return is_part || std::ranges::count(kHfWeightsNames, name) > 0 || name == kPeftWeightsName ||
+           name == kPeftPickleName;
+}
+
+inline bool is_other_programs_weights(const fs::path& name) {
+    constexpr std::array kEndings{".onnx", ".gguf", ".h5", ".msgpack", ".tflite", ".xml"};
+    return std::ranges::count(kEndings, lower_extension(name)) > 0;
+}
+
+// One whose weights are gone counts too.
+inline bool looks_like_model(const fs::path& folder) {
+    if (has_entry(folder, kHfAdapterName)) return true;
+    if (!has_entry(folder, kHfConfigName)) return false;
+    const std::vector<std::string> names = names_in(folder);
+    if (std::ranges::any_of(names, is_weights_name)) return true;
+    return std::ranges::none_of(names, is_other_programs_weights) && is_recognized([&] {
+               return MappedFile(folder / kHfConfigName).bytes().find(R"("model_type")") != std::string::npos;
+           });
+}
 
 // Every folder and file is judged by itself, at any depth. Only shards wait for the end, to be grouped.
 class SubjectWalk {
@@ -64,38 +94,18 @@ private:
 
     static bool is_unrelated(const Subject& subject) { return subject.kind == Kind::unrelated; }
 
-    // A link that leads nowhere counts, so that the folder's line reports it.
-    static bool has(const fs::path& folder, const char* name) {
-        std::error_code ignored;
-        return fs::exists(fs::symlink_status(folder / name, ignored));
-    }
-
     // Other programs have a settings.json or a config.json too.
     static bool looks_like_run(const fs::path& folder) {
         return !checkpoint_files(folder).empty() || is_run_folder(folder) ||
-               (holds_our_settings(folder) && (has(folder, kMainLogName) || has(folder, kMetricsName)));
-    }
-    static bool looks_like_model(const fs::path& folder) {
-        if (has(folder, kHfAdapterName)) return true;
-        return has(folder, kHfConfigName) &&
-               (std::ranges::any_of(names_in(folder), is_weights_name) || is_recognized([&] {
-                    return MappedFile(folder / kHfConfigName).bytes().find(R"("model_type")") !=
-                           std::string::npos;
-                }));
-    }
-
-    static bool is_weights_name(const std::string& name) {
-        const bool is_part = (name.starts_with("model-") || name.starts_with("pytorch_model-")) &&
-                             name.find("-of-") != std::string::npos;
-        return is_part || std::ranges::count(kHfWeightsNames, name) > 0 || name == kPeftWeightsName ||
-               name == kPeftPickleName;
+               (holds_our_settings(folder) &&
+                (has_entry(folder, kMainLogName) || has_entry(folder, kMetricsName)));
     }
 
     // The line of the shards checks it.
     static bool belongs_to_shards(const fs::path& path) {
         constexpr std::string_view kEnding = "tokenizer.json";
         const std::string name = path.filename().string();
-        if (name.ends_with(".bin.meta")) return has(path.parent_path(), path.stem().c_str());
+        if (name.ends_with(".bin.meta")) return has_entry(path.parent_path(), path.stem().c_str());
         if (!name.ends_with("_tokenizer.json")) return false;
         return std::ranges::any_of(names_in(fs::absolute(path).parent_path()), [&](const std::string& other) {
             return other.starts_with(name.substr(0, name.size() - kEnding.size())) && other.ends_with(".bin");
@@ -120,7 +130,7 @@ private:
 
     void add_file(const fs::path& path, const Place& place, bool is_matched) {
         const std::string ending = lower_extension(path);
-        const bool is_index = path.extension() == ".idx" && starts_with(path, "MMIDIDX");
+        const bool is_index = is_megatron_index(path);
         if (is_index || has_megatron_index(path) ||
             (ending == ".bin" && is_recognized([&] { return has_tokens_magic(MappedFile(path).bytes()); }))) {
             (place.is_data ? data_ : other_shards_)
@@ -161,7 +171,7 @@ private:
             if (name.starts_with('.') || is_covered) continue;
             if (!fs::is_directory(member, ignored)) {
                 add_file(member, place, false);
-            } else if (!name.starts_with(kEarlierRunPrefix) || !has(folder, kSettingsName)) {
+            } else if (!name.starts_with(kEarlierRunPrefix) || !has_entry(folder, kSettingsName)) {
                 add_folder(member, place, false);
             }
         }

@@ -56,6 +56,8 @@ public:
 
     bool has_template() const { return !chat_template_.empty() || has_chat_template(tokenizer_); }
     bool has_used_template() const { return format_.has_value(); }
+    // --chat-template changes nothing for plain text.
+    bool has_turns() const { return format_ || has_chat_template(tokenizer_); }
     // Once the template is used, its end of a turn is among the end tokens.
     const Tokenizer& tokenizer() const { return format_ ? format_->tokenizer() : tokenizer_; }
 
@@ -65,6 +67,8 @@ public:
 
     std::vector<int32_t> encode(const std::string& text, bool parse_special) {
         ++prompts_;
+        if (!parse_special && tokenizer_.encoder().find_special(text) != nullptr)
+            notes_.of_rendering.add(kSpecialTokenNote, fmt::format("prompt {}", prompts_));
         try {
             const std::vector<int32_t> ids = tokenizer_.encode(text, {.parse_special = parse_special});
             return ids.empty() ? std::vector{tokenizer_.start_token()} : tokenizer_.with_begin_token(ids);

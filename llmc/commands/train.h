@@ -68,6 +68,7 @@ public:
         job_.leader_first([&] { opened = open_run_inputs(options_, program_, codec_, resumed_); });
         TrainInputs& inputs = opened.value();
         resolve_sizes(options_, program_, inputs);
+        if (resumed_) note_epochs_of_other_data(*resumed_, options_, inputs.data.train);
         set_recipe_precision(options_, inputs.model.spec, device_);
         if (choose_cpu_precision(options_, inputs.model.spec, inputs.model.exact_in_bf16, device_,
                                  resumes_own_folder())) {
@@ -100,6 +101,7 @@ private:
         if ((options_.resume && !options_.output.empty()) || !options_.branch.empty()) look_for_checkpoint();
         resolve_mesh(options_.parallel, true);
         options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
+        if (resumed_) require_steps_for_branch(*resumed_, options_);
         dry_run(options_, program_, codec_, resumed_);
         return 0;
     }
@@ -222,8 +224,9 @@ private:
         if (!options_.output.empty()) {
             job_.together([&] {
                 start_saving(checkpointer, learner, inputs, progress);
-                if (folder_ && new_validation && resumes_own_folder())
-                    keep_steps_of_old_validation(*resumed_, health);
+                if (folder_ && resumes_own_folder())
+                    keep_steps_of_old_validation(*resumed_, options_of(*resumed_, codec_), options_, progress,
+                                                 new_validation);
             });
         }
         const StepWork work = step_work(inputs);

@@ -50,7 +50,7 @@ public:
             work();
         }
         if (error_) std::rethrow_exception(error_);
-        if (!left_unread_) reader_.report();
+        reader_.report();
         for (const std::string& line : {special_notice_, left_unread_.value_or("")}) {
             if (!line.empty()) notice_(line);
         }

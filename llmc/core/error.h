@@ -33,4 +33,14 @@ template <class... Args>
     throw Error(kExitFailure, fmt::vformat(message, fmt::make_format_args(args...)));
 }
 
+// Whether `recognize` says so. A file that it cannot read is someone else's.
+template <class Recognize>
+bool is_recognized(const Recognize& recognize) {
+    try {
+        return recognize();
+    } catch (const Error&) {
+        return false;
+    }
+}
+
 }  // namespace llmc

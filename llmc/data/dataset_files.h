@@ -16,16 +16,6 @@
 
 namespace llmc {
 
-// Whether `recognize` says so. A file that it cannot read is someone else's.
-template <class Recognize>
-bool is_recognized(const Recognize& recognize) {
-    try {
-        return recognize();
-    } catch (const Error&) {
-        return false;
-    }
-}
-
 inline bool is_our_shard(const fs::path& shard) {
     return is_recognized([&] { return read_shard_record(shard, TokenShard(shard).size()).has_value(); });
 }

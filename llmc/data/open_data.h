@@ -27,14 +27,13 @@ struct DataOptions {
     std::function<Tokenizer()> tokenizer;  // called only if the data is text
     DataRole role = DataRole::training;    // picks among the shards of a folder that has both kinds
     TextOptions text;
+    bool masks_documents = false;  // then --append-eod says where those of shards end
     Notice notice = ignore_notice;
 };
 
 // Whether a name such as "web_val_000.bin" has the word "val", "valid" or "validation" in it.
 inline bool named_for_validation(const fs::path& path) {
-    std::string words = " " + lower_case(path.filename().string()) + " ";
-    std::ranges::replace_if(
-        words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+    const std::string words = words_of_name(path.filename());
     return std::ranges::any_of(std::array{" val ", " valid ", " validation "},
                                [&](const char* word) { return words.find(word) != std::string::npos; });
 }
@@ -65,7 +64,7 @@ inline ShardListing list_shards(const std::string& pattern, DataRole role) {
     for (const ListedFile& file : files) {
         if (lower_extension(file.path) == ".bin") {
             shards.push_back(file.path);
-        } else if (file.path.extension() == ".idx") {
+        } else if (is_megatron_index(file.path) || (file.named && file.path.extension() == ".idx")) {
             shards.push_back(fs::path(file.path).replace_extension(".bin"));
         } else if (!is_named_like_tokenize_output(file.path)) {
             listing.others.push_back(file.path);
@@ -109,7 +108,9 @@ inline void report_shards(const std::string& pattern, const ShardListing& listin
         skipped.add(options.role == DataRole::training ? "validation shard(s)" : "training shard(s)", path);
     skipped.report(options.notice);
     if (!is_megatron_prefix(pattern)) list_files(pattern, options.notice);
-    if (const std::string flags = changed_text_flags(options.text); !flags.empty())
+    TextOptions unused = options.text;
+    unused.append_eod &= !options.masks_documents;
+    if (const std::string flags = changed_text_flags(unused); !flags.empty())
         options.notice(fmt::format("note: {} holds tokens, on which these flags have no effect: {}.",
                                    fs::path(pattern), flags));
 }
@@ -132,7 +133,7 @@ inline TokenData open_token_data(const std::string& pattern, const DataOptions& 
     if (const ShardListing listing = list_shards(pattern, options.role); !listing.shards.empty()) {
         std::vector<fs::path> all = listing.shards;
         all.insert(all.end(), listing.other_role.begin(), listing.other_role.end());
-        if (!listing.others.empty()) refuse_stale_shards(pattern, all, listing.others);
+        if (!listing.others.empty()) refuse_stale_shards(pattern, all, listing.others, options.notice);
         report_shards(pattern, listing, options);
         note_faults_of_set(pattern, listing.shards, options.notice);
         return {pattern, listing.shards};

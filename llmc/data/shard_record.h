@@ -21,11 +21,13 @@ struct ShardRecord {
     std::string written_as;      // the shard's name then; empty in older records
 };
 
+constexpr size_t kCheckedTextBytes = 64 * kMiB;
+
 // Tells a text that was only copied, and so has a newer time, from one that was changed.
 inline uint32_t text_checksum_of(const fs::path& path) {
     const MappedFile file(path);
     uint32_t crc = 0;
-    for (size_t at = 0; at < std::min<size_t>(file.bytes().size(), 64 * kMiB); at += kMiB) {
+    for (size_t at = 0; at < std::min<size_t>(file.bytes().size(), kCheckedTextBytes); at += kMiB) {
         const std::string_view part = file.bytes().substr(at, kMiB);
         crc = crc32_of(part, crc);
         MappedFile::release(part);
@@ -70,6 +72,13 @@ inline std::optional<ShardRecord> read_shard_record(const fs::path& shard) {
 inline std::optional<ShardRecord> read_shard_record(const fs::path& shard, int64_t tokens) {
     const std::optional<ShardRecord> record = read_shard_record(shard);
     return record && record->tokens == tokens ? record : std::nullopt;
+}
+
+// The same, or for a link without a record, that of its target.
+inline std::optional<ShardRecord> find_shard_record(const fs::path& shard, int64_t tokens) {
+    std::error_code ignored;
+    const bool is_bare_link = fs::is_symlink(shard, ignored) && !fs::exists(record_path(shard), ignored);
+    return read_shard_record(is_bare_link ? fs::canonical(shard, ignored) : shard, tokens);
 }
 
 }  // namespace llmc

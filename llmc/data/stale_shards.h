@@ -67,7 +67,7 @@ inline bool has_its_text(const DatedText& set, const std::vector<DatedText>& tex
 
 // `shards` and `others` are the files that `pattern` names.
 inline void refuse_stale_shards(const std::string& pattern, const std::vector<fs::path>& shards,
-                                const std::vector<fs::path>& others) {
+                                const std::vector<fs::path>& others, const Notice& notice) {
     const std::vector<DatedText> sets = shard_sets_of(shards);
     const auto written = [](const fs::path& path) {
         std::error_code ignored;
@@ -89,8 +89,9 @@ inline void refuse_stale_shards(const std::string& pattern, const std::vector<fs
         difference -= text.checksum;
         of_parquet += reads_as_parquet(path, {}) ? text.checksum : 0;
     }
-    if (difference == 0 || difference + of_parquet == 0) return;
+    const bool is_unchanged = difference == 0 || difference + of_parquet == 0;
     for (const DatedText& set : sets) {
+        if (is_unchanged) break;
         const auto newer = text_after(set);
         // A newer text may be in a later set.
         if (newer == others.end() || (&set != &sets.back() && has_its_text(set, texts))) continue;
@@ -99,6 +100,14 @@ inline void refuse_stale_shards(const std::string& pattern, const std::vector<fs
             "only the shards or only the text, with a glob.",
             fs::path(pattern), *newer, set.path);
     }
+    const auto unchecked = std::ranges::find_if(texts, [&](const DatedText& text) {
+        return text.written > sets.back().written && fs::file_size(text.path) > kCheckedTextBytes;
+    });
+    if (unchecked == texts.end()) return;
+    notice(
+        fmt::format("note: {} is newer than the shards, and only its size and first {} are known to be "
+                    "unchanged. If it was edited, run `tokenize` again.",
+                    unchecked->path, format_mib(kCheckedTextBytes)));
 }
 
 }  // namespace llmc

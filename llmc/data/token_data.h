@@ -26,7 +26,7 @@ public:
             const TokenShard& shard = stream->shards.emplace_back(path);
             stream->starts.push_back(size_);
             size_ += shard.size();
-            const std::optional<ShardRecord> record = read_shard_record(path, shard.size());
+            const std::optional<ShardRecord> record = find_shard_record(path, shard.size());
             if (!record) continue;
             if (stream->record && stream->record->tokenizer != record->tokenizer) {
                 refuse(

@@ -35,6 +35,12 @@ inline bool has_megatron_index(const fs::path& shard) {
     return shard.extension() == ".bin" && fs::exists(megatron_index_path(shard), ignored);
 }
 
+// LaTeX and git have files of this ending too.
+inline bool is_megatron_index(const fs::path& path) {
+    return path.extension() == ".idx" &&
+           is_recognized([&] { return MappedFile(path).bytes().starts_with("MMIDIDX"); });
+}
+
 inline bool has_tokens_magic(std::string_view bytes) {
     return magic_of(bytes) == kTokensMagic || magic_of(bytes) == kWideTokensMagic;
 }

@@ -1,6 +1,8 @@
 // A tokenizer as the settings of a GGUF file.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -50,9 +52,9 @@ inline std::string gguf_pre_tokenizer_name(const Vocabulary& vocabulary) {
 // text. Returns whether there is one.
 inline bool gguf_adds_space_prefix(const Vocabulary& vocabulary) {
     const TextPipeline& pipeline = *vocabulary.pipeline;
-    const auto words_of = [&](std::string_view text) {
+    const auto words_of = [&](std::string_view text, PieceStart start = PieceStart::document) {
         std::string buffer, words;
-        pipeline.pre_tokenizer.split(pipeline.normalizer.apply(text, false, buffer), PieceStart::document,
+        pipeline.pre_tokenizer.split(pipeline.normalizer.apply(text, false, buffer), start,
                                      [&](std::string_view word, PieceStart) { words.append(word) += '|'; });
         return words;
     };
@@ -62,6 +64,8 @@ inline bool gguf_adds_space_prefix(const Vocabulary& vocabulary) {
         without_prefix(words, "\u2581") != "Ab\u2581\u2581e\u0301\u00E9\uFB01\u258112,\n|") {
         refuse_for_gguf("a BPE over characters that is unlike Llama 2's");
     }
+    if (words.starts_with("\u2581") && !words_of("Ab", PieceStart::inner).starts_with("\u2581"))
+        warn("llama.cpp puts a space after each special token, as in a chat, and this tokenizer does not.");
     return words.starts_with("\u2581");
 }
 
@@ -117,6 +121,30 @@ inline void set_gguf_special_tokens(GgufHeader& header, const Tokenizer& tokeniz
     }
 }
 
+// GGUF has no place for this. llama.cpp drops the spaces after Phi-3's tokens, and knows that model by name.
+inline void set_gguf_stripping(GgufHeader& header, const Vocabulary& vocabulary) {
+    const auto strips = [](const AddedToken& token) {
+        return token.lstrip || token.rstrip || token.single_word;
+    };
+    const auto first = std::ranges::find_if(vocabulary.added, strips);
+    if (first == vocabulary.added.end()) return;
+    constexpr std::array kWithoutStrip{"<unk>", "<s>", "<|endoftext|>"};
+    const auto has = [&](const char* text) {
+        return std::ranges::count(vocabulary.added, text, &AddedToken::text) > 0;
+    };
+    const auto is_like_phi3s = [&](const AddedToken& token) {
+        return !token.lstrip && !token.single_word &&
+               token.rstrip == (std::ranges::count(kWithoutStrip, token.text) == 0);
+    };
+    if (has("</s>") && std::ranges::all_of(kWithoutStrip, has) &&
+        std::ranges::all_of(vocabulary.added, is_like_phi3s))
+        return header.set("general.name", std::string("Phi-3"));
+    warn(
+        "GGUF has no place for the lstrip, rstrip or single_word of {:.40}, so llama.cpp gives other ids "
+        "around it.",
+        first->text);
+}
+
 inline void set_gguf_chat_templates(GgufHeader& header, const TokenizerUsage& usage) {
     std::vector<std::string> names;
     for (const auto& [name, text] : usage.chat_templates) {
@@ -154,6 +182,7 @@ inline void set_gguf_tokenizer(GgufHeader& header, const Tokenizer& tokenizer) {
             header.set("tokenizer.ggml.merges", merges);
         }
         set_gguf_special_tokens(header, tokenizer);
+        set_gguf_stripping(header, vocabulary);
     }
     header.set("tokenizer.ggml.tokens", tokens);
     header.set("tokenizer.ggml.token_type", types);

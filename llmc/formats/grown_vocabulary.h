@@ -31,12 +31,12 @@ inline void fill_with_mean_row(std::span<float> values, int64_t cols, int64_t kn
     }
 }
 
-// `grown` is the model's spec but for its vocabulary, which is no smaller, and that one's padding.
-inline WeightSource grown_weights(const ModelSource& model, const ModelSpec& grown) {
-    assert(!model.spec.lora && grown.vocab >= model.spec.vocab);
-    if (grown == model.spec) return model.weights;
-    return [model, table = ParameterTable(model.spec), vocab = grown.vocab](const ParameterRow& row,
-                                                                            std::span<float> values) {
+// `resized` is the model's spec but for its vocabulary and that one's padding. New rows get the others' mean.
+inline WeightSource resized_weights(const ModelSource& model, const ModelSpec& resized) {
+    assert(!model.spec.lora);
+    if (resized == model.spec) return model.weights;
+    return [model, table = ParameterTable(model.spec), vocab = resized.vocab](const ParameterRow& row,
+                                                                              std::span<float> values) {
         const ParameterRow& own = *table.find(row.param, row.layer);
         if (own.size() <= row.size()) {
             model.weights(own, values.first(own.size()));
@@ -46,7 +46,7 @@ inline WeightSource grown_weights(const ModelSource& model, const ModelSpec& gro
             std::copy_n(padded.begin(), values.size(), values.begin());
         }
         if (!row.has_vocab_rows()) return;
-        fill_with_mean_row(values, row.cols, model.spec.vocab, vocab);
+        if (vocab > model.spec.vocab) fill_with_mean_row(values, row.cols, model.spec.vocab, vocab);
         std::ranges::fill(values.subspan(vocab * row.cols), 0.0F);
     };
 }

@@ -116,6 +116,12 @@ struct HfExport {
         if (const Json generation = generation_settings(source_files); tokenizer || !generation.empty())
             add(kHfGenerationName, with_token_ids(generation, kHfGenerationName));
         if (!tokenizer) return files;
+        if (const Vocabulary& own = tokenizer->vocabulary();
+            config["model_type"] == "qwen2" && own.rule != SplitRule::qwen2 && !own.merges.empty()) {
+            warn(
+                "AutoTokenizer splits the text of any qwen2 model as Qwen does, and this tokenizer has "
+                "another rule. Load it with PreTrainedTokenizerFast to get the same ids.");
+        }
         files["tokenizer.json"] = json_text(tokenizer_document(tokenizer->vocabulary()));
         Json settings = hf_tokenizer_config(*tokenizer, model.spec.context);
         if (!has_tokenizer_files(source_files)) {
@@ -171,6 +177,12 @@ private:
                 "the export has transformers' generic tokenizer class, and may lack what {:.60} adds to its "
                 "files. To keep that, name it as tokenizer_class in the export's tokenizer_config.json.",
                 name);
+        }
+        // A model that was trained here keeps the ids of training instead.
+        if (defaults.builds_pipeline && is_unchanged) {
+            settings["tokenizer_class"] = name;
+            settings.update(
+                select_keys(own, {"legacy", "add_prefix_space", "add_bos_token", "add_eos_token"}));
         }
         if (defaults.lacks_bos_token && !needs_bos_token()) settings.erase("bos_token");
         if (defaults.pads_left) settings["padding_side"] = "left";

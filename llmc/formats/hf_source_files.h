@@ -102,8 +102,9 @@ inline Json sampling_settings(const Metadata& source_files) {
     for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id", "use_cache",
                             "transformers_version", "_from_model_config", "_commit_hash"})
         settings.erase(key);
-    std::erase_if(settings.get_ref<Json::object_t&>(),
-                  [](const auto& entry) { return entry.second.is_null(); });
+    std::erase_if(settings.get_ref<Json::object_t&>(), [](const auto& entry) {
+        return entry.second.is_null() || (entry.first.starts_with("output_") && entry.second == false);
+    });
     return settings;
 }
 

@@ -40,8 +40,7 @@ public:
     ModelSource with_embeddings(const ModelSource& base) const {
         if (!has_embeddings()) return base;
         const std::vector<int64_t>& shape = embeddings_.begin()->second.shape;
-        const int vocab =
-            static_cast<int>(std::clamp<int64_t>(shape.empty() ? 0 : shape[0], base.spec.vocab, kMaxVocab));
+        const int vocab = static_cast<int>(std::clamp<int64_t>(shape.empty() ? 0 : shape[0], 1, kMaxVocab));
         const ModelSpec spec = with_vocabulary(base.spec, vocab);
         StoredTensors saved = embeddings_;
         ModelSpec resolved = spec;
@@ -59,7 +58,7 @@ public:
             unused.erase(hf_name(row, spec));
         }
         if (!unused.empty()) refuse_tensor(*unused.begin());
-        return {spec, [spec, saved, file = file_, others = grown_weights(base, spec)](
+        return {spec, [spec, saved, file = file_, others = resized_weights(base, spec)](
                           const ParameterRow& row, std::span<float> values) {
                     if (!row.has_vocab_rows() || !saved.contains(hf_name(row, spec)))
                         return others(row, values);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <map>
@@ -32,6 +33,14 @@ struct HttpResponse {
 
 inline std::string authorization_header(const std::string& token) { return "Authorization: Bearer " + token; }
 
+// How long a connected server may send nothing. huggingface_hub has a variable for each kind of request.
+inline long seconds_of_silence() {
+    long longest = 0;
+    for (const char* name : {"HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"})
+        longest = std::max(longest, std::strtol(environment(name).c_str(), nullptr, 10));
+    return longest > 0 ? std::min(longest, 600L) : 30;
+}
+
 // Proxies come from the usual variables, which libcurl reads by itself.
 class HttpRequest {
 public:
@@ -47,8 +56,8 @@ public:
         set(CURLOPT_HTTPHEADER, headers_.get());
         set(CURLOPT_USERAGENT, "llmcpp");
         set(CURLOPT_CONNECTTIMEOUT, 8L);
-        set(CURLOPT_LOW_SPEED_LIMIT, 1L);  // bytes a second,
-        set(CURLOPT_LOW_SPEED_TIME, 30L);  // for this many seconds
+        set(CURLOPT_LOW_SPEED_LIMIT, 1L);                   // bytes a second,
+        set(CURLOPT_LOW_SPEED_TIME, seconds_of_silence());  // for this many seconds
         set(CURLOPT_BUFFERSIZE, 512L << 10);
         set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
         set(CURLOPT_ERRORBUFFER, error_.data());
@@ -71,7 +80,10 @@ public:
                                              CURLE_COULDNT_RESOLVE_PROXY,    CURLE_COULDNT_RESOLVE_HOST,
                                              CURLE_COULDNT_CONNECT,          CURLE_OPERATION_TIMEDOUT,
                                              CURLE_PEER_FAILED_VERIFICATION, CURLE_SSL_CACERT_BADFILE};
-        response_.unreachable = std::ranges::count(kUnreachable, code) > 0;
+        // A server that got the request may be a mirror that is filling its cache.
+        const bool is_slow =
+            code == CURLE_OPERATION_TIMEDOUT && response_.error.find("too slow") != std::string::npos;
+        response_.unreachable = std::ranges::count(kUnreachable, code) > 0 && !is_slow;
         const char* target = nullptr;
         ::curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &target);
         if (target != nullptr) response_.redirect_url = target;

@@ -38,9 +38,10 @@ struct BenchmarkModel {
 
 class BenchmarkLoader {
 public:
-    // Of `text`, only --encoding, --skip-invalid, --tables and --parse-special count.
+    // Of `text`, only --input-format, --encoding, --skip-invalid, --tables and --parse-special count.
     BenchmarkLoader(BenchmarkOptions options, const TextOptions& text, BenchmarkModel model, Notice notice)
         : options_(std::move(options)), model_(std::move(model)), notice_(std::move(notice)) {
+        text_.input_format = text.input_format;
         text_.encoding = text.encoding;
         text_.tables = text.tables;
         text_.skip_invalid = text.skip_invalid;
@@ -207,6 +208,11 @@ private:
                 refuse_question(path, text_.skip_invalid ? skipped : benchmark.questions.size() + 1, fault);
             if (!is_own_source) question = {};
         }
+        if (const AddedToken* token = std::exchange(special_, nullptr))
+            notice_(
+                fmt::format("note: {} holds the special token {}, which stays text. With --parse-special, "
+                            "eval reads it as that token.",
+                            input_name(path), token->text));
         if (skipped > 0)
             notice_(fmt::format("note: leaving out {} question(s) of {} whose tokens cannot be scored.",
                                 skipped, input_name(path)));
@@ -227,6 +233,7 @@ private:
     }
 
     std::vector<int32_t> encode(std::string_view text, bool continued) {
+        if (!text_.parse_special && special_ == nullptr) special_ = tokenizer_->encoder().find_special(text);
         std::vector<int32_t> ids;
         tokenizer_->encoder().encode(text, ids, words_,
                                      {.parse_special = text_.parse_special, .continued = continued});
@@ -283,7 +290,8 @@ private:
     std::vector<ListedFile> example_files_;
     std::optional<Tokenizer> tokenizer_;
     WordCache words_{14};
-    int64_t cut_ = 0;  // questions that are longer than the context
+    const AddedToken* special_ = nullptr;  // the first that the present file spells
+    int64_t cut_ = 0;                      // questions that are longer than the context
     QuestionFile examples_;
     QuestionMemory memory_;
 };

@@ -174,7 +174,15 @@ inline Settings read_saved_settings(const fs::path& folder) {
 inline RunHistory read_run_history(const std::string& path) {
     RunHistory run{.path = path, .name = path};
     const std::vector<fs::path> logs = log_files_of(path);
-    for (const fs::path& log : logs) read_log(log, run);
+    for (const fs::path& log : logs) {
+        const std::map<std::string, Curve> earlier = run.curves;
+        read_log(log, run);
+        // Where this log ends early, as on a full disk, the other's later steps stay.
+        for (const auto& [key, curve] : earlier) {
+            Curve& now = run.curves[key];
+            now.insert(curve.upper_bound(now.rbegin()->first), curve.end());
+        }
+    }
     if (!logs.empty() && is_run_file(logs[0].filename()))
         run.settings = read_saved_settings(logs[0].parent_path());
     add_up_steps(run);

@@ -92,7 +92,7 @@ inline void grow_vocabulary(OpenedModel& model, int vocab) {
     if (vocab <= model.spec.vocab) return;
     model = merged(std::move(model));
     const ModelSpec grown = with_vocabulary(model.spec, vocab);
-    model.weights = grown_weights(model, grown);
+    model.weights = resized_weights(model, grown);
     model.spec = grown;
     model.exact_in_bf16.vocab_tables = false;
 }

@@ -19,10 +19,11 @@ inline bool demo_wants_gpt2(const TrainOptions& options) {
 
 inline void set_demo_defaults(TrainOptions& o, const Program& program, bool is_small_model) {
     LoopSettings& loop = o.loop;
+    const bool has_length = o.total_tokens || o.epochs;
     if (is_small_model) {
         // A given -d was chosen to suit the usual -b.
         if (!o.is_chosen("--step-tokens")) o.set_default("--batch", o.micro_batch, 16);
-        o.set_default("--steps", o.steps, 600);
+        if (!has_length) o.set_default("--steps", o.steps, 600);
         o.set_default("--learning-rate", loop.schedule.peak, 3e-3);
         o.set_default("--warmup", loop.schedule.warmup_steps, 20);
         o.set_default("--final-fraction", loop.schedule.final_fraction, 0.1);
@@ -31,7 +32,7 @@ inline void set_demo_defaults(TrainOptions& o, const Program& program, bool is_s
         o.set_default("--sample-every", loop.sample_every, 200);
         o.set_default("--sample-tokens", loop.sample_tokens, 200);
     } else if (!program.uses_gpu) {  // as llm.c's CPU trainer
-        o.set_default("--steps", o.steps, 40);
+        if (!has_length) o.set_default("--steps", o.steps, 40);
         o.set_default("--val-batches", o.val_batches, 5);
         o.set_default("--val-every", loop.validate_every, 10);
         o.set_default("--learning-rate", loop.schedule.peak, 1e-4);

@@ -61,23 +61,23 @@ inline OpenedModel resumed_model(const ResumedRun& run, const TrainOptions& opti
 
 inline void resume_fine_tuning(TrainOptions& options, TrainInputs& inputs, const ResumedRun& run) {
     const bool has_pairs = inputs.data.train.has_pairs();
-    const std::string folder = model_argument(run.folder);
+    const std::string folder = run.folder;
     ModelSpec& spec = inputs.model.spec;
     if (has_pairs != run.settings.contains("--dpo-beta")) {
         refuse(
             "the run in {0} {1} on preference pairs, and {2} holds {3}. Start a new run from its weights: -e "
-            "{0} -o ANOTHER_FOLDER.",
+            "{4} -o ANOTHER_FOLDER.",
             folder, has_pairs ? "does not train" : "trains", inputs.data.train.name(),
-            has_pairs ? "those" : "none");
+            has_pairs ? "those" : "none", run.weights);
     }
     if (spec.vocab != run.checkpoint.model.spec.vocab) {
         refuse(
             "the chat template needs tokens that the run in {0} lacks. Start a new run from its weights: -e "
-            "{0} -o ANOTHER_FOLDER.",
-            folder);
+            "{1} -o ANOTHER_FOLDER.",
+            folder, run.weights);
     }
     resolve_preference_options(options, has_pairs);
-    resume_adapter(options, spec, run.folder);
+    resume_adapter(options, spec, run.folder, run.weights);
     if (const std::optional<LoraSpec>& saved = run.checkpoint.model.spec.lora)
         warn_of_newly_rounded_base(options, inputs.model, saved->base_precision);
     if (!run.checkpoint.run.contains(kReferenceKey)) return;

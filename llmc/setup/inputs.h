@@ -12,6 +12,7 @@
 #include "llmc/setup/chat_inputs.h"
 #include "llmc/setup/lora_choice.h"
 #include "llmc/setup/model_choice.h"
+#include "llmc/setup/plan.h"
 #include "llmc/setup/tokenizer_choice.h"
 #include "llmc/setup/train_options.h"
 
@@ -95,12 +96,25 @@ inline OpenedModel open_without_weights(const std::string& repository, const Tra
     return model;
 }
 
+// What the flags and a model's small files already show.
+inline void check_flags_for(const OpenedModel& model, const std::string& name, const TrainOptions& options) {
+    refuse_reshaping(name, model.spec.base(), options.shape);
+    if (options.seq_len) require_within_context(*options.seq_len, model.spec);
+    chosen_lora(options, model.spec);
+    if (!options.tokenizer.empty()) {
+        if (options.tokenizer != "char") named_tokenizer(options.tokenizer, hub_options(options.offline));
+    } else if (model.tokenizer && trains_on_conversations(options)) {
+        chat_format_for(options, *model.tokenizer);
+    }
+}
+
 inline OpenedModel open_saved_model(const std::string& name, const TrainOptions& options) {
     const std::optional<std::string> repository = hub_repository(name);
     OpenedModel model =
         options.dry_run && repository && !options.step && !options.is_demo()
             ? open_without_weights(*repository, options)
-            : open_chosen_model(name, options.step, hub_options(options.offline), options.base);
+            : open_chosen_model(name, options.step, hub_options(options.offline), options.base,
+                                [&](const OpenedModel& early) { check_flags_for(early, name, options); });
     refuse_reshaping(name, model.spec.base(), options.shape);
     return model;
 }
@@ -143,6 +157,7 @@ inline CorpusSplit open_data_split(const TrainOptions& options, TokenizerChoice&
         TokenData data = open_token_data(pattern, {.tokenizer = [&] { return tokenizer.required(); },
                                                    .role = role,
                                                    .text = options.text,
+                                                   .masks_documents = options.mask_documents.value_or(false),
                                                    .notice = print_notice});
         tokenizer.agree_with(data);
         return data;

@@ -75,13 +75,15 @@ inline void continue_adapter(ModelSpec& spec, const std::optional<LoraSpec>& ask
     spec.lora->base_precision = asked->base_precision;
 }
 
-inline void resume_adapter(const TrainOptions& options, ModelSpec& spec, const fs::path& folder) {
+// `weights` names the checkpoint's for -e.
+inline void resume_adapter(const TrainOptions& options, ModelSpec& spec, const fs::path& folder,
+                           const std::string& weights) {
     const std::optional<LoraSpec> asked = chosen_lora(options, spec);
     if (is_same_adapter(asked, spec.lora)) return continue_adapter(spec, asked);
     refuse(
         "the run in {0} trains {1}, and the --lora flags ask for something else. Leave them out to resume "
         "it, or start a new run from its weights: -e {2} -o ANOTHER_FOLDER.",
-        folder.string(), spec.lora ? describe_adapter(spec) : "all weights", model_argument(folder));
+        folder.string(), spec.lora ? describe_adapter(spec) : "all weights", weights);
 }
 
 // The chat tokens whose rows have to train beside the adapter, and do not yet.

@@ -116,9 +116,10 @@ inline void warn_if_diverged(const fs::path& folder, int64_t step, int vocab) {
 
 // `base` is --base.
 inline OpenedModel open_chosen_model(const std::string& name, std::optional<int64_t> step,
-                                     const HubOptions& hub, const std::string& base = "") {
+                                     const HubOptions& hub, const std::string& base = "",
+                                     const ModelCheck& check = {}) {
     if (!names_run_folder(name, step)) {
-        OpenedModel model = open_model(name, hub, base);
+        OpenedModel model = open_model(name, hub, base, check);
         const fs::path file = is_model_path(name) ? fs::weakly_canonical(name) : fs::path();
         if (const std::optional<int64_t> own = checkpoint_step(file.filename()))
             warn_if_diverged(file.parent_path(), *own, model.spec.vocab);

@@ -1,6 +1,7 @@
 // Opens a Hugging Face model's full weights, tokenizer and settings, in a folder or on the Hub.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -55,8 +56,12 @@ inline void require_embeddings(const OpenedModel& model, const std::string& name
         model.tokenizer->vocab_size());
 }
 
+// Refuses a model that a command cannot use, before its weights are downloaded. It sees all but those.
+using ModelCheck = std::function<void(const OpenedModel&)>;
+
 // The small files come first, so that what we lack is named before the weights are downloaded.
-inline OpenedModel open_hf_files(const FindModelFile& find, const std::string& name, bool with_companions) {
+inline OpenedModel open_hf_files(const FindModelFile& find, const std::string& name, bool with_companions,
+                                 const ModelCheck& check = {}) {
     const std::optional<fs::path> config_path = find(kHfConfigName);
     if (!config_path)
         refuse("{} has neither a checkpoint nor a config.json. Name a run folder or a model.", name);
@@ -66,6 +71,7 @@ inline OpenedModel open_hf_files(const FindModelFile& find, const std::string& n
     model.unread_files = find;
     if (with_companions) read_companion_files(model, find, name);
     require_embeddings(model, name);
+    if (check) check(model);
     static_cast<ModelSource&>(model) =
         open_hf_weights(model.spec, hf_shards(find_hf_weights(find, config, name), find, model.spec));
     return model;
@@ -86,8 +92,8 @@ inline std::string pinned_hub_name(const std::string& repository) {
     return "hf:" + HubModel(repository, {}).pinned_name();
 }
 
-inline OpenedModel open_hub_model(const std::string& repository, const HubOptions& hub,
-                                  bool with_companions) {
+inline OpenedModel open_hub_model(const std::string& repository, const HubOptions& hub, bool with_companions,
+                                  const ModelCheck& check = {}) {
     std::string missing;  // the first file of weights that was not found
     const auto find = [&](const std::string& name) {
         std::optional<fs::path> path = hub_file_if_any(repository, name, hub);
@@ -96,7 +102,7 @@ inline OpenedModel open_hub_model(const std::string& repository, const HubOption
         return path;
     };
     try {
-        OpenedModel model = open_hf_files(find, repository, with_companions);
+        OpenedModel model = open_hf_files(find, repository, with_companions, check);
         if (!with_companions) model.unread_files = files_on_hub(repository, hub);
         if (with_companions) HubModel(repository, hub).note_unfetched_settings();
         return model;

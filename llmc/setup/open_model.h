@@ -104,10 +104,11 @@ public:
     explicit ModelOpener(HubOptions hub, std::string base = "", int depth = 0)
         : hub_(std::move(hub)), base_(std::move(base)), depth_(depth) {}
 
-    OpenedModel open(const std::string& name) const {
+    OpenedModel open(const std::string& name, const ModelCheck& check = {}) const {
         if (const std::optional<ModelShape> shape = descriptor_shape(name))
             return new_model(spec_of(*shape), 42);
-        if (const std::optional<std::string> repository = hub_repository(name)) return open_hub(*repository);
+        if (const std::optional<std::string> repository = hub_repository(name))
+            return open_hub(*repository, check);
         std::error_code ignored;
         if (fs::is_directory(name, ignored)) return open_folder(name);
         if (!fs::exists(name, ignored)) {
@@ -179,17 +180,22 @@ private:
         return ModelOpener(hub_, base, depth_ + 1);
     }
 
-    OpenedModel open_hub(const std::string& repository) const {
+    OpenedModel open_hub(const std::string& repository, const ModelCheck& check) const {
         HubModel(repository, hub_).note_other_commit();
         const bool is_adapter = hub_has_adapter(repository, hub_);
+        const bool downloads = !is_adapter && !has_cached_weights(repository);
         const auto open_full = [&](bool with_companions) {
-            OpenedModel model = open_hub_model(repository, hub_, with_companions);
+            OpenedModel model =
+                open_hub_model(repository, hub_, with_companions, downloads ? check : nullptr);
             model.origin.name = pinned_hub_name(repository);
             return model;
         };
         if (!is_adapter) return open_full(depth_ == 0);
-        return open_peft({files_on_hub(repository, hub_), repository, pinned_hub_name(repository)},
-                         [&] { return open_full(false); });
+        OpenedModel model =
+            open_peft({files_on_hub(repository, hub_), repository, pinned_hub_name(repository)},
+                      [&] { return open_full(false); });
+        if (depth_ == 0) HubModel(repository, hub_).note_unfetched_settings();
+        return model;
     }
 
     OpenedModel open_peft(const PeftFolder& folder, const std::function<OpenedModel()>& open_beside) const {
@@ -225,8 +231,11 @@ inline void require_use_of_base(const ModelSpec& spec, const std::string& name, 
 // `name` is a file, a run folder, a Hugging Face or PEFT folder, "gpt2", "hf:OWNER/NAME", or a descriptor
 // such as "d12", which gives a new model with llm.c's initial weights. A folder of that name is "./d12".
 inline OpenedModel open_model(const std::string& name, const HubOptions& hub = {},
-                              const std::string& base = "") {
-    OpenedModel model = ModelOpener(hub, base).open(name);
+                              const std::string& base = "", const ModelCheck& check = {}) {
+    OpenedModel model = ModelOpener(hub, base).open(name, [&](const OpenedModel& early) {
+        require_use_of_base(early.spec, name, base);
+        if (check) check(early);
+    });
     require_use_of_base(model.spec, name, base);
     return model;
 }

@@ -30,19 +30,24 @@ inline bool has_full_weights(const FindModelFile& find) {
            std::ranges::any_of(kHfWeightsNames, [&](const char* name) { return find(name).has_value(); });
 }
 
+inline bool has_cached_weights(const std::string& repository) {
+    return has_full_weights(files_on_hub(repository, {.offline = true}));
+}
+
 // If the repository cannot be had at all, this says why. The Hub is asked about an adapter only until the
 // weights are in the cache, so that a cached model needs no network.
 inline bool hub_has_adapter(const std::string& repository, const HubOptions& hub) {
-    const FindModelFile cached = files_on_hub(repository, {.offline = true});
-    if (cached(kHfAdapterName)) return true;
-    if (has_full_weights(cached)) return false;
+    if (hub_file_if_any(repository, kHfAdapterName, {.offline = true})) return true;
+    if (has_cached_weights(repository)) return false;
     try {
         hub_file(repository, kHfConfigName, hub);
     } catch (const Unavailable& error) {
-        if (error.reason() == Unavailable::Reason::not_found &&
-            hub_file_if_any(repository, kHfAdapterName, hub))
-            return true;
-        throw;
+        if (error.reason() != Unavailable::Reason::not_found) throw;
+        if (hub_file_if_any(repository, kHfAdapterName, hub)) return true;
+        if (lower_case(repository).find("gguf") == std::string::npos) throw;
+        refuse(
+            "{} has no config.json, and GGUF files cannot be read. Name the model that they were made from.",
+            repository);
     }
     return hub_file_if_any(repository, kHfAdapterName, hub).has_value();
 }

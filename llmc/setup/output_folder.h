@@ -140,8 +140,11 @@ inline void warn_of_moved_bases(const fs::path& aside) {
     }
 }
 
-// Later validation losses cannot show that a checkpoint is as good as these, so none may take their place.
-inline void keep_steps_of_old_validation(const ResumedRun& run, const HealthSetup& health) {
+// A resume may change what is validated, or how that decides which checkpoints stay. Later ones must then not
+// take the place of these. `before` are the run's options so far.
+inline void keep_steps_of_old_validation(const ResumedRun& run, const TrainOptions& before,
+                                         const TrainOptions& now, const Progress& progress,
+                                         bool new_validation) {
     const auto keep = [&](int64_t step, const char* kind) {
         if (!fs::exists(run.folder / mark_name(step)) ||
             !keep_step(run.folder, step, fmt::format("This was the {} step when validation changed.", kind)))
@@ -149,11 +152,14 @@ inline void keep_steps_of_old_validation(const ResumedRun& run, const HealthSetu
         say("note: step {}, the {} so far, stays until you delete {}.", step, kind,
             run.folder / keep_name(step));
     };
-    if (run.progress.best) keep(run.progress.best->step, "best");
-    if (!health.rotates || !health.uses_validation) return;
+    if (new_validation && run.progress.best) keep(run.progress.best->step, "best");
+    if (now.loop.saving.keep_last == 0 || !before.spares_by_validation()) return;
     LastGoodCheckpoint last_good;
     offer_saved_checkpoints(last_good, run.folder, run.progress.step + 1, run.checkpoint.model.spec.vocab);
-    if (last_good.step()) keep(*last_good.step(), "last good");
+    const std::optional<int64_t> step = last_good.step();
+    const bool is_best = progress.best && step == progress.best->step;
+    const bool loses_its_rule = !now.spares_by_validation() && step != progress.step && !is_best;
+    if (step && (new_validation || loses_its_rule)) keep(*step, "last good");
 }
 
 // `resumed` is unset for a run that starts at step 0.

@@ -36,14 +36,18 @@ inline int default_seq_len(int context, const Program& program) {
     return std::min(context, program.uses_gpu ? 1024 : 64);
 }
 
-inline void resolve_seq_len(TrainOptions& options, const ModelSpec& spec, const Program& program) {
-    options.seq_len = options.seq_len.value_or(default_seq_len(spec.context, program));
-    if (options.backend.wants_fp8()) check_fp8_shape(spec, options.parallel.mesh(), *options.seq_len);
-    if (*options.seq_len <= spec.context) return;
+inline void require_within_context(int seq_len, const ModelSpec& spec) {
+    if (seq_len <= spec.context) return;
     refuse(
         "-t {} is beyond the model's context of {}. Use -t {} or less, or give a new model a longer "
         "--context.",
-        *options.seq_len, spec.context, spec.context);
+        seq_len, spec.context, spec.context);
+}
+
+inline void resolve_seq_len(TrainOptions& options, const ModelSpec& spec, const Program& program) {
+    options.seq_len = options.seq_len.value_or(default_seq_len(spec.context, program));
+    if (options.backend.wants_fp8()) check_fp8_shape(spec, options.parallel.mesh(), *options.seq_len);
+    require_within_context(*options.seq_len, spec);
 }
 
 inline void resolve_step_tokens(TrainOptions& options) {
@@ -60,6 +64,10 @@ inline void resolve_step_tokens(TrainOptions& options) {
             *batch, seq_len, kMaxBatchTokens);
     }
     if (options.step_tokens == -1) {
+        if (!batch && !options.given.contains("--batch"))
+            refuse(
+                "-d -1 makes a step one micro-batch, and this run would choose that by the memory. Give -b "
+                "as well, or the tokens in a step.");
         if (!batch) refuse("-b auto needs the tokens in a step, such as -d 524288.");
         options.step_tokens = *batch * seq_len * replicas;
     }

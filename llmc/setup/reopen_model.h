@@ -53,7 +53,7 @@ inline OpenedModel recorded_part(OpenedModel model, bool means_its_base, const M
     grown.padded_vocab = spec.padded_vocab;
     if (grown != spec) return model;
     if (spec.vocab > model.spec.vocab) model.exact_in_bf16.vocab_tables = false;
-    model.weights = grown_weights(model, spec);
+    model.weights = resized_weights(model, spec);
     model.spec = spec;
     return model;
 }

@@ -4,12 +4,18 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <ranges>
 #include <string>
 
+#include "llmc/core/natural_order.h"
 #include "llmc/setup/model_choice.h"
 #include "llmc/setup/saved_settings.h"
 
 namespace llmc {
+
+inline const char* how_to_start_anew(const TrainOptions& options) {
+    return options.given.contains("--branch") ? "leave out --branch" : "choose another -o";
+}
 
 // Only what the command line says can differ. A chat template may have grown the vocabulary.
 inline void require_same_shape(const fs::path& folder, const TrainOptions& options, const ModelSpec& saved,
@@ -17,9 +23,9 @@ inline void require_same_shape(const fs::path& folder, const TrainOptions& optio
     const auto require = [&](bool is_same, const auto& asked) {
         if (is_same) return;
         refuse(
-            "the run in {} has {}, but the flags ask for {}. Leave out the model's flags to resume it, or "
-            "choose another -o.",
-            folder.string(), describe_shape(saved), describe_shape(asked));
+            "the run in {} has {}, but the flags ask for {}. Leave out the model's flags to go on from it, "
+            "or {}.",
+            folder.string(), describe_shape(saved), describe_shape(asked), how_to_start_anew(options));
     };
     ModelShape asked = shape_of(saved);
     const std::optional<ModelShape> new_shape = descriptor_shape(options.model);
@@ -58,15 +64,16 @@ inline void require_same_optimizer(const fs::path& folder, const std::string& we
 
 inline void require_same_recipe(const fs::path& folder, const TrainOptions& options, const Settings& saved) {
     if (!options.recipe || saved.contains("--recipe")) return;
-    refuse("the run in {} began without --recipe. Leave that out to resume it, or choose another -o.",
-           folder.string());
+    refuse("the run in {} began without --recipe. Leave that out to go on from it, or {}.", folder.string(),
+           how_to_start_anew(options));
 }
 
 struct ResumedRun {
     fs::path folder;
     bool is_branch = false;  // `folder` is another run's
     Checkpoint checkpoint;
-    Settings settings;  // empty if llm.c wrote the checkpoint
+    std::string weights;  // what follows -e to name the checkpoint's
+    Settings settings;    // empty if llm.c wrote the checkpoint
     Progress progress;
     int64_t data_tokens = 0;
     std::optional<uint32_t> data_checksum;
@@ -101,14 +108,13 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
     const ModelSpec spec = checkpoint.model.spec.base();
     const bool names_recipe = options.recipe.has_value();
     const bool has_own_template = checkpoint.run.contains(Json::json_pointer("/settings/--chat-template"));
-    const std::string weights =
-        model_argument(run.folder) +
-        (run.is_branch && options.step ? fmt::format(" --step {}", checkpoint.step) : "");
+    run.weights = model_argument(run.folder) +
+                  (run.is_branch && options.step ? fmt::format(" --step {}", checkpoint.step) : "");
     if (!names_recipe) require_same_shape(run.folder, options, spec, has_own_template);
     if (checkpoint.is_from_llmc()) {
         run.progress = {.step = checkpoint.step, .evaluated = true};
         require_same_recipe(run.folder, options, {});
-        require_same_optimizer(run.folder, weights, options, {}, codec);
+        require_same_optimizer(run.folder, run.weights, options, {}, codec);
         if (!options.is_demo()) return;
         refuse("{} was written by llm.c, which saves no settings. Give the run's original flags as well.",
                run.folder);
@@ -130,15 +136,36 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
     inherit_settings(options, inherited, program, codec);
     // Flags beside a recipe tell the shape only together with what the recipe chose.
     if (names_recipe) require_same_shape(run.folder, options, spec, has_own_template);
-    require_same_optimizer(run.folder, weights, options, run.settings, codec);
+    require_same_optimizer(run.folder, run.weights, options, run.settings, codec);
     const TrainOptions before = options_of(run, codec);
-    options.optimizer.require_rank_of(before.optimizer, run.folder.string(), weights);
+    options.optimizer.require_rank_of(before.optimizer, run.folder.string(), run.weights);
 
     // A step is saved before its sample is drawn.
     const int64_t step = checkpoint.step, period = before.loop.sample_every;
     const bool was_due = period > 0 && (step == before.steps || (step > 0 && is_multiple(step, period)));
     run.lacks_sample = !job.all("the reading of the log",
                                 !job.is_leader() || !was_due || has_logged_sample(run.folder, step));
+}
+
+// A run that began from the one in its own folder has moved that aside.
+inline void follow_moved_model(TrainOptions& options) {
+    std::error_code ignored;
+    const fs::path folder = options.output, model = options.model;
+    const bool is_folder = fs::equivalent(model, folder, ignored);
+    if (!is_folder && (fs::exists(model, ignored) ||
+                       !fs::equivalent(fs::absolute(model, ignored).parent_path(), folder, ignored)))
+        return;
+    std::vector<std::string> names = names_in(folder);
+    std::ranges::sort(names, naturally_before);
+    for (const std::string& name : std::views::reverse(names)) {
+        const fs::path moved = is_folder ? folder / name : folder / name / model.filename();
+        if (!name.starts_with(kEarlierRunPrefix) || marked_steps_in(folder / name).empty() ||
+            !fs::exists(moved))
+            continue;
+        say("note: the model that the run began from is now {}.", moved);
+        options.model = fs::absolute(moved);
+        return;
+    }
 }
 
 // For -y 1 in a folder with no checkpoint. A run that ended before its first starts again, and a mistyped
@@ -155,6 +182,7 @@ inline void restart_without_checkpoint(TrainOptions& options, const Program& pro
                 "To keep them, add --config {}.",
                 folder_argument(options.output));
         }
+        if (!fs::exists(fs::path(options.output) / kHfConfigName)) follow_moved_model(options);
     } else if (options.is_demo() && options.given.contains("--output") && !options.shape.any()) {
         refuse(
             "-o {} holds no run for -y 1 to resume. Check the path, or name the data and the model with -i "

@@ -98,6 +98,18 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
         last, next, now.steps, folder_argument(run.folder), now.steps);
 }
 
+inline void note_epochs_of_other_data(const ResumedRun& run, const TrainOptions& options,
+                                      const Corpus& data) {
+    const bool is_other =
+        run.data_tokens != data.size() || (run.data_checksum && run.data_checksum != data.checksum());
+    if (!options.given.contains("--epochs") || options.tokens_done == 0 || !is_other) return;
+    const int64_t left = std::max<int64_t>(options.steps - run.progress.step, 0) * options.step_tokens;
+    say("note: --epochs also counts the {} tokens of the earlier data, which leaves {:.2g} epochs of {}. For "
+        "whole passes over that, start a new run from the weights: -e {} -o ANOTHER_FOLDER.",
+        options.tokens_done, static_cast<double>(left) / static_cast<double>(data.size()), data.name(),
+        run.weights);
+}
+
 inline void report_resume(const ResumedRun& run, const TrainOptions& options, const RunIdentity& now,
                           const SettingsCodec& codec) {
     say("{} {} from step {}", run.is_branch ? "Branching off" : "Resuming", run.folder.string(),
@@ -125,17 +137,20 @@ inline void report_resume(const ResumedRun& run, const TrainOptions& options, co
     }
 }
 
+inline void require_steps_for_branch(const ResumedRun& run, const TrainOptions& options) {
+    if (!run.is_branch || options.steps < 0 || run.progress.step < options.steps) return;
+    refuse(
+        "--branch {} starts at step {}, and the run has only {} steps. Give a larger -x, or an earlier "
+        "--step.",
+        options.branch, run.progress.step, options.steps);
+}
+
 // Whether -y 1 finds nothing left to do. It then says so, or fails as the run did.
 inline bool report_if_finished(const ResumedRun& run, const TrainOptions& options,
                                const SettingsCodec& codec) {
     const Progress& progress = run.progress;
     if (options.steps < 0 || progress.step < options.steps) return false;
-    if (run.is_branch) {
-        refuse(
-            "--branch {} starts at step {}, and the run has only {} steps. Give a larger -x, or an earlier "
-            "--step.",
-            options.branch, progress.step, options.steps);
-    }
+    require_steps_for_branch(run, options);
     // A signal may have cut the last validation or sample short.
     const bool lacks_sample = run.lacks_sample && options.loop.sample_every > 0;
     if (progress.step == options.steps && (!progress.evaluated || lacks_sample)) return false;

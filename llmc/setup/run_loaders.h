@@ -50,10 +50,12 @@ inline HealthSetup health_setup(const TrainOptions& options, const Corpus& data,
                                 bool has_checkpoint) {
     return {.probe = probe_batches(data, loading, options.step_tokens, options.overfit),
             .validation_data = validation_data,
-            .uses_validation = !options.overfit && !options.loop.keep_best,
+            .uses_validation = options.spares_by_validation(),
             .rotates = options.loop.saving.keep_last > 0,
             .folder = options.output,
             .has_checkpoint = has_checkpoint,
+            .save_every = options.loop.saving.save_every,
+            .overfits = options.overfit,
             .has_pairs = data.has_pairs(),
             .has_dropout = options.dropout > 0 || options.lora.dropout.value_or(0) > 0};
 }

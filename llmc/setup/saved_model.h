@@ -26,9 +26,9 @@ struct SavedModelOptions {
 
 class SavedModel {
 public:
-    explicit SavedModel(const SavedModelOptions& options)
+    explicit SavedModel(const SavedModelOptions& options, const ModelCheck& check = {})
         : hub_{.offline = options.offline, .notice = print_aside},
-          opened_(open(options, hub_)),
+          opened_(open(options, hub_, check)),
           model_(merged(opened_)),
           tokenizer_(model_, hub_) {
         if (model_.tokenizer && model_.tokenizer->vocab_size() > model_.spec.vocab) {
@@ -63,10 +63,16 @@ public:
     }
 
 private:
-    static OpenedModel open(const SavedModelOptions& options, const HubOptions& hub) {
+    static OpenedModel open(const SavedModelOptions& options, const HubOptions& hub,
+                            const ModelCheck& check) {
         warn_of_shadowed_model("-e", options.name);
         warn_of_shadowed_model("--base", options.base);
-        return open_chosen_model(options.name, options.step, hub, options.base);
+        return open_chosen_model(options.name, options.step, hub, options.base,
+                                 [&](const OpenedModel& early) {
+                                     if (!options.tokenizer.empty() && options.tokenizer != "char")
+                                         named_tokenizer(options.tokenizer, hub);
+                                     if (check) check(early);
+                                 });
     }
 
     HubOptions hub_;

@@ -71,7 +71,7 @@ inline void inherit_settings(TrainOptions& options, Settings saved, const Progra
     std::erase_if(saved, [&](const auto& entry) { return options.is_chosen(entry.first); });
     codec.decode(saved, options);
     for (const auto& entry : saved) options.inherited.insert(entry.first);
-    refuse_overfitting_a_mix(options);
+    check_overfitting(options);
 }
 
 // A checkpoint from before a flag existed was made with its default, but for --tables.

@@ -149,10 +149,17 @@ struct TrainOptions {
         return settings;
     }
 
+    // Whether -nk keeps the checkpoint before a rise of the validation loss.
+    bool spares_by_validation() const { return !overfit && !loop.keep_best; }
+
     bool is_demo() const { return all_data().empty() && model.empty() && !recipe; }
 };
 
-inline void refuse_overfitting_a_mix(const TrainOptions& options) {
+// A resumed run's settings may contradict its new flags in these ways too.
+inline void check_overfitting(const TrainOptions& options) {
+    if (options.overfit && options.dropout > 0)
+        refuse(
+            "--dropout does not go with -a 1, which repeats one batch exactly. Give --dropout 0, or -a 0.");
     if (options.overfit && !options.mix.empty())
         refuse("-a 1 repeats one batch, so it has nothing to mix. Name its data with -j, or give -a 0.");
 }

@@ -6,6 +6,8 @@
 #include <string>
 #include <utility>
 
+#include "llmc/chat/record_reader.h"
+#include "llmc/data/open_data.h"
 #include "llmc/setup/default_files.h"
 #include "llmc/setup/train_options.h"
 #include "llmc/setup/unused_flags.h"
@@ -111,6 +113,17 @@ inline void note_unused_fine_tuning_flags(UnusedFlags& unused, const TrainOption
     unused.note_if(!has_conversations,
                    {"--prompt-field", "--completion-field", "--loss-on", "--chat-template"}, "on plain text");
     unused.note_if(has_conversations, {"--mask-documents"}, "on conversations, which never see each other");
+    const auto is_one_document = [&](const std::string& path) {
+        std::error_code ignored;
+        return fs::is_regular_file(path, ignored) && find_shards(path).empty() &&
+               !holds_records(path, o.text);
+    };
+    if (o.given.contains("--mask-documents") && o.text.split == DocumentSplit::files &&
+        !o.text.parse_special) {
+        const std::vector<std::string> data = o.all_data();
+        unused.note_if(!data.empty() && std::ranges::all_of(data, is_one_document), {"--mask-documents"},
+                       "on a file that is one document. --split makes several of it");
+    }
 }
 
 // `resumes`: the folder may hold checkpoints already.
@@ -120,18 +133,23 @@ inline void note_unused_saving_flags(UnusedFlags& unused, const TrainOptions& o,
     unused.note_if(o.output.empty() && !o.is_demo(),
                    {"-n --checkpoint-every", "-nk --keep-last", "-nm --keep-every"},
                    "without a run folder. Name one with -o");
-    unused.note_if(o.steps >= 0 && saving.save_every > o.steps, {"-n --checkpoint-every"},
+    unused.note_if(o.steps >= 0 && saving.save_every > 0 && saving.save_every >= o.steps,
+                   {"-n --checkpoint-every"},
                    fmt::format("in a run of {} steps, which saves only its last", o.steps));
     unused.note_if(saves_once && saving.keep_last > 0, {"-nk --keep-last"},
                    "without -n, since only the last step is saved");
     unused.note_if(saving.major_every > 0 && (saves_once || (saving.keep_last == 0 && !o.loop.keep_best)),
                    {"-nm --keep-every"}, "without -n and -nk, since nothing is deleted");
+    unused.note_if(o.steps > 0 && saving.major_every >= o.steps, {"-nm --keep-every"},
+                   fmt::format("in a run of {} steps", o.steps));
     if (saving.save_every > 0 && saving.major_every % saving.save_every != 0)
         unused.note_if(
             true, {"-nm --keep-every"},
             fmt::format("on the steps that -n {} does not save. Give a multiple of that", saving.save_every));
     unused.note_if(o.loop.validate_every == 0 && !resumes, {"--keep-best"},
                    "with -v 0, which validates only the last step");
+    unused.note_if(o.steps > 0 && o.loop.validate_every >= o.steps && !resumes, {"--keep-best"},
+                   fmt::format("with -v {}, which validates only the last step", o.loop.validate_every));
 }
 
 inline void note_unused_rank_flags(UnusedFlags& unused, const TrainOptions& o) {

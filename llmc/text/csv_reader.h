@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "llmc/text/csv_header.h"
+#include "llmc/text/input_format.h"
 #include "llmc/text/json_messages.h"
 #include "llmc/text/line_reader.h"
 #include "llmc/text/table_loader.h"
@@ -29,6 +30,7 @@ public:
           options_(options),
           as_records_(wanted.as_records),
           separator_(header.columns.size() > 1 ? header.separator : kNoSeparator),
+          is_tsv_(separator_ == '\t' || (separator_ == kNoSeparator && text_extension(path) == ".tsv")),
           lines_(skipped(std::move(stream), header.offset), options.keep_cr, kLongestCsvRow),
           next_line_(header.line) {
         if (!at_end()) header_ = next_row().cells;
@@ -106,7 +108,7 @@ private:
             bytes = std::min(4 * lines.size(), kLongestCsvRow);
         }
         // Many TSV files quote nothing, so that a text may begin with a quote of its own.
-        if ((row.bytes == 0 || row.has_stray_quote) && separator_ == '\t')
+        if ((row.bytes == 0 || row.has_stray_quote) && is_tsv_)
             row = library_.first_csv_row(lines_beyond(0), separator_, false);
         if (row.bytes == 0 || row.bytes - 1 > kLongestCsvRow) refuse_endless_row();
         may_be_several_ =
@@ -189,6 +191,7 @@ private:
     TextOptions options_;
     bool as_records_;
     char separator_;
+    bool is_tsv_;
     LineReader lines_;
     std::string text_;  // of which `used_` bytes have become rows
     size_t used_ = 0;

@@ -3,26 +3,37 @@
 
 #include <iconv.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "llmc/core/ascii.h"
+#include "llmc/core/utf8.h"
 #include "llmc/text/byte_stream.h"
 
 namespace llmc {
 
+// Whether `bytes`, which may end inside a character, are UTF-8. Beyond ASCII, other encodings rarely are.
+inline bool reads_as_utf8(std::string_view bytes) {
+    return valid_utf8_length(bytes) + (bytes.size() == kSniffBytes ? 3 : 0) >= bytes.size();
+}
+
 // What is not a character becomes the byte 0xFF, which is invalid UTF-8 and is later reported with its line.
 class IconvStream : public ByteStream {
 public:
-    IconvStream(std::unique_ptr<ByteStream> source, const std::string& encoding)
+    // `on_utf8` is called if the source turns out to be UTF-8 already, which `encoding` garbles.
+    IconvStream(std::unique_ptr<ByteStream> source, const std::string& encoding,
+                std::function<void()> on_utf8)
         : source_(std::move(source)),
           state_(::iconv_open("UTF-8", encoding.c_str())),
-          unit_bytes_(unit_bytes(encoding)) {
+          unit_bytes_(unit_bytes(plain_name(encoding))) {
+        if (!plain_name(encoding).starts_with("utf8")) on_utf8_ = std::move(on_utf8);
         if (reinterpret_cast<intptr_t>(state_) == -1)
             refuse("iconv knows no encoding '{}'. Give --encoding one of the names that `iconv -l` lists.",
                    encoding);
@@ -30,15 +41,30 @@ public:
     ~IconvStream() override { ::iconv_close(state_); }
 
 private:
-    static size_t unit_bytes(std::string encoding) {
+    static constexpr size_t kLongestSequence = 16;
+
+    static std::string plain_name(std::string encoding) {
         std::erase(encoding, '-');
-        encoding = lower_case(encoding);
+        return lower_case(encoding);
+    }
+
+    static size_t unit_bytes(const std::string& encoding) {
         if (encoding.starts_with("utf32") || encoding.starts_with("ucs4")) return 4;
         return encoding.starts_with("utf16") || encoding.starts_with("ucs2") ? 2 : 1;
     }
 
+    // The first bytes that are not ASCII decide, wherever they come.
+    void look_for_utf8() {
+        const std::string_view input = source_->peek(kLongestSequence);
+        const size_t first =
+            std::ranges::find_if(input, [](unsigned char byte) { return byte >= 0x80; }) - input.begin();
+        if (first == input.size()) return;
+        const std::function<void()> tell = std::exchange(on_utf8_, nullptr);
+        if (reads_as_utf8(source_->peek(first + kSniffBytes).substr(first, kSniffBytes))) tell();
+    }
+
     bool produce(std::string& bytes) override {
-        constexpr size_t kLongestSequence = 16;
+        if (on_utf8_) look_for_utf8();
         const std::string_view input = source_->peek(kLongestSequence);
         std::array<char, kBlockBytes> output;
         char *from = const_cast<char*>(input.data()), *to = output.data();
@@ -56,6 +82,7 @@ private:
     std::unique_ptr<ByteStream> source_;
     iconv_t state_;
     size_t unit_bytes_;
+    std::function<void()> on_utf8_;
 };
 
 // UTF-16 or UTF-32 by iconv's name, if a text that begins with `start` is one of them. Otherwise empty.

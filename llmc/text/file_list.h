@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "llmc/core/ascii.h"
+#include "llmc/core/environment.h"
 #include "llmc/core/files.h"
 #include "llmc/core/links.h"
 #include "llmc/core/notice.h"
@@ -54,6 +55,14 @@ inline std::string lower_extension(const fs::path& path) { return lower_case(pat
 
 constexpr const char* kDanglingLinks = "dangling link(s)";
 
+// LLMC_CACHE may lie among the data.
+inline bool is_part_of_cache(const fs::path& folder) {
+    const fs::path chosen = environment("LLMC_CACHE"), name = folder.filename();
+    std::error_code ignored;
+    return !chosen.empty() && (name == "tokens" || name == "hub" || name == "runs" || name == "demo") &&
+           fs::equivalent(folder, chosen / name, ignored);
+}
+
 // Why an entry of a folder is not read; null if it is.
 inline const char* reason_to_skip(const fs::directory_entry& entry) {
     std::error_code ignored;
@@ -62,6 +71,7 @@ inline const char* reason_to_skip(const fs::directory_entry& entry) {
     if (!entry.is_directory(ignored))
         return link_fault(entry.path()).empty() ? "pipe(s) or device(s)" : kDanglingLinks;
     if (entry.is_symlink()) return "linked folder(s)";
+    if (is_part_of_cache(entry.path())) return "folder(s) of this program's cache";
     return is_run_folder(entry.path()) ? "run folder(s)" : nullptr;
 }
 

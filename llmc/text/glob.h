@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glob.h>
+#include <unistd.h>
 
 #include <string>
 #include <string_view>
@@ -87,7 +88,21 @@ constexpr const char* kOneLevel =
     "** matches one level of folders, as * does. Name the folder to read all levels, or write {,*/,*/*/} in "
     "place of **/ for the first three.";
 
+// glob() passes over them.
+inline void note_closed_folders(const std::string& pattern, const Notice& notice) {
+    for (size_t end = literal_length(pattern); (end = pattern.find('/', end + 1)) != std::string::npos;) {
+        for (const fs::path& folder : expand_glob(pattern.substr(0, end))) {
+            std::error_code ignored;
+            if (!fs::is_directory(folder, ignored) || ::access(folder.c_str(), R_OK | X_OK) == 0) continue;
+            notice(fmt::format(
+                "note: any files in {} are left out, because it cannot be read. Check its permissions.",
+                folder));
+        }
+    }
+}
+
 inline void note_gaps_of_glob(const std::string& pattern, const Notice& notice) {
+    note_closed_folders(pattern, notice);
     if (!seems_recursive(pattern) && brace_alternatives(pattern).empty()) return;
     std::error_code ignored;
     if (fs::exists(pattern, ignored) || expand_glob(pattern).empty()) return;

@@ -67,6 +67,14 @@ inline void note_overlap(const std::vector<ListedFile>& all, const Notice& notic
         notice(fmt::format("note: the inputs overlap, so {} is read more than once.", twice->path));
 }
 
+// In lower case, with a space before and after each word.
+inline std::string words_of_name(const std::string& name) {
+    std::string words = " " + lower_case(name) + " ";
+    std::ranges::replace_if(
+        words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+    return words;
+}
+
 // A data set's folder has a file for each split, and its user rarely means them all. `paths` are sorted.
 inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::path>& paths,
                               const Notice& notice) {
@@ -76,9 +84,7 @@ inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::
         first.rfind('/', std::ranges::mismatch(first, last).in1 - first.begin() - 1) + 1;
     fs::path training, held_out;
     for (const fs::path& path : paths) {
-        std::string words = " " + lower_case(path.string().substr(shared_folders)) + " ";
-        std::ranges::replace_if(
-            words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+        const std::string words = words_of_name(path.string().substr(shared_folders));
         // The last such word decides, as in cross_validation_train.bin. 0 if there is none.
         const auto last_of = [&](std::initializer_list<const char*> names) {
             size_t place = 0;

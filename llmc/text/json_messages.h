@@ -4,18 +4,22 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <utility>
 
 #include "llmc/core/ascii.h"
 #include "llmc/core/json.h"
+#include "llmc/core/python_json.h"
 #include "llmc/text/table_library.h"
 
 namespace llmc {
 
-// Whether a cell is a list of messages in JSON, rather than a text.
+// Whether a cell is a message or a list of them, in JSON as Python writes it, rather than a text.
 inline bool holds_json_messages(const std::string& cell) {
-    if (!cell.starts_with('[') || cell.size() > kLongestRecord || !json_excess(cell, kMaxJsonValues).empty())
+    if (!(cell.starts_with('[') || cell.starts_with('{')) || cell.size() > kLongestRecord ||
+        !json_excess(cell, kMaxJsonValues).empty())
         return false;
-    const Json list = Json::parse(cell, nullptr, false);
+    Json list = Json::parse(from_python_json(cell, NonFinite::to_null), nullptr, false);
+    if (list.is_object()) list = Json::array({std::move(list)});
     const auto role_of = [](const Json& message) -> const Json* {
         if (message.contains("role") && (message.contains("content") || message.contains("tool_calls")))
             return &message["role"];

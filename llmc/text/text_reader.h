@@ -104,7 +104,8 @@ private:
             return open_table(file,
                               std::make_unique<ParquetReader>(file.path, wanted_, options_, bytes_read_));
         }
-        TextStream text = open_text_stream(file.path, bytes_read_, options_.encoding);
+        TextStream text = open_text_stream(file.path, bytes_read_, options_.encoding,
+                                           [this, path = file.path] { note_utf8(path); });
         if (file.named) text.require_text(file.path);
         if (!text.binary.name.empty()) {
             const bool is_new = skipped_formats_.insert(text.binary.name).second;
@@ -114,12 +115,6 @@ private:
         }
         if (text.start().empty()) return skipped_.add("empty file(s)", file.path);
         encoding_ = text.encoding;
-        if (text.looks_like_utf8 && !std::exchange(met_utf8_file_, true)) {
-            notice_(
-                fmt::format("note: {} looks like UTF-8, which --encoding {} garbles. The flag is for all "
-                            "files, so convert the others with iconv instead.",
-                            input_name(file.path), encoding_));
-        }
         if (reads_as_csv(file.path, options_)) {
             const CsvHeader header = find_csv_header(*text.bytes, wanted_.in_header);
             if (wanted_.as_records || options_.input_format == InputFormat::csv ||
@@ -147,8 +142,24 @@ private:
         lines_.emplace(std::move(text.bytes), options_.keep_cr, json_lines_ ? longest_json() : kLongestWord);
     }
 
+    void note_utf8(const fs::path& path) {
+        if (std::exchange(met_utf8_file_, true)) return;
+        notice_(
+            fmt::format("note: {} looks like UTF-8, which --encoding {} garbles. The flag is for all files, "
+                        "so convert the others with iconv instead.",
+                        input_name(path), options_.encoding));
+    }
+
     // For a file that is read as plain text.
     void note_misnamed(const fs::path& path, const TextStream& text) {
+        std::error_code ignored;
+        if (options_.tables && (path == kStandardInput || fs::is_other(path, ignored))) {
+            const CsvHeader header = find_csv_header(*text.bytes, wanted_.in_header);
+            if (header.columns.size() > 1 && header.has(options_.field))
+                notice_(fmt::format(
+                    "note: {} is read as plain text, but looks like CSV. --input-format csv reads a table.",
+                    input_name(path)));
+        }
         if (starts_as_json_lines(text.start()) && !std::exchange(met_misnamed_file_, true)) {
             notice_(
                 fmt::format("note: {} is read as plain text, but looks like JSON Lines. --input-format jsonl "

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -61,20 +62,11 @@ inline bool looks_binary(std::string_view start) {
     return zeros > (is_utf8 ? 1 + start.size() / 100 : 0);
 }
 
-// The whole characters of a file's `start`, if it is UTF-8 and more than ASCII. Other encodings rarely are.
-inline std::string_view non_ascii_utf8(std::string_view start) {
-    const std::string_view valid = start.substr(0, valid_utf8_length(start));
-    const size_t cut = start.size() == kSniffBytes ? 3 : 0;
-    const bool is_ascii = std::ranges::all_of(valid, [](unsigned char byte) { return byte < 0x80; });
-    return is_ascii || valid.size() + cut < start.size() ? "" : valid;
-}
-
 struct TextStream {
     std::unique_ptr<ByteStream> bytes;  // without a byte order mark
     std::string encoding;               // what they were converted from; empty for UTF-8
     BinaryFormat binary;
     bool is_compressed = false;
-    bool looks_like_utf8 = false;  // with characters that --encoding reads differently
 
     std::string_view start() const { return bytes->peek(kSniffBytes).substr(0, kSniffBytes); }
 
@@ -84,9 +76,11 @@ struct TextStream {
     }
 };
 
-// `encoding` is that of --encoding, or empty. Adds the bytes that it reads to `bytes_read`.
+// `encoding` is that of --encoding, or empty. Adds the bytes that it reads to `bytes_read`. For `on_utf8`,
+// see IconvStream.
 inline TextStream open_text_stream(const fs::path& path, int64_t& bytes_read,
-                                   const std::string& encoding = "") {
+                                   const std::string& encoding = "",
+                                   const std::function<void()>& on_utf8 = {}) {
     auto file = std::make_unique<FileStream>(path, bytes_read);
     const ByteStream* const stored = file.get();
     TextStream text{decompressed(std::move(file), path)};
@@ -94,10 +88,9 @@ inline TextStream open_text_stream(const fs::path& path, int64_t& bytes_read,
     text.binary = known_binary_format(text.start());
     if (!text.binary.name.empty()) return text;
     text.encoding = encoding.empty() ? detect_wide_encoding(text.start()) : encoding;
-    const std::string as_utf8(encoding.empty() ? "" : non_ascii_utf8(text.start()));
     if (!text.encoding.empty())
-        text.bytes = std::make_unique<IconvStream>(std::move(text.bytes), text.encoding);
-    text.looks_like_utf8 = !text.start().starts_with(as_utf8);
+        text.bytes = std::make_unique<IconvStream>(std::move(text.bytes), text.encoding,
+                                                   encoding.empty() ? nullptr : on_utf8);
     if (text.start().starts_with(kByteOrderMark)) text.bytes->skip(kByteOrderMark.size());
     if (looks_binary(text.start())) {
         text.binary = {"binary data with NUL bytes", "Give text or JSON Lines, or name its --encoding"};

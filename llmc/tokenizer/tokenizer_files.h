@@ -29,6 +29,8 @@ inline Vocabulary read_vocabulary(const fs::path& path, const fs::path& merges =
     const bool binary = magic_of(file.bytes()) == kTokenizerMagic;
     const size_t start = file.bytes().find_first_not_of(" \t\r\n\xEF\xBB\xBF");
     if (!binary && (start == std::string_view::npos || file.bytes()[start] != '{')) {
+        if (path.filename() == "vocab.txt") refuse_tokenizer_feature(path, "WordPiece");
+        if (path.filename() == "tiktoken.model") refuse_tokenizer_feature(path, "tiktoken's own file format");
         if (path.extension() == ".model")
             refuse_tokenizer_feature(
                 path, "SentencePiece's own file format (transformers' save_pretrained converts it)");
@@ -52,7 +54,9 @@ inline std::optional<Tokenizer> find_model_tokenizer(const FindModelFile& find, 
     std::optional<fs::path> path = find("tokenizer.json");
     const std::optional<fs::path> merges = path ? std::nullopt : find("merges.txt");
     if (merges) path = find("vocab.json");
-    if (!path) path = find("tokenizer.model");  // to be refused by name
+    for (const char* name : {"tokenizer.model", "spiece.model", "tiktoken.model", "vocab.txt"}) {
+        if (!path) path = find(name);  // to be refused by name
+    }
     if (!path) return std::nullopt;
     Vocabulary vocabulary = read_vocabulary(*path, merges.value_or(""));
     if (with_settings) TokenizerSettings(vocabulary, *path, class_of).read(find);

@@ -70,7 +70,16 @@ public:
             read_json(kAddedTokensName, &TokenizerSettings::read_ids_by_text);
         }
         add_special_tokens();
-        read_json("generation_config.json", &TokenizerSettings::read_end_ids);
+        // As in transformers, config.json stands in for a broken one.
+        const std::optional<fs::path> generation = find(kHfGenerationName);
+        if (generation && is_recognized([&] { return read_json_file(*generation).is_object(); })) {
+            read_json(kHfGenerationName, &TokenizerSettings::read_end_ids);
+        } else if (generation) {
+            warn(
+                "{} is no JSON object, so any end tokens that it names are left out. Mend it or get it "
+                "again.",
+                *generation);
+        }
         read_json("config.json", &TokenizerSettings::read_model_config);
         if (!from_tokenizer_json_) apply_class();
         if (adds_prefix_space_) add_prefix_space();
@@ -92,7 +101,11 @@ private:
 
     void read_tokenizer_config(const Json& config) {
         // "auto_map" names the model's own Python code.
-        if (is_set(config, "auto_map")) refuse_tokenizer_feature(path_, "auto_map");
+        if (is_set(config, "auto_map")) {
+            if (!from_tokenizer_json_) refuse_tokenizer_feature(path_, "auto_map without a tokenizer.json");
+            warn("the code that auto_map in {} names is left out: the steps in tokenizer.json decide.",
+                 path_);
+        }
         read_class(config);
         adds_prefix_space_ = is_set(config, "add_prefix_space");
         if (vocabulary_.characters && config.value("add_prefix_space", Json()).is_boolean() &&

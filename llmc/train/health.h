@@ -24,6 +24,8 @@ struct Health {
     std::optional<Measurement> validation;  // the latest
     bool has_diverged = false;
     std::optional<Measurement> lowest_validation;  // on the latest one's data, at any step
+    std::optional<Measurement> first_validation;   // likewise
+    std::optional<Measurement> lowest_probe;       // of the steps that -n saves
 
     bool is_validated_at(int64_t step) const { return validation && validation->step == step; }
 };
@@ -97,14 +99,13 @@ public:
     explicit LastGoodCheckpoint(bool uses_validation = true) : uses_validation_(uses_validation) {}
 
     bool validation_has_risen(const Health& health) const {
-        // After a resume the lowest checkpoint may be deleted, so the run's own record counts too.
-        const bool is_worse = has_risen(health.validation, health_.validation, 0) &&
-                              has_risen(health.validation, health.lowest_validation, kValidationRise);
         return uses_validation_ &&
-               (is_worse || has_risen(health.validation, lowest_validation_, kValidationRise));
+               (has_risen(health.validation, lowest_validation_, kValidationRise) ||
+                creeps(health.validation, health_.validation, health.lowest_validation, kValidationRise));
     }
     bool probe_has_risen(const Health& health) const {
-        return has_risen(health.probe, lowest_probe_, kProbeRise);
+        return has_risen(health.probe, lowest_probe_, kProbeRise) ||
+               creeps(health.probe, health_.probe, health.lowest_probe, kProbeRise);
     }
 
     // Returns whether it is good.
@@ -132,6 +133,11 @@ private:
 
     static bool has_risen(const Loss& now, const Loss& lowest, double share) {
         return now && lowest && now->data == lowest->data && has_risen_by(share, lowest->loss, now->loss);
+    }
+
+    // After a resume the lowest checkpoint may be deleted, so the run's own record counts too.
+    static bool creeps(const Loss& now, const Loss& last_good, const Loss& recorded_lowest, double share) {
+        return has_risen(now, last_good, 0) && has_risen(now, recorded_lowest, share);
     }
 
     bool uses_validation_;

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/checkpoint/rotation.h"
 #include "llmc/comm/job.h"
 #include "llmc/core/crc32.h"
 #include "llmc/core/token_batch.h"
@@ -26,8 +27,9 @@ inline std::string describe_last_good(const fs::path& folder, std::optional<int6
     if (!step) return " It has no good checkpoint.";
     return fmt::format(
         " The last good checkpoint is that of step {0}, {1}: --branch {2} --step {0} -o NEW_FOLDER goes on "
-        "from it.",
-        *step, (folder / model_name(*step, model_ending(spec))).string(), folder_argument(folder));
+        "from it{3}.",
+        *step, (folder / model_name(*step, model_ending(spec))).string(), folder_argument(folder),
+        was_last_step(folder, *step) ? ", with a larger -x" : "");
 }
 
 constexpr const char* kDivergenceAdvice = "Lower -l, add warm-up with -u, or skip spikes with -sl and -sg.";
@@ -51,6 +53,8 @@ struct HealthSetup {
     bool rotates = false;          // -nk deletes old checkpoints
     fs::path folder;               // empty if nothing is saved
     bool has_checkpoint = false;   // of the step at which the run starts
+    int64_t save_every = 0;
+    bool overfits = false;  // on purpose, with -a 1
     bool has_pairs = false;
     bool has_dropout = false;  // which raises a step's loss, but not the probe's
 };
@@ -108,6 +112,8 @@ public:
     void after_validation(double loss) {
         health_.validation = {progress_.step, finite_for_json(loss), setup_.validation_data};
         keep_lower(health_.lowest_validation, health_.validation);
+        if (!health_.first_validation || health_.first_validation->data != setup_.validation_data)
+            health_.first_validation = health_.validation;
         if (setup_.has_pairs) assess();
     }
 
@@ -128,6 +134,7 @@ public:
     // Follows `assess`. Returns the last good step, which is this one if it is good.
     std::optional<int64_t> begin_save(bool is_last) {
         before_save_ = last_good_;
+        if (is_multiple(progress_.step, setup_.save_every)) keep_lower(health_.lowest_probe, health_.probe);
         const bool is_good = last_good_.offer(progress_.step, health_);
         const std::optional<int64_t> kept = last_good_.step();
         const bool by_validation = last_good_.validation_has_risen(health_);
@@ -163,6 +170,11 @@ public:
                 "the run ends with a training loss of {:.4g}, about that of blind guessing ({:.4g}), though "
                 "it began at {:.4g}. {}",
                 loss, blind_loss(vocab()), health_.start_loss, kDivergenceAdvice);
+        } else if (validates_worse_than_at_first()) {
+            warn(
+                "the run ends with a validation loss of {:.4g}, well above the {:.4g} of step {}. If it has "
+                "learned its data by heart, train for fewer steps, or on more data.",
+                health_.validation->loss, health_.first_validation->loss, health_.first_validation->step);
         }
     }
 
@@ -178,6 +190,10 @@ private:
 
     int vocab() const { return model_.spec().vocab; }
     bool is_finite() const { return health_.probe->loss < kInfinite; }
+    bool validates_worse_than_at_first() const {
+        return !setup_.overfits && health_.is_validated_at(progress_.step) && health_.first_validation &&
+               has_risen_by(kProbeRise, health_.first_validation->loss, health_.validation->loss);
+    }
     // Activations that overflow leave a norm as zeros, and the loss then stays below the limit. A head of
     // zeros starts in this way.
     bool has_collapsed() const {

@@ -37,6 +37,8 @@ inline Json health_to_json(const Health& health) {
     add("probe", health.probe);
     add("validation", health.validation);
     add("lowest_validation", health.lowest_validation);
+    add("first_validation", health.first_validation);
+    add("lowest_probe", health.lowest_probe);
     return json;
 }
 
@@ -46,8 +48,10 @@ inline Health health_from_json(const JsonView& json) {
         return Measurement{json[key]["step"].count(), json[key]["loss"].number(),
                            static_cast<uint32_t>(json[key]["data"].integer(0, UINT32_MAX))};
     };
-    return {json["start_loss"].number(), measured("probe"), measured("validation"),
-            json["diverged"].boolean(), measured("lowest_validation")};
+    return {json["start_loss"].number(),   measured("probe"),
+            measured("validation"),        json["diverged"].boolean(),
+            measured("lowest_validation"), measured("first_validation"),
+            measured("lowest_probe")};
 }
 
 // For a checkpoint that records no health. The vocabulary gives the limit.
@@ -94,10 +98,22 @@ inline Progress progress_from_json(int64_t step, const JsonView& json, int vocab
     return progress;
 }
 
+inline Json unverified_run_record(const fs::path& folder, int64_t step) {
+    return read_run_record(SafetensorsIndex(folder / state_name(step, 0, ".safetensors")));
+}
+
+// Whether the run was to end there, by the settings that it had then.
+inline bool was_last_step(const fs::path& folder, int64_t step) {
+    return is_recognized([&] {
+        const Json record = unverified_run_record(folder, step);
+        return JsonView(record, mark_name(step))["settings"]["--steps"].text() == std::to_string(step);
+    });
+}
+
 // That of an unverified checkpoint, read quickly. Nothing if it is damaged, or llm.c wrote it.
 inline std::optional<Progress> recorded_progress(const fs::path& folder, int64_t step, int vocab) {
     try {
-        const Json record = read_run_record(SafetensorsIndex(folder / state_name(step, 0, ".safetensors")));
+        const Json record = unverified_run_record(folder, step);
         return progress_from_json(step, JsonView(record, mark_name(step))["progress"], vocab);
     } catch (const Error&) {
         return std::nullopt;

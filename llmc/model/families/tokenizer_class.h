@@ -21,6 +21,7 @@ struct TokenizerClassDefaults {
     bool pads_left = false;
     bool lacks_bos_token = false;  // whatever its post-processor adds
     bool is_complete = true;       // or else the class assumes more than we know
+    bool builds_pipeline = false;  // from its settings, in place of tokenizer.json's steps
 };
 
 // `name` is the class that the model's files name, if any.
@@ -31,7 +32,8 @@ inline TokenizerClassDefaults tokenizer_class_defaults(std::string name, const s
     if (name.empty() || model_type == "qwen2") name = tokenizer_class_of(model_type);
     const auto is = [&](const std::string& other) { return name == other || name == other + "Fast"; };
     if (is("LlamaTokenizer") && is_byte_level) return {.lacks_bos_token = true};
-    if (is("LlamaTokenizer")) return {{{"unk_token", "<unk>"}}, true};
+    if (is("LlamaTokenizer"))
+        return {.tokens = {{"unk_token", "<unk>"}}, .pads_left = true, .builds_pipeline = true};
     if (is("GemmaTokenizer") || (name.empty() && model_type == "gemma3_text"))
         return {{{"unk_token", "<unk>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}}, true};
     if (is("Qwen2Tokenizer"))

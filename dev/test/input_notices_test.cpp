@@ -1,0 +1,90 @@
+// Data that is reached or stored in an unusual way is read as the plain kind is, or a notice says how not.
+#include "dev/test/tool_support.h"
+
+namespace llmc::input_notices_test {
+
+class InputNotices : public ToolTest {
+protected:
+    static std::string lines(int count = 300) {
+        std::string text;
+        for (int i = 0; i < count; ++i) text += fmt::format("line {} of the text\n", i);
+        return text;
+    }
+
+    const std::string tokenize_ = "tokenize --tokenizer byte --holdout 0 ";
+    const std::string train_ = kTinyModel + "-t 16 -x 1 -s 0 ";
+};
+
+TEST_F(InputNotices, ALinkedShardKeepsItsTokenizer) {
+    put("a.txt", lines());
+    succeed("tokenize a.txt --tokenizer char -o made/a");
+    fs::create_symlink("made/a_train.bin", at("link.bin"));
+    expect_refusal(train_ + "-i link.bin", {"char", "byte"});
+}
+
+TEST_F(InputNotices, AnotherProgramsIndexIsText) {
+    put("tex/book.tex", lines());
+    put("tex/book.idx", "\\indexentry{line}{1}\n");
+    EXPECT_EQ(succeed(train_ + "-i tex").losses(), succeed(train_ + "-i tex/book.tex").losses());
+}
+
+TEST_F(InputNotices, ACacheAmongTheDataIsLeftOut) {
+    put("work/a.txt", lines());
+    set_variable("LLMC_CACHE", at("work/cache"));
+    const std::vector<double> first = succeed(train_ + "-i work").losses();
+    const Outcome again = succeed(train_ + "-i work");
+    EXPECT_EQ(again.losses(), first);
+}
+
+TEST_F(InputNotices, ALongTextThatIsNewerThanItsShardsIsNamed) {
+    put("set/a.txt", lines());
+    fs::resize_file(at("set/a.txt"), 65 * kMiB);
+    succeed(tokenize_ + "set/a.txt -o set/a");
+    EXPECT_FALSE(succeed(train_ + "-m 1 -i set").says("is newer"));
+    fs::last_write_time(at("set/a.txt"), fs::file_time_type::clock::now() + std::chrono::hours(1));
+    EXPECT_TRUE(succeed(train_ + "-m 1 -i set").says("only its size and first 64 MiB"));
+}
+
+TEST_F(InputNotices, Utf8IsNoticedAfterALongStartInAscii) {
+    for (const auto& [end, is_garbled] : {std::pair("café\n", true), {"caf\xE9\n", false}}) {
+        put("a.txt", lines(10000) + end);
+        EXPECT_EQ(succeed(tokenize_ + "a.txt --encoding latin1 -o a").says("looks like UTF-8"), is_garbled);
+    }
+}
+
+TEST_F(InputNotices, APipedTableIsNamed) {
+    put("a.csv", "id,text\n1,abc\n");
+    EXPECT_TRUE(shell("cat a.csv | \"$0\" " + tokenize_ + "- -o a").says("looks like CSV"));
+    EXPECT_FALSE(shell("echo 'Well, yes' | \"$0\" " + tokenize_ + "- -o a").says("looks like CSV"));
+}
+
+TEST_F(InputNotices, AFolderThatAGlobCannotReadIsNamed) {
+    put("d/open/a.txt", lines());
+    put("d/closed/b.txt", lines());
+    fs::permissions(at("d/closed"), fs::perms::none);
+    // Root reads any folder, unless it gives up that power.
+    const std::string user = ::geteuid() == 0 ? "setpriv --bounding-set -all --inh-caps -all " : "";
+    const bool is_closed = shell(user + "true && ! " + user + "ls d/closed").status == 0;
+    const Outcome outcome = shell(user + "\"$0\" " + tokenize_ + "'d/*/*.txt' -o a");
+    fs::permissions(at("d/closed"), fs::perms::owner_all);
+    if (!is_closed) GTEST_SKIP() << "no folder can be closed to this user";
+    EXPECT_TRUE(outcome.status == 0 && outcome.says("\"d/closed\" are left out")) << outcome;
+}
+
+TEST_F(InputNotices, AppendEodCountsOnShardsWhoseDocumentsAreMasked) {
+    put("a.txt", lines());
+    succeed(tokenize_ + "a.txt --split lines --append-eod -o a");
+    const std::string flags = train_ + "-i a_train.bin --append-eod";
+    EXPECT_TRUE(succeed(flags).says("no effect: --append-eod"));
+    EXPECT_FALSE(succeed(flags + " --mask-documents").says("no effect"));
+    EXPECT_TRUE(succeed(train_ + "-i a.txt --mask-documents").says("a file that is one document"));
+    EXPECT_FALSE(succeed(train_ + "-i a.txt --mask-documents --split lines").says("no effect"));
+}
+
+TEST_F(InputNotices, AnIdleFlagIsNamedThoughOnlyAPartOfTheTextIsRead) {
+    put("a.txt", lines(100'000));
+    EXPECT_TRUE(succeed("train-tokenizer a.txt --field body --max-bytes 1k --vocab-size 300 -o t.json")
+                    .says("--field has no effect"));
+}
+
+}  // namespace llmc::input_notices_test

@@ -1,0 +1,88 @@
+// No command destroys a file of the user's.
+#include "dev/test/tool_support.h"
+
+namespace llmc::overwrite_test {
+
+using Overwriting = ToolTest;
+
+TEST_F(Overwriting, ALinkToStandardOutputIsNeverReplaced) {
+    train("run");
+    fs::create_symlink("/dev/fd/1", at("stdout"));
+    expect_refusal("export -e run --format gguf -o stdout --replace", {"standard stream"});
+    EXPECT_TRUE(fs::is_symlink(at("stdout")));
+}
+
+TEST_F(Overwriting, AUsersLockFileStays) {
+    put("out/.lock", "");
+    expect_refusal(kTinyModel + "-i missing.txt -o out", {"missing.txt"});
+    expect_refusal(kTinyRun + "-o out -t 64", {"64"});
+    EXPECT_TRUE(exists("out/.lock"));
+    put("a.txt", "some text");
+    put("out/.x.lock", "mine");
+    succeed("tokenize a.txt --tokenizer byte -o out/x");
+    EXPECT_EQ(contents("out/.x.lock"), "mine");
+}
+
+TEST_F(Overwriting, ShardsOfTheOtherFormatKeepTheirTokenizer) {
+    put("a.txt", "abcabcabcabc");
+    succeed("tokenize a.txt --tokenizer char -o x");
+    succeed("tokenize a.txt --tokenizer char -o x --format megatron");
+    const std::string tokenizer = contents("x_tokenizer.json");
+    expect_refusal("tokenize a.txt --tokenizer byte -o x", {"x_text_document.bin", "--replace"});
+    EXPECT_EQ(contents("x_tokenizer.json"), tokenizer);
+    succeed("tokenize a.txt --tokenizer byte -o x --replace");
+}
+
+TEST_F(Overwriting, AReportOverwritesOnlyAnEarlierReport) {
+    train("run");
+    put("index.html", "<p>mine");
+    expect_refusal("report run -o index.html", {"index.html", "--replace"});
+    EXPECT_EQ(contents("index.html"), "<p>mine");
+    succeed("report run -o index.html --replace");
+    succeed("report run -o index.html");
+    put("log.html", contents("run/main.log"));
+    expect_refusal("report log.html -o log.html --replace", {"input"});
+}
+
+TEST_F(Overwriting, AnInputOnStandardInputIsNeverOverwritten) {
+    train("run", "-x 2");
+    const std::string log = contents("run/main.log");
+    for (const auto& [command, file] : {std::pair("train-tokenizer - -o t.json", "t.json"),
+                                        {"report - -o m.html", "m.html"},
+                                        {"tokenize - --tokenizer byte -o w", "w_train.bin"}}) {
+        put(file, log);
+        const Outcome outcome = shell(fmt::format("\"$0\" {} --replace < {}", command, file));
+        EXPECT_TRUE(outcome.status == 2 && outcome.warns("both an input and an output")) << outcome;
+        EXPECT_EQ(contents(file), log);
+    }
+}
+
+TEST_F(Overwriting, AnOutputThatTheUserHasEditedNeedsReplace) {
+    train("run", "-x 2");
+    put("a.txt", "abc abc abd");
+    const auto check = [&](const std::string& command, const std::string& file, const std::string& from,
+                           const std::string& to) {
+        succeed(command);
+        succeed(command);
+        std::string edited = contents(file);
+        for (size_t at = 0; (at = edited.find(from, at)) != edited.npos; at += to.size())
+            edited.replace(at, from.size(), to);
+        put(file, edited);
+        expect_refusal(command, {file, "--replace"});
+        EXPECT_EQ(contents(file), edited);
+        succeed(command + " --replace");
+        EXPECT_NE(contents(file), edited);
+    };
+    check("train-tokenizer a.txt -o t_tokenizer.json", "t_tokenizer.json", "<|im_end|>", "<|stop|>");
+    check("tokenize a.txt --tokenizer t_tokenizer.json -o w", "w_tokenizer.json", "<|im_end|>", "<|stop|>");
+    check("report run -o page.html", "page.html", "Training loss", "My loss");
+    std::string page = contents("page.html");
+    page = page.substr(0, page.rfind("<!-- ")) + "</html>\n";
+    put("page.html", page);
+    expect_refusal("report run -o page.html", {"--replace"});
+    put("page.html", page.erase(page.find(".samples {"), 1));  // as the first release wrote one
+    succeed("report run -o page.html");
+    expect_refusal("tokenize a.txt --tokenizer byte -o t", {"t_tokenizer.json", "--replace"});
+}
+
+}  // namespace llmc::overwrite_test
