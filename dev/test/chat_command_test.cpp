@@ -39,6 +39,11 @@ TEST(FinalAnswer, ExponentsAndLatexAreNumbersToo) {
     }
 }
 
+TEST(FinalAnswer, AHeadingDoesNotHideABox) {
+    EXPECT_TRUE(has_same_answer("#### Step 1\n\\boxed{72} in 2 days", "72"));
+    EXPECT_TRUE(has_same_answer("#### 72\nQuestion: \\boxed{3}", "72"));
+}
+
 TEST(FinalAnswer, OtherAnswersMatchAsText) {
     EXPECT_TRUE(has_same_answer(" Paris.\n", "Paris"));
     EXPECT_TRUE(has_same_answer("I think\n#### Paris\nmore", "Paris"));
@@ -379,6 +384,23 @@ TEST_F(ChatModel, ATemplateChangesNothingForPlainText) {
     const std::string flags = "-e plain -g 3000 --temperature 100 ";
     EXPECT_EQ(complete({{{"text", "a"}}}, flags + "--chat-template chatml"),
               complete({{{"text", "a"}}}, flags));
+}
+
+TEST_F(ChatModel, WithoutATemplateAPromptStaysAsItIsWritten) {
+    train("plain", "-x 1");
+    const std::string text = "\n\nHuman: hi\n\nAssistant:";
+    EXPECT_EQ(complete({{{"prompt", text}}}, "-e plain -g 2"), complete({{{"text", text}}}, "-e plain -g 2"));
+    put("p.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": \"a\", \"system\": \"b\"}\n");
+    expect_refusal("generate -e plain --prompts p.jsonl", {"line 2", "no chat template"});
+    put("p.jsonl", R"({"id": 1, "text": null})");
+    expect_refusal("generate -e plain --prompts p.jsonl", {"missing or empty", "--field"});
+}
+
+TEST_F(ChatModel, ChoicesAndAnswersThatAreNoPlainTextsAreNamed) {
+    put("q.jsonl", R"({"question": "q", "choices": [0.10, 2.50], "answer": 1})");
+    EXPECT_TRUE(succeed("eval -e base --choices q.jsonl").warns("2.5 for 2.50"));
+    put("q.jsonl", R"({"question": "q", "answer": "['a', 'b']"})");
+    EXPECT_TRUE(succeed("eval -e base -g 1 --answers q.jsonl").warns("look like lists"));
 }
 
 }  // namespace chat_command_test

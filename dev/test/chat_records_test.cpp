@@ -318,4 +318,43 @@ TEST_F(ChatRecords, ProseUnderTheNameOfAListIsLeftUnread) {
                            {"history"}));
 }
 
+TEST_F(ChatRecords, NoTurnIsDoubledWhereThePromptMeetsTheAnswer) {
+    const Json system{{"role", "system"}, {"content", "Be"}},
+        turns = Json::parse(chat_line({"Hi", "Yes"}))["messages"];
+    EXPECT_EQ(marked(Json{{"prompt", turns}, {"completion", "Yes"}}.dump()), one_turn_);
+    EXPECT_EQ(marked(Json{{"prompt", {system, turns[0]}}, {"completion", turns}}.dump()),
+              Strings{"system:Be<|end|>\n" + one_turn_[0]});
+}
+
+TEST_F(ChatRecords, OneMessageInAStringIsToldFromOtherData) {
+    const auto line = [](const char* answer) {
+        return Json{{"prompt", "Hi"}, {"completion", answer}}.dump();
+    };
+    for (const char* printed : {"{'from': 'gpt', 'value': 'Yes'}", "{'role': 'assistant', 'content': 'Yes'}"})
+        EXPECT_TRUE(is_refused([&] { read(line(printed)); }, {"json.dumps"}));
+    for (const char* data : {R"({"from": "model", "value": 30})", "{'from': 'Oslo', 'value': 30}"})
+        EXPECT_EQ(marked(line(data)), marked(chat_line({"Hi", data})));
+}
+
+TEST_F(ChatRecords, AToolsTextMayComeInParts) {
+    const auto line = [](const Json& result) {
+        Json record = Json::parse(chat_line({"Hi", "Wait", "", "Yes"}));
+        record["messages"][2] = {{"role", "tool"}, {"content", result}};
+        return record.dump();
+    };
+    EXPECT_EQ(marked(line(Json::array({{{"type", "text"}, {"text", "22 C"}}}))), marked(line("22 C")));
+}
+
+TEST_F(ChatRecords, AFileThatCannotBeReadIsNotSaidToLackRecords) {
+    put("set/train.jl", chat_line({"Hi", "Yes"}));
+    put("set/test.jl", chat_line({"Hi", "Yes"}));
+    put("set/more.jsonl.xz", std::string("\xFD"
+                                         "7zXZ\0",
+                                         6));
+    put("set/other.parquet", "<html>");
+    for_each_record(at("set"), {}, options_.notice, [](const OrderedJson&) {});
+    EXPECT_TRUE(mentions(notices_, {"xz -dc", "Did its download fail", "holds both"}));
+    EXPECT_EQ(notices_.find("without records"), std::string::npos);
+}
+
 }  // namespace llmc::chat_records_test

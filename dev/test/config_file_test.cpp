@@ -148,7 +148,16 @@ TEST_F(ConfigFlag, AStepGoesWithTheFilesOwnModelOrElseWithTheTypedOne) {
 TEST_F(ConfigFlag, KeysThatLookLikeSettingsAreRefused) {
     expect_refused(R"({"verbose": true})", {"command line"});
     expect_refused(R"({"L": 2})", {"-L"});
+    expect_refused(R"({"-C": 2})", {"-C"});
     expect_refusal(kTinyModel + "-i train.bin --lora 2 -d -1", {"-d -1", "Give -b"});
+}
+
+TEST_F(ConfigFlag, ARunThatBeganInPlaceOrHasEpochsIsRepeated) {
+    train("run", "-x 4");
+    const Outcome first = succeed("-e run -i val.bin -b 4 -t 16 -s 0 --epochs 1 -o run");
+    const Outcome again = succeed("--config run -o again");
+    EXPECT_EQ(again.losses(), first.losses());
+    EXPECT_FALSE(again.warns("is left out")) << again;
 }
 
 }  // namespace config_file_test

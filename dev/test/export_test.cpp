@@ -374,6 +374,10 @@ TEST_F(Export, OfflineTheFilesThatWereNeverFetchedAreNamed) {
     const std::string command = "export -e hf:me/model --format hf -o again --replace";
     const Outcome outcome = succeed(command);
     EXPECT_TRUE(outcome.warns("never fetched: generation_config.json, chat_template.jinja.")) << outcome;
+    put(model + "trees/" + commit + ".json",
+        R"({"format_version": 1, "files": {"generation_config.json": {}}})");
+    EXPECT_TRUE(succeed(command).warns("never fetched: generation_config.json."));
+    fs::remove_all(at(model + "trees"));
     put(marks + "/chat_template.jinja", "");
     EXPECT_TRUE(succeed("tokenize --tokenizer hf:me/model -o shards run/main.log")
                     .says("never fetched: generation_config.json."));

@@ -246,7 +246,8 @@ TEST_F(RunHealth, AModelWhoseOutputIsNotFiniteFailsEvalAndGenerate) {
 
 TEST_F(RunHealth, TurningOnKeepBestSparesTheLastGoodCheckpoint) {
     // The first has no validation at its saves, and the second changes what is validated.
-    for (const auto& [first, then] : {std::pair("-n 21", ""), {"-n 20", "-m 1"}}) {
+    for (const auto& [first, then] :
+         {std::pair("-n 21", ""), {"-n 20", "-m 1"}, {"-n 20", "-m 0 --keep-best=0"}}) {
         fs::remove_all(at("run"));
         succeed(overfitting_run() + "-nk 1 -o run " + first);
         const int early = marked_steps("run").front();
@@ -270,6 +271,7 @@ TEST_F(RunHealth, ARunThatValidatesWorseThanAtItsStartWarns) {
     put("few.bin", token_file(letters(60)));
     const std::string tune = "-e base -j val.bin -t 16 -l 1e-2 -s 0 -x 200 ";
     EXPECT_TRUE(succeed(tune + "-i few.bin").warns("the run ends with a validation loss"));
+    EXPECT_TRUE(succeed(tune + "-i few.bin -v 100 --keep-best -o run").warns("no step reached"));
     EXPECT_FALSE(succeed(tune + "-i train.bin").warns("the run ends"));
 }
 

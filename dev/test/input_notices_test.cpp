@@ -87,4 +87,17 @@ TEST_F(InputNotices, AnIdleFlagIsNamedThoughOnlyAPartOfTheTextIsRead) {
                     .says("--field has no effect"));
 }
 
+TEST_F(InputNotices, ShardsBelowATildeKeepTheirRoles) {
+    put("a.txt", lines());
+    succeed("tokenize a.txt --tokenizer byte -o home/web/a");
+    set_variable("HOME", at("home"));
+    EXPECT_EQ(succeed(train_ + "-i ~/web -j ~/web").val_losses(),
+              succeed(train_ + "-i home/web -j home/web").val_losses());
+}
+
+TEST_F(InputNotices, AnEncodingWithoutABackslashIsRefusedForJson) {
+    put("a.jsonl", R"({"text": "a\nb"})");
+    expect_refusal(tokenize_ + "a.jsonl --encoding SHIFT_JIS -o a", {"CP932"});
+}
+
 }  // namespace llmc::input_notices_test

@@ -279,5 +279,26 @@ TEST_F(Inspect, ASaveOfALiveRunIsNotCalledDamaged) {
     EXPECT_TRUE(succeed("inspect run").says("step 2: not checked"));
 }
 
+TEST_F(Inspect, AnAdaptersOtherFilesAreChecked) {
+    train("run", "-x 1");
+    succeed("export -e run --format hf -o hf");
+    succeed("-e hf -i train.bin -t 16 -x 1 -s 0 --lora 2 -o lora");
+    for (const std::string name : {"tokenizer.json", "generation_config.json", "chat_template.jinja"}) {
+        succeed("export -e lora --format peft -o peft --replace");
+        succeed("inspect peft");
+        put("peft/" + name, "{% for");
+        EXPECT_TRUE(run("inspect peft").warns("NOT WHOLE")) << name;
+    }
+}
+
+TEST_F(Inspect, ModelsAndTensorsOfAnotherKindAreNotCalledDamaged) {
+    put("neox/config.json", R"({"model_type": "gpt_neox"})");
+    const std::string header = R"({"x":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}})";
+    put("features.safetensors", raw_bytes(std::vector<uint64_t>{header.size()}) + header + "1234");
+    put("rng_state_0.pth", "PK\3\4");
+    for (const std::string name : {"neox", "features.safetensors", "rng_state_0.pth"})
+        EXPECT_TRUE(succeed("inspect " + name).says(name + ": not checked"));
+}
+
 }  // namespace inspect_test
 }  // namespace llmc

@@ -253,10 +253,19 @@ TEST_F(LlamaFiles, WhatTheSmallFilesShowIsRefusedBeforeTheWeightsAreDownloaded) 
                                         {"-i lines.txt --lora 4 --lora-targets qproj", "qproj"},
                                         {"-i lines.txt -t 64", "context"},
                                         {"chat", "no chat template"},
+                                        {"generate --tokenizer byte", "but the model has"},
+                                        {"eval -j lines.txt -t 64", "context"},
+                                        {"export --format hf -o lines.txt/x", "cannot create"},
                                         {"generate --base hf", "no adapter"},
                                         {"export --format llmc -o x.bin", "only GPT-2's"},
                                         {"export --format peft -o x", "has none"}})
         expect_refusal(fmt::format("{} -e hf:me/model", command), {word});
+    succeed("-e hf -i train.bin -t 16 -x 1 -s 0 --lora 2 -o lora");
+    succeed("export -e lora --format peft -o peft");
+    change("peft/adapter_config.json", R"({"base_model_name_or_path": "me/model"})");
+    expect_refusal("chat -e peft", {"error: the model has no chat template"});
+    fs::remove(at("peft/adapter_model.safetensors"));
+    expect_refusal("generate -e peft", {"adapter_model"});
     EXPECT_FALSE(exists("cache/hub/me/model/model.safetensors"));
     succeed("generate -g 1 -e hf:me/model");
 }
@@ -276,6 +285,11 @@ TEST_F(LlamaFiles, AWordPieceVocabularyIsPassedOn) {
     put("hf/vocab.txt", "[PAD]\n[UNK]\na\n");
     EXPECT_TRUE(succeed("export -e hf --format hf -o again").warns("WordPiece"));
     EXPECT_TRUE(same_file("again/vocab.txt", "hf/vocab.txt"));
+    EXPECT_TRUE(succeed("export -e hf --tokenizer chat.json --format hf -o named")
+                    .warns("the named tokenizer alone"));
+    put("named/vocab.txt", "my words");
+    succeed("export -e run --format hf -o named --replace");
+    EXPECT_EQ(contents("named/vocab.txt"), "my words");
 }
 
 TEST_F(LlamaFiles, WhatAnotherProgramWouldTokenizeDifferentlyIsNamed) {
@@ -287,6 +301,16 @@ TEST_F(LlamaFiles, WhatAnotherProgramWouldTokenizeDifferentlyIsNamed) {
     EXPECT_TRUE(succeed("export -e hf --format gguf -o b.gguf").warns("rstrip"));
     put("again/pytorch_model.bin", "old");
     EXPECT_TRUE(succeed("export -e hf --format hf -o again").warns("of an earlier model"));
+}
+
+TEST_F(LlamaFiles, ATokenThatOnlyTheSettingsCallSpecialIsNamed) {
+    train_chat_model();
+    Json tokenizer = json("hf/tokenizer.json"), &token = tokenizer["added_tokens"].back();
+    token["special"] = true;
+    change("hf/tokenizer_config.json", Json{{"added_tokens_decoder", {{token["id"].dump(), token}}}}.dump());
+    token["special"] = false;
+    put("hf/tokenizer.json", tokenizer.dump());
+    EXPECT_TRUE(succeed("generate -e hf -g 1").warns("disagree"));
 }
 
 }  // namespace llama_files_test

@@ -131,4 +131,12 @@ TEST_F(ResumeNotices, TheDemosLengthMayBeInTokens) {
     EXPECT_EQ(succeed("-y 1 -o demo --tokens 160").losses().size(), 2U);
 }
 
+TEST_F(ResumeNotices, AMixBelowAFolderOfASweepResumes) {
+    for (const std::string name : {"train.bin", "val.bin"}) put("lr=1e-3,seed=2/" + name, contents(name));
+    const Outcome first = shell("cd lr=1e-3,seed=2 && \"$0\" " + kTinyModel +
+                                "--mix train.bin=1,val.bin=2 -x 1 -s 0 -o ../run");
+    ASSERT_EQ(first.status, 0) << first;
+    EXPECT_EQ(succeed("-y 1 -o run -x 2").losses().size(), 1U);
+}
+
 }  // namespace llmc::resume_notices_test

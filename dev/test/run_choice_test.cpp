@@ -166,5 +166,11 @@ TEST_F(RunChoice, TheBestStepCountsFromAChangeOfValidation) {
     EXPECT_TRUE(succeed("report run --json").warns("changed at step 30"));
 }
 
+TEST_F(RunChoice, ARunThatIsGoingGivesItsNewestCheckpoint) {
+    Process live = start(kTinyRun + "-x 1000000 -n 1 -nk 1 -v 0 -m 0 -o live");
+    ASSERT_TRUE(live.wait_for("step    3/"));
+    for (int i = 0; i < 40; ++i) EXPECT_FALSE(succeed("--branch live --dry-run").warns("not whole"));
+}
+
 }  // namespace run_choice_test
 }  // namespace llmc

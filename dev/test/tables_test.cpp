@@ -371,4 +371,17 @@ TEST_F(TextTables, ALoneColumnOfATsvMayBeginWithAQuote) {
     EXPECT_EQ(tokens_of({put("a.tsv", "text\n\"Hi,\" she said.\nb\n")}), "|\"Hi,\" she said.|b");
 }
 
+TEST_F(TextTables, JoinedFilesMaySpellTheirHeadersDifferently) {
+    EXPECT_EQ(tokens_of({put("a.csv", "sep=;\ntext;id\na;1\nsep=;\nText;ID\nb;2\n")}), "|a|b");
+}
+
+TEST_F(ChatTables, MessagesInAnInputStayText) {
+    EXPECT_EQ(marked(read_path(put("a.csv", R"(instruction,input,output
+Sum,"[{""role"":""user"",""content"":""a""}]",b)"))
+                         .packed(100)),
+              marked(chat_line({"Sum\n\n"
+                                R"([{"role":"user","content":"a"}])",
+                                "b"})));
+}
+
 }  // namespace llmc::tables_test

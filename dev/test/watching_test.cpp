@@ -221,5 +221,16 @@ TEST_F(Watching, StepsThatOnlyOneLogHasAreKept) {
     EXPECT_EQ(read_run_history(at("run")).curves.at("loss").size(), 30U);
 }
 
+TEST_F(Watching, AnotherProgramsLogHidesNoRuns) {
+    train("project/a", "-x 2");
+    put("project/main.log", "This is pdfTeX\n");
+    EXPECT_TRUE(succeed("report project --json").says("project/a"));
+}
+
+TEST_F(Watching, ANullDoesNotReplaceTheValueOfItsStep) {
+    put("m.jsonl", "{\"step\":1,\"val_loss\":2.5}\n{\"step\":1,\"val_loss\":null}\n");
+    EXPECT_EQ(read_run_history(at("m.jsonl")).curves.at("val_loss").at(1), 2.5);
+}
+
 }  // namespace watching_test
 }  // namespace llmc

@@ -72,11 +72,13 @@ inline std::string read_content(const OrderedJson& value, const std::string& nam
     return text;
 }
 
+constexpr const char* kRewrittenNumberNote =
+    "a number in place of a text, which is rewritten, as 2.5 for 2.50";
+
 // Notes where the text may not be spelled as the user means. Each completes "N records have ...".
 inline std::string read_content(const OrderedJson& value, const std::string& name,
                                 std::set<std::string>& notes) {
-    if (value.is_number_float())
-        notes.insert("a number in place of a text, which is rewritten, as 2.5 for 2.50");
+    if (value.is_number_float()) notes.insert(kRewrittenNumberNote);
     if (value.is_array() && value.size() > 1)
         notes.insert("a text in several parts, which are joined with nothing between");
     return read_content(value, name);
@@ -140,7 +142,12 @@ inline OrderedJson read_message(const OrderedJson& source, std::set<std::string>
     if (message["role"] == "function_call") return tool_call_message(message);
     OrderedJson& content = message["content"];
     // A tool's result may be any JSON.
-    if (message["role"] != "tool") content = read_content(content, "content", notes);
+    const auto is_text_part = [](const OrderedJson& part) {
+        return part.contains("type") && part["type"] == "text";
+    };
+    const bool has_parts =
+        content.is_array() && !content.empty() && std::ranges::all_of(content, is_text_part);
+    if (message["role"] != "tool" || has_parts) content = read_content(content, "content", notes);
     return message;
 }
 

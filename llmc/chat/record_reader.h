@@ -85,6 +85,21 @@ inline bool holds_records(const fs::path& path, const TextOptions& options) {
     return holds_json_lines(path, open_text_stream(path, bytes_read, options.encoding).start());
 }
 
+// Whether it may hold records in a form that cannot be read.
+inline bool note_unreadable_file(const fs::path& path, const Notice& notice) {
+    int64_t bytes_read = 0;
+    if (!is_named_as_binary(path)) return false;
+    const TextStream text = open_text_stream(path, bytes_read);
+    if (!text.binary.name.empty()) {
+        notice(fmt::format("note: leaving out {}, which is {}. {}.", path, text.binary.name,
+                           text.binary.remedy));
+    } else if (!text.is_compressed) {
+        notice(fmt::format("note: leaving out {}, which is no {} file. Did its download fail?", path,
+                           lower_extension(path)));
+    }
+    return !text.binary.name.empty() || !text.is_compressed;
+}
+
 // A data set's folder also has a README and the like.
 inline std::vector<ListedFile> list_record_files(const std::string& pattern, const TextOptions& options,
                                                  const Notice& notice,
@@ -98,7 +113,7 @@ inline std::vector<ListedFile> list_record_files(const std::string& pattern, con
         if (holds_records(file.path, options) && !describes_data_set(file.path) &&
             (!reads_as_csv(file.path, options) || csv_header_of(file.path, options, names).has_any(names)))
             return false;
-        skipped.add("file(s) without records", file.path);
+        if (!note_unreadable_file(file.path, notice)) skipped.add("file(s) without records", file.path);
         return true;
     });
     skipped.report(notice);

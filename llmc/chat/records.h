@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -64,7 +65,13 @@ public:
                             lacks_prompt ? "prompt" : "answer", field_names(record_),
                             lacks_prompt ? "--prompt-field" : "--completion-field");
         }
-        if (!has_form() && (needs_answer || prompt_field().empty())) {
+        if (!has_form() && !needs_answer && prompt_field().empty()) {
+            throw BadRecord(
+                "its \"text\", \"prompt\" or \"messages\" is missing or empty (it has {}); --field and "
+                "--prompt-field name others",
+                field_names(record_));
+        }
+        if (!has_form() && needs_answer) {
             throw BadRecord(
                 "its fields ({}) are not those of a conversation, such as \"messages\"; --prompt-field and "
                 "--completion-field name others",
@@ -129,11 +136,14 @@ private:
     }
 
     static void refuse_python_messages(const std::string& text, const std::string& name) {
-        for (const char* start : {"[{'role':", "[{'content':", "[{'from':"}) {
-            if (text.starts_with(start))
-                throw BadRecord("\"{}\" holds messages as Python prints them; write them with json.dumps",
-                                name);
-        }
+        const auto starts = [&](const char* start) { return text.starts_with(start); };
+        const auto has = [&](const char* key) { return text.find(key) != text.npos; };
+        const bool is_list =
+            std::ranges::any_of(std::array{"[{'role':", "[{'content':", "[{'from':"}, starts);
+        const bool is_one = starts("{'") && ((has("'role': '") && has("'content': ")) ||
+                                             (starts("{'from': 'gpt'") && has("'value': ")));
+        if (is_list || is_one)
+            throw BadRecord("\"{}\" holds messages as Python prints them; write them with json.dumps", name);
     }
 
     Conversation read_messages(const OrderedJson& list, const std::string& name) {
@@ -212,7 +222,7 @@ private:
 
     ChatRecord read_conversation(bool needs_answer) {
         if (!turns_field().empty()) return {take_messages()};
-        const Conversation prompt = take_prompt();
+        Conversation prompt = take_prompt();
         if (!has_field(record_, answer_field())) return {prompt};
         Conversation answer;
         try {
@@ -222,6 +232,7 @@ private:
             read_.erase(answer_field());  // such as a list of right answers
             return {prompt};
         }
+        if (ends_with_answer(prompt, answer)) prompt.messages.erase(prompt.size() - 1);
         return {.conversation = with_prompt(prompt, answer),
                 .first_answer = texts_.contains(prompt_field()) ? 0 : prompt.size()};
     }
@@ -244,6 +255,15 @@ private:
 
     Conversation with_prompt(const Conversation& prompt, Conversation answer) {
         if (repeats(answer, prompt)) return answer;
+        if (prompt.size() > 1 && prompt.has_role(0, "system")) {
+            Conversation system, rest = prompt;
+            system.messages.push_back(prompt.messages[0]);
+            rest.messages.erase(0);
+            if (repeats(answer, rest)) return answer.has_role(0, "system") ? answer : joined(system, answer);
+        }
+        if (answer.size() > 0 && prompt.has_role(prompt.size() - 1, "assistant") &&
+            answer.has_role(0, "assistant"))
+            notes_.insert("a prompt that already ends with an answer");
         // The space after "Assistant:" is the transcript's.
         if (transcripts_.contains(prompt_field()) && answer.size() == 1)
             answer.messages[0]["content"] = std::string(trimmed(answer.text_of(0)));
@@ -277,8 +297,6 @@ private:
         while (shared + 1 < std::min(chosen.size(), rejected.size()) &&
                chosen.messages[shared] == rejected.messages[shared])
             ++shared;
-        if (shared > 0 && chosen.has_role(shared - 1, "assistant") && chosen.has_role(shared, "assistant"))
-            notes_.insert("a prompt that already ends with an answer");
         if (shared < chosen.size() && chosen.has_role(shared, "user"))
             notes_.insert("another question before the chosen answer than before the rejected one");
         return {chosen, rejected, shared};

@@ -96,12 +96,12 @@ inline bool holds_our_settings(const fs::path& folder) {
     }
 }
 
-// The right to write a run folder. The lock goes with the process, so a killed run leaves none behind.
 inline bool is_run_going(const fs::path& folder) {
     const Descriptor lock(::open((folder / kRunLockName).c_str(), O_RDONLY | O_CLOEXEC));
     return lock && ::flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
+// The right to write a run folder. The lock goes with the process, so a killed run leaves none behind.
 // Files that are no part of a run are never touched.
 class RunFolder {
 public:

@@ -15,6 +15,7 @@
 #include "llmc/cli/train_flags.h"
 #include "llmc/core/environment.h"
 #include "llmc/core/python_json.h"
+#include "llmc/setup/model_choice.h"
 #include "llmc/setup/recipe.h"
 #include "llmc/setup/saved_settings.h"
 #include "llmc/text/text_stream.h"
@@ -57,7 +58,9 @@ public:
         for (const auto& [flag, value] : values_) {
             if (is_overridden(flag, given) || is_ruled_out(flag, value, typed.memory)) continue;
             if (given.contains("--optimizer") && is_for_another(flag, typed.optimizer)) continue;
-            table.parse(std::array{fmt::format("{}={}", flag, value)});
+            const bool may_have_moved = is_saved_by_run_ && flag == "--model" && is_model_path(value);
+            table.parse(std::array{
+                fmt::format("{}={}", flag, may_have_moved ? after_moving_aside(value, folder()) : value)});
             // A run saves every flag. Those at their defaults hold too, but need no note if they do nothing.
             if (is_saved_by_run_ && defaults.contains(flag) && defaults.at(flag) == value)
                 options.inherited.insert(flag);
@@ -67,6 +70,8 @@ public:
     }
 
 private:
+    fs::path folder() const { return fs::absolute(path_).parent_path(); }
+
     bool is_overridden(const std::string& flag, const std::set<std::string>& given) const {
         static const std::vector<std::set<std::string>> alternatives = {{"--steps", "--tokens", "--epochs"},
                                                                         {"--val-batches", "--val-tokens"},
@@ -124,7 +129,8 @@ private:
     // "--learning-rate", "-l", "learning-rate" and "learning_rate" are the same key.
     static void take(OptionTable& table, const std::string& key, const Json& value) {
         std::string name = std::string(trimmed(key)).substr(0, 80);
-        if (name.size() > 1) name = lower_case(name);  // llm.c's L and C are sizes, and not -l and -c
+        if (without_prefix(name, "-").size() > 1)
+            name = lower_case(name);  // llm.c's L and C are sizes, and not -l and -c
         std::ranges::replace(name, '_', '-');
         if (!name.starts_with('-')) name.insert(0, table.names_option("-" + name) ? "-" : "--");
         if (name == "--config") refuse("a file cannot name another. Repeat --config on the command line.");
@@ -178,7 +184,9 @@ private:
         drop("--steps", "--tokens",
              saved.step_tokens > 0 && saved.total_tokens &&
                  saved.steps == saved.steps_for(*saved.total_tokens));
-        drop("--steps", "--epochs", false);
+        // What --epochs came to is known only from a checkpoint.
+        const std::vector<int64_t> steps = marked_steps_in(folder());
+        drop("--steps", "--epochs", !steps.empty() && recorded_length(folder(), steps.back()) == saved.steps);
         drop("--val-batches", "--val-tokens", saved.val_batches == TrainOptions().val_batches);
     }
 

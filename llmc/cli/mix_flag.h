@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "llmc/cli/options.h"
+#include "llmc/core/files.h"
 #include "llmc/setup/mix_options.h"
 
 namespace llmc {
@@ -23,6 +24,10 @@ inline std::vector<MixedSource> parse_mix(std::string_view text) {
         const std::string_view weight = text.substr(equals + 1, end - equals - 1);
         const bool is_last = text.find('=', equals + 1) == std::string_view::npos;
         if (!is_last && weight.find_first_not_of("0123456789.e+-") != std::string_view::npos) continue;
+        // As in a sweep's folder "lr=1e-3,seed=2".
+        if (std::error_code ignored;
+            !is_last && fs::is_directory(text.substr(0, text.find('/', end)), ignored))
+            continue;
         sources.push_back({std::string(text.substr(0, equals)),
                            parse_number<double>("the weight of --mix",
                                                 is_last ? text.substr(equals + 1) : weight, {0, 1e15})});

@@ -68,6 +68,14 @@ private:
 
     // A worked solution without a mark, or a number with its unit, would lower the accuracy without a word.
     void note_texts() const {
+        const auto is_list = [](const std::string& text) {
+            return text.starts_with("[\"") || text.starts_with("['");
+        };
+        if (const auto lists = std::ranges::count_if(solutions_, is_list); lists > 0)
+            warn(
+                "{} of the right answers look like lists of several, and each counts as one text. Give one "
+                "answer for each question.",
+                lists);
         const auto is_text = [](const std::string& solution) {
             return !final_answer::as_number(final_answer::of_solution(solution));
         };

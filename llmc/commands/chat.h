@@ -29,7 +29,8 @@ public:
         : options_(options.sampling),
           saved_(options_.model,
                  [&](const OpenedModel& early) {
-                     if (early.tokenizer && options_.model.tokenizer.empty() && options.chat_template.empty())
+                     require_readable_tokenizer(early, options_.model.tokenizer);
+                     if (early.tokenizer && options.chat_template.empty())
                          require_chat_template(*early.tokenizer);
                  }),
           format_(saved_chat_format(saved_, options.chat_template, options.parse_special)),

@@ -42,14 +42,12 @@ struct EvalOptions {
 
 class Evaluation {
 public:
-    explicit Evaluation(const EvalOptions& options) : options_(options), saved_(options.model) {}
+    explicit Evaluation(const EvalOptions& options)
+        : options_(options),
+          saved_(options.model, [this](const OpenedModel& early) { check_seq_len(early.spec); }) {}
 
     void run(const Program& program) {
-        const ModelSpec& spec = saved_.model().spec;
-        if (options_.seq_len > spec.context) {
-            refuse("-t {} is beyond the model's context. Use -t {} or less.", *options_.seq_len,
-                   spec.context);
-        }
+        check_seq_len(saved_.model().spec);
         const bool has_conversations =
             !options_.data.empty() &&
             holds_conversations(options_.data, options_.text, options_.chat, print_aside);
@@ -77,6 +75,13 @@ public:
 
 private:
     static constexpr int kUsualBatch = 4;
+
+    void check_seq_len(const ModelSpec& spec) const {
+        if (options_.seq_len > spec.context) {
+            refuse("-t {} is beyond the model's context. Use -t {} or less.", *options_.seq_len,
+                   spec.context);
+        }
+    }
 
     void note_unused_flags(bool has_conversations) const {
         UnusedFlags unused(options_.given, print_aside);

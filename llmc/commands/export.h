@@ -19,9 +19,11 @@ namespace llmc {
 // All but the weights.
 inline Metadata files_for_transformers(const ExportOptions& options, SavedModel& saved) {
     const OpenedModel& model = saved.model();
+    const bool is_untrained = model.tokenizer && !model.is_from_run;
     HfExport contents{.model = model,
                       .source_files = model.source_files,
-                      .is_unchanged = model.tokenizer && !model.is_from_run,
+                      .is_unchanged = is_untrained && !model.has_adapters_tokenizer,
+                      .is_untrained = is_untrained,
                       .dtype = options.dtype(),
                       .has_template_file = saved.unmerged().spec.lora.has_value()};
     if (saved.tokenizer().known() || !has_tokenizer_files(model.source_files))
@@ -95,12 +97,26 @@ inline std::string base_for_peft(const ModelRecord& record) {
     return name;
 }
 
+// AutoPeftModel resizes a base only to a larger tokenizer.
+inline void warn_of_resized_base(const OpenedModel& adapter, const std::string& base) {
+    const std::optional<std::string> repository = hub_repository(base);
+    const std::optional<fs::path> config =
+        (repository ? files_on_hub(*repository, {.offline = true}) : files_in(base))(kHfConfigName);
+    if (!config || !adapter.base_record->means_its_base) return;
+    const int tokens = adapter.tokenizer ? adapter.tokenizer->vocab_size() : 0;
+    if (adapter.spec.vocab == std::max(read_hf_config(*config).vocab, tokens)) return;
+    warn(
+        "AutoPeftModel cannot load this adapter. Call resize_token_embeddings({}) on its base, and hand that "
+        "to PeftModel.from_pretrained.",
+        adapter.spec.vocab);
+}
+
 inline void export_peft(const ExportOptions& options, SavedModel& saved, const OverwriteRule& rule) {
     const OpenedModel& adapter = saved.unmerged();
     Metadata files = files_for_transformers(options, saved);
     files.erase(kHfConfigName);
-    files[kHfAdapterName] =
-        json_text(peft_config(adapter.spec, base_for_peft(*adapter.base_record)), 2) + "\n";
+    const std::string base = base_for_peft(*adapter.base_record);
+    files[kHfAdapterName] = json_text(peft_config(adapter.spec, base), 2) + "\n";
     const BasePrecision precision = adapter.spec.lora->base_precision;
     export_folder(options, files, rule, [&] {
         // Reading the base compares it with the record of training, which PEFT's files do not keep.
@@ -114,6 +130,7 @@ inline void export_peft(const ExportOptions& options, SavedModel& saved, const O
             write_peft_weights(file, std::move(tensors), precision, options.dtype());
         });
     });
+    warn_of_resized_base(adapter, base);
     if (!is_quantized(precision)) return;
     warn(
         "the adapter was trained on --base-precision {}, and scores differently on other weights. --format "
@@ -197,13 +214,19 @@ inline void run_export(const ExportOptions& options) {
     if (is_quantized && options.format != ExportFormat::gguf)
         refuse("--precision q8_0 is llama.cpp's. Use it with --format gguf, or choose fp32 or bf16.");
     check_export_path(options, OverwriteRule(export_inputs(options), options.replace));
-    const auto require_fit = [&](const OpenedModel& model) { require_fit_for_format(options, model); };
-    SavedModel saved(options.model, require_fit);
+    SavedModel saved(options.model, [&](const OpenedModel& early) {
+        require_fit_for_format(options, early);
+        if (options.format != ExportFormat::gguf) return;
+        require_readable_tokenizer(early, options.model.tokenizer);
+        GgufHeader header;
+        const GgufSettings settings(header, with_all_biases({early.spec.base()}).spec);
+        if (early.tokenizer) set_gguf_tokenizer(header, *early.tokenizer);
+    });
     // Only now is it known that the path is not the base's either.
     const OpenedModel& opened = saved.unmerged();
     const OverwriteRule rule(export_inputs(options, opened.origin), options.replace);
     check_export_path(options, rule);
-    require_fit(opened);
+    require_fit_for_format(options, opened);
 
     if (options.format != ExportFormat::llmc) warn_of_lone_model_file(opened);
     const bool is_apart = options.format == ExportFormat::peft;

@@ -122,7 +122,10 @@ inline void check_export_path(const ExportOptions& options, const OverwriteRule&
         (is_folder && (is_run(path) || fs::exists(path / kSettingsName, ignored)))) {
         refuse("-o {} belongs to a training run. Name a new path.", path);
     }
-    if (!fs::exists(path, ignored)) return;
+    if (!fs::exists(path, ignored)) {
+        const NewFolders trial = create_folder_for(path);  // refuses, or goes again
+        return;
+    }
     if (fs::is_directory(path) != is_folder)
         refuse("-o {} is a {}", path, is_folder ? "file. Name a folder." : "folder. Name a file.");
     rule.check_not_input(path);

@@ -17,7 +17,10 @@ public:
     explicit Generation(const SamplingOptions& options) : options_(options) {}
 
     void run(const Program& program) {
-        SavedModel saved(options_.model);
+        SavedModel saved(options_.model, [&](const OpenedModel& early) {
+            if (options_.interactive || !options_.prompt.empty())
+                require_readable_tokenizer(early, options_.model.tokenizer);
+        });
         const OpenedModel& source = saved.model();
         const ModelSpec& spec = source.spec;
         tokenizer_ = options_.interactive || !options_.prompt.empty()

@@ -26,7 +26,9 @@ public:
     BatchGeneration(const SamplingOptions& options, const PromptFileOptions& file)
         : options_(options),
           file_(file),
-          saved_(options.model),
+          saved_(
+              options.model,
+              [&](const OpenedModel& early) { require_readable_tokenizer(early, options.model.tokenizer); }),
           encoder_(saved_, file.chat.chat_template, file.text.parse_special) {}
 
     void run(const Program& program) {
@@ -75,8 +77,14 @@ private:
         // The parser has rounded it already.
         if (source.id.is_number_float() && std::abs(source.id.get<double>()) >= 0x1p63)
             throw BadRecord("\"id\" is a number of over 64 bits, which can be copied only as a string");
-        const std::string& field = file_.text.field;
-        if (file_.chat.prompt_field.empty() && has_field(record, field)) {
+        const bool is_text = file_.chat.prompt_field.empty() && has_field(record, file_.text.field);
+        const std::string prompt = file_.chat.prompt_field.empty() ? "prompt" : file_.chat.prompt_field;
+        // Without a template, "Human:" and "Assistant:" are what makes a model answer.
+        const bool is_transcript = !is_text && !encoder_.has_template() && has_field(record, prompt) &&
+                                   record[prompt].is_string() &&
+                                   read_transcript(record[prompt].get_ref<const std::string&>()).size() > 1;
+        const std::string& field = is_transcript ? prompt : file_.text.field;
+        if (is_text || is_transcript) {
             if (!record[field].is_string())
                 throw BadRecord("\"{}\" is a JSON {}, not a string", field, record[field].type_name());
             prompts_.push_back(encoder_.encode(record[field].get<std::string>(), true));

@@ -23,6 +23,38 @@ namespace llmc {
 
 constexpr const char* kNothingToInspect = "it holds no run, model or token shards";
 
+class NotChecked : public Error {
+public:
+    explicit NotChecked(const std::string& why) : Error(kExitBadInput, why) {}
+};
+
+inline void refuse_damaged_templates(const Tokenizer& tokenizer) {
+    for (const auto& [name, source] : tokenizer.vocabulary().usage.chat_templates) {
+        if (trimmed(source).empty()) refuse("its chat template is empty. Get the model again.");
+        try {
+            jinja::Template{source};
+        } catch (const jinja::Failure& failure) {
+            if (failure.cause == jinja::Failure::Cause::syntax)
+                refuse("its chat template is broken at line {}: {}. Get the model again.", failure.line,
+                       failure.what());
+        }
+    }
+}
+
+// A model opens without these, but damaged ones leave its folder less than whole. Returns the end of its
+// line.
+inline const char* check_companion_files(const fs::path& folder) {
+    const FindModelFile find = files_in(folder);
+    if (const std::optional<fs::path> path = find(kHfGenerationName)) read_json_file(*path);
+    try {
+        if (const std::optional<Tokenizer> tokenizer = find_model_tokenizer(find, tokenizer_class_of))
+            refuse_damaged_templates(*tokenizer);
+        return "";
+    } catch (const UnsupportedTokenizer&) {
+        return "; its tokenizer is not checked";
+    }
+}
+
 // Each of these describes in one line, or refuses with what is wrong.
 
 inline std::string describe_model(const ModelSource& model) {
@@ -58,8 +90,10 @@ inline std::string describe_peft_folder(const fs::path& folder) {
     // Damage to its own files is found even if its base is not here, or we lack its kind.
     const MappedFile weights(find_peft_weights({files_in(folder), in_quotes(folder)}));
     if (weights.path().extension() == ".safetensors") SafetensorsFile{weights};
+    const char* note = check_companion_files(folder);
     const OpenedModel model = open_model_folder(folder);
-    return fmt::format("PEFT's files of {}, {}", describe_model(model), describe_model(base_of(model)));
+    return fmt::format("PEFT's files of {}, {}{}", describe_model(model), describe_model(base_of(model)),
+                       note);
 }
 
 inline std::string describe_checkpoint(const fs::path& folder, int64_t step) {
@@ -72,11 +106,6 @@ inline std::string describe_checkpoint(const fs::path& folder, int64_t step) {
         progress && progress->health.has_diverged ? "; its run had diverged" : "");
 }
 
-class CheckpointInFlux : public Error {
-public:
-    CheckpointInFlux() : Error(kExitBadInput, "the run is going, and saves or deletes this step") {}
-};
-
 // A save writes the mark last, and a deletion removes it first.
 inline std::string describe_checkpoint_of_any_run(const fs::path& folder, int64_t step) {
     const bool was_marked = fs::exists(folder / mark_name(step));
@@ -84,7 +113,7 @@ inline std::string describe_checkpoint_of_any_run(const fs::path& folder, int64_
         return describe_checkpoint(folder, step);
     } catch (const Error&) {
         if ((was_marked && fs::exists(folder / mark_name(step))) || !is_run_going(folder)) throw;
-        throw CheckpointInFlux();
+        throw NotChecked("the run is going, and saves or deletes this step");
     }
 }
 
@@ -134,8 +163,12 @@ inline std::string describe_file(const fs::path& path) {
         return fmt::format("{}, {}", describe_model(open_llmc_model(path)),
                            name_of(read_llmc_model_header(FileParts(file)).dtype()));
     }
-    if (path.extension() == ".safetensors" || is_hf_weights_file(path))
+    if (path.extension() == ".safetensors" || is_hf_weights_file(path)) {
+        if (is_foreign_safetensors(path) &&
+            !is_recognized([&] { return open_model_file(path).spec.vocab > 0; }))
+            throw NotChecked("it is intact, but holds no model that can be read here");
         return describe_model(open_model_file(path));
+    }
     if (magic == kChoicesMagic)
         return fmt::format("{} multiple-choice questions", read_choices(path, INT32_MAX).size());
     if (name == kHfConfigName) return "the settings of a model: " + describe_shape(read_hf_config(path));
@@ -147,29 +180,16 @@ inline std::string describe_file(const fs::path& path) {
     return describe_tokens(path.string(), shards);
 }
 
-inline void refuse_damaged_templates(const Tokenizer& tokenizer) {
-    for (const auto& [name, source] : tokenizer.vocabulary().usage.chat_templates) {
-        if (trimmed(source).empty()) refuse("its chat template is empty. Get the model again.");
-        try {
-            jinja::Template{source};
-        } catch (const jinja::Failure& failure) {
-            if (failure.cause == jinja::Failure::Cause::syntax)
-                refuse("its chat template is broken at line {}: {}. Get the model again.", failure.line,
-                       failure.what());
-        }
-    }
-}
-
-// A model opens without a tokenizer that cannot be read, but a damaged one leaves its folder less than whole.
 inline std::string describe_hf_folder(const fs::path& folder) {
-    if (const std::optional<fs::path> path = files_in(folder)(kHfGenerationName)) read_json_file(*path);
-    const char* note = "";
-    try {
-        if (const std::optional<Tokenizer> tokenizer =
-                find_model_tokenizer(files_in(folder), tokenizer_class_of))
-            refuse_damaged_templates(*tokenizer);
-    } catch (const UnsupportedTokenizer&) {
-        note = "; its tokenizer is not checked";
+    const char* note = check_companion_files(folder);
+    // Settings that parse and name a type are another kind of model's rather than damaged.
+    if (read_json_file(folder / kHfConfigName).contains("model_type")) {
+        try {
+            const Muted warnings(stderr);
+            read_hf_config(folder / kHfConfigName);
+        } catch (const Error& error) {
+            throw NotChecked(error.what());
+        }
     }
     return describe_model(open_model_folder(folder)) + note;
 }
@@ -237,14 +257,14 @@ inline bool is_uncheckable(const fs::path& path) {
                                          kHfGenerationName, kSpecialTokensName, kAddedTokensName,
                                          // transformers' Trainer leaves these beside a model or an adapter.
                                          "training_args.bin", "trainer_state.json", "optimizer.pt",
-                                         "scheduler.pt", "rng_state.pth"};
+                                         "scheduler.pt", "scaler.pt", "optimizer.bin", "scheduler.bin"};
     const std::set<std::string> endings = {".gguf", ".jsonl", ".log",     ".html", ".jinja",
                                            ".meta", ".md",    ".model",   ".txt",  ".ndjson",
                                            ".csv",  ".tsv",   ".parquet", ".gz",   ".zst"};
     std::error_code ignored;
     if (!fs::is_regular_file(path, ignored) || name == "merges.txt") return false;
     if (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix) ||
-        kept_step(name) || is_other_json(path))
+        name.starts_with("rng_state") || kept_step(name) || is_other_json(path))
         return true;
     return is_recognized([&] {
         const MappedFile file(path);
@@ -276,7 +296,7 @@ inline int run_inspect(std::span<const std::string> paths) {
             say("{}: not checked: {}", subject, error.what());
         } catch (const UnsupportedAdapter& error) {
             say("{}: not checked: {}", subject, error.what());
-        } catch (const CheckpointInFlux& error) {
+        } catch (const NotChecked& error) {
             say("{}: not checked: {}", subject, error.what());
         } catch (const MissingModel& error) {
             say("{}: not checked: {}", subject, error.what());

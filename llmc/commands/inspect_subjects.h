@@ -42,6 +42,15 @@ inline bool is_weights_name(const std::string& name) {
            name == kPeftPickleName;
 }
 
+// It is intact, and neither its name nor its metadata says that it is a model.
+inline bool is_foreign_safetensors(const fs::path& path) {
+    return path.extension() == ".safetensors" && !is_weights_name(path.filename()) && is_recognized([&] {
+               const SafetensorsIndex file(path);
+               return std::ranges::none_of(
+                   file.metadata(), [](const auto& entry) { return entry.first.starts_with("llmcpp."); });
+           });
+}
+
 inline bool is_other_programs_weights(const fs::path& name) {
     constexpr std::array kEndings{".onnx", ".gguf", ".h5", ".msgpack", ".tflite", ".xml"};
     return std::ranges::count(kEndings, lower_extension(name)) > 0;
@@ -115,12 +124,8 @@ private:
     // Nothing in its name or content says that it is ours, and it is intact or lies among a model's files.
     static bool is_another_programs(const fs::path& path, const Place& place) {
         if (is_weights_name(path.filename())) return false;
+        if (path.extension() == ".safetensors") return is_foreign_safetensors(path);
         return is_recognized([&] {
-            if (path.extension() == ".safetensors") {
-                const SafetensorsIndex file(path);
-                return std::ranges::none_of(
-                    file.metadata(), [](const auto& entry) { return entry.first.starts_with("llmcpp."); });
-            }
             const MappedFile file(path);
             const int32_t magic = magic_of(file.bytes());
             return place.is_in_model && file.bytes().size() >= sizeof magic && !is_our_record(path) &&

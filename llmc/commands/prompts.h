@@ -79,6 +79,11 @@ public:
 
     std::vector<int32_t> encode(const Conversation& turns) {
         if (turns.size() == 0) throw BadRecord("it has no turn to answer");
+        if (!has_template()) {
+            throw BadRecord(
+                "it has several turns, a \"system\" or \"tools\", and the model has no chat template (an "
+                "instruct model has one, and training adds one with --chat-template)");
+        }
         if (!format_)
             checks_.emplace(format_.emplace(saved_chat_format(saved_, chat_template_, parse_special_)));
         try {

@@ -220,13 +220,15 @@ private:
         const SignalRequests signals(options_.parallel.meets_through_mpi(),
                                      options_.style == OutputStyle::live && job_.is_leader());
         job_.barrier("the loading of the model");
+        const bool ends_validation = validation.is_empty() && resumed_ && progress.health.validation &&
+                                     validates_differently(resumed_->settings, settings());
         std::optional<Checkpointer> checkpointer;
         if (!options_.output.empty()) {
             job_.together([&] {
                 start_saving(checkpointer, learner, inputs, progress);
                 if (folder_ && resumes_own_folder())
                     keep_steps_of_old_validation(*resumed_, options_of(*resumed_, codec_), options_, progress,
-                                                 new_validation);
+                                                 new_validation || ends_validation);
             });
         }
         const StepWork work = step_work(inputs);

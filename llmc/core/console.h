@@ -36,6 +36,19 @@ inline std::atomic<bool>& is_muted(std::FILE* stream) {
     return stream == stdout ? output : errors;
 }
 
+// While one exists, our own lines to a stream are dropped. Those of libraries, such as NCCL_DEBUG's, are not.
+class Muted {
+public:
+    explicit Muted(std::FILE* stream) : stream_(stream), was_muted_(is_muted(stream).exchange(true)) {}
+    Muted(const Muted&) = delete;
+    Muted& operator=(const Muted&) = delete;
+    ~Muted() { is_muted(stream_) = was_muted_; }
+
+private:
+    std::FILE* stream_;
+    bool was_muted_;
+};
+
 // Set while a person watches a run on a terminal. Routine notices then leave out their details.
 inline std::atomic<bool>& is_brief() {
     static constinit std::atomic<bool> brief = false;

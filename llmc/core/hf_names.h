@@ -22,9 +22,10 @@ constexpr const char* kHfAdapterName = "adapter_config.json";
 constexpr const char* kPeftWeightsName = "adapter_model.safetensors";
 constexpr const char* kPeftPickleName = "adapter_model.bin";
 
-inline constexpr std::array kHfVocabularyNames = {kTokenizerName,  "tokenizer.model", "tekken.json",
-                                                  "vocab.json",    "vocab.txt",       "spiece.model",
-                                                  "tiktoken.model"};
+inline constexpr std::array kHfVocabularyNames = {kTokenizerName, "tokenizer.model", "tekken.json",
+                                                  "vocab.json",   "spiece.model",    "tiktoken.model"};
+// A word list may have this name too, so it counts only beside settings, and if there is no tokenizer.json.
+constexpr const char* kWordPieceName = "vocab.txt";
 constexpr const char* kChatTemplateName = "chat_template.jinja";
 constexpr const char* kMoreTemplatesName = "additional_chat_templates";
 // Before tokenizer_config.json listed its added tokens, these two did.

@@ -45,12 +45,14 @@ struct ShardListing {
 };
 
 // Megatron-LM's users name a dataset without the ending.
-inline bool is_megatron_prefix(const std::string& pattern) {
+inline bool is_megatron_prefix(const std::string& name) {
+    const std::string pattern = with_home_folder(name);
     std::error_code ignored;
     return !fs::exists(pattern, ignored) && has_megatron_index(pattern + ".bin");
 }
 
-inline ShardListing list_shards(const std::string& pattern, DataRole role) {
+inline ShardListing list_shards(const std::string& name, DataRole role) {
+    const std::string pattern = with_home_folder(name);
     std::error_code ignored;
     if (is_megatron_prefix(pattern)) return {{pattern + ".bin"}};
     const std::vector<ListedFile> files = list_files(pattern);

@@ -99,6 +99,7 @@ struct HfExport {
     const Metadata& source_files;
     std::optional<Tokenizer> tokenizer;  // unset: the source's files of one, if there are any
     bool is_unchanged = false;           // `model` and `tokenizer` are those of the source
+    bool is_untrained = false;           // `tokenizer` came with it, and no run has seen it
     DType dtype = DType::f32;
     bool has_template_file = false;  // besides the template in tokenizer_config.json, which all versions read
 
@@ -115,7 +116,16 @@ struct HfExport {
         add(kHfConfigName, config);
         if (const Json generation = generation_settings(source_files); tokenizer || !generation.empty())
             add(kHfGenerationName, with_token_ids(generation, kHfGenerationName));
+        if (!tokenizer && has_tokenizer_files(source_files) &&
+            source(kHfTokenizerConfigName).contains("auto_map"))
+            warn(
+                "the Python files that auto_map in tokenizer_config.json names are not exported. Copy them "
+                "too.");
         if (!tokenizer) return files;
+        if (has_tokenizer_files(source_files))
+            warn(
+                "the export has the named tokenizer alone, without any chat template or settings of the "
+                "model's own.");
         if (const Vocabulary& own = tokenizer->vocabulary();
             config["model_type"] == "qwen2" && own.rule != SplitRule::qwen2 && !own.merges.empty()) {
             warn(
@@ -179,7 +189,7 @@ private:
                 name);
         }
         // A model that was trained here keeps the ids of training instead.
-        if (defaults.builds_pipeline && is_unchanged) {
+        if (defaults.builds_pipeline && is_untrained) {
             settings["tokenizer_class"] = name;
             settings.update(
                 select_keys(own, {"legacy", "add_prefix_space", "add_bos_token", "add_eos_token"}));

@@ -19,6 +19,7 @@ namespace llmc {
 inline std::vector<std::string> hf_tokenizer_file_names(const FindModelFile& find) {
     std::vector<std::string> names(kHfBesideVocabularyNames.begin(), kHfBesideVocabularyNames.end());
     names.insert(names.end(), kHfVocabularyNames.begin(), kHfVocabularyNames.end());
+    if (!find(kTokenizerName) && find(kHfTokenizerConfigName)) names.emplace_back(kWordPieceName);
     const std::string folder = kMoreTemplatesName + std::string("/");
     std::error_code ignored;
     for (const fs::path& path : fs::directory_iterator(find(folder).value_or(""), ignored)) {
@@ -58,7 +59,8 @@ inline Metadata read_source_files(const FindModelFile& find, bool with_tokenizer
 }
 
 inline bool has_tokenizer_files(const Metadata& source_files) {
-    return std::ranges::any_of(kHfVocabularyNames,
+    return source_files.contains(kWordPieceName) ||
+           std::ranges::any_of(kHfVocabularyNames,
                                [&](const char* name) { return source_files.contains(name); });
 }
 
@@ -103,7 +105,7 @@ inline Json sampling_settings(const Metadata& source_files) {
                             "transformers_version", "_from_model_config", "_commit_hash"})
         settings.erase(key);
     std::erase_if(settings.get_ref<Json::object_t&>(), [](const auto& entry) {
-        return entry.second.is_null() || (entry.first.starts_with("output_") && entry.second == false);
+        return entry.second.is_null() || (entry.first.starts_with("output_") && entry.second == Json(false));
     });
     return settings;
 }

@@ -35,10 +35,9 @@ inline std::string authorization_header(const std::string& token) { return "Auth
 
 // How long a connected server may send nothing. huggingface_hub has a variable for each kind of request.
 inline long seconds_of_silence() {
-    long longest = 0;
-    for (const char* name : {"HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"})
-        longest = std::max(longest, std::strtol(environment(name).c_str(), nullptr, 10));
-    return longest > 0 ? std::min(longest, 600L) : 30;
+    const auto seconds = [](const char* name) { return std::strtol(environment(name).c_str(), nullptr, 10); };
+    const long download = seconds("HF_HUB_DOWNLOAD_TIMEOUT");
+    return std::min(std::max(download > 0 ? download : 30, seconds("HF_HUB_ETAG_TIMEOUT")), 600L);
 }
 
 // Proxies come from the usual variables, which libcurl reads by itself.

@@ -276,7 +276,21 @@ private:
                    (commit.empty() ? !is_readable(folder / kCommitName) : commit == commit_);
         };
         return is_marked(own_folder_) || is_marked(folder_) ||
-               (!commit_.empty() && find_in_their_cache(fs::path(".no_exist") / commit_ / name));
+               (!commit_.empty() && find_in_their_cache(fs::path(".no_exist") / commit_ / name)) ||
+               is_missing_from_their_tree(name);
+    }
+
+    // `hf download` keeps the list of a commit's files.
+    bool is_missing_from_their_tree(const std::string& name) const {
+        const std::optional<fs::path> path = find_in_their_cache(fs::path("trees") / (commit_ + ".json"));
+        return path && is_recognized([&] {
+                   const Json tree = read_json_file(*path);
+                   const JsonView view(tree, in_quotes(*path));
+                   return view["format_version"].count() == 1 &&
+                          std::ranges::none_of(view["files"].members(), [&](const auto& file) {
+                              return file.first == name || file.first.starts_with(name + "/");
+                          });
+               });
     }
 
     // A 404 without the Hub's headers may be a proxy's, so it counts only while no answer can be had.

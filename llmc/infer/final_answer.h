@@ -98,14 +98,16 @@ inline std::optional<std::string> as_number(std::string_view text) {
     return number->value;
 }
 
-// The rest of the line after the first mark, or else what the last \boxed{} holds.
+// The rest of the line after the first mark, or else what the last \boxed{} holds. A mark with words after
+// it and a box below it is a heading in Markdown.
 inline std::optional<std::string_view> marked(std::string_view text) {
-    if (const size_t mark = text.find(kMark); mark != text.npos) {
-        const std::string_view rest = bare(text.substr(mark + kMark.size()));
-        return bare(rest.substr(0, rest.find('\n')));
-    }
     constexpr std::string_view kBox = "\\boxed{";
     const size_t box = text.rfind(kBox);
+    if (const size_t mark = text.find(kMark); mark != text.npos) {
+        const std::string_view rest = bare(text.substr(mark + kMark.size()));
+        const std::string_view line = bare(rest.substr(0, rest.find('\n')));
+        if (box == text.npos || box < mark || as_number(line)) return line;
+    }
     if (box == text.npos) return std::nullopt;
     const std::string_view rest = text.substr(box + kBox.size());
     size_t end = 0;

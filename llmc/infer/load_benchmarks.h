@@ -145,6 +145,10 @@ private:
             file.form = form;
             for (const auto& [name, value] : record.items()) {
                 if (!value.is_null() && !form.knows(name)) notes.unread_fields.insert(name);
+                if (std::ranges::count(form.kept_fields, name) > 0 &&
+                    std::ranges::any_of(value, &OrderedJson::is_number_float))
+                    notes.of_rendering.add(kRewrittenNumberNote,
+                                           fmt::format("question {}", file.questions.size()));
             }
             file.bytes += held_bytes(question);
             if (file.bytes > most_bytes) refuse_large_file(path);

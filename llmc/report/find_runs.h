@@ -76,16 +76,25 @@ inline void read_runs_in(const fs::path& folder, std::vector<RunHistory>& runs) 
 
 inline std::vector<RunHistory> read_runs(const std::vector<std::string>& arguments) {
     std::vector<RunHistory> runs;
+    std::vector<std::string> named;  // those that are one run
     for (const std::string& path : arguments) {
         if (log_files_of(path).empty()) {
             read_runs_in(path, runs);
         } else if (runs.emplace_back(read_run_history(path)).curves.empty()) {
-            refuse("{} holds no steps. Name a run folder, a metrics.jsonl or a main.log.", fs::path(path));
+            // The log may be another program's, in a folder of runs.
+            std::set<fs::path> seen;
+            std::vector<fs::path> found;
+            if (std::error_code ignored; fs::is_directory(path, ignored)) find_runs(path, seen, found);
+            if (found.size() < 2)
+                refuse("{} holds no steps. Name a run folder, a metrics.jsonl or a main.log.",
+                       fs::path(path));
+            runs.pop_back();
+            read_runs_in(path, runs);
+            continue;
         }
+        if (!log_files_of(path).empty()) named.push_back(path);
     }
-    for (const std::string& path : arguments) {
-        if (!log_files_of(path).empty()) note_inner_runs(path, runs);
-    }
+    for (const std::string& path : named) note_inner_runs(path, runs);
     std::vector<std::string> names(runs.size());
     std::ranges::transform(runs, names.begin(), &RunHistory::path);
     names = without_shared_folder(names);

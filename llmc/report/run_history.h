@@ -73,6 +73,9 @@ inline bool read_metrics_line(std::string_view line, RunHistory& run) {
             if (entry.key() == "val_changed") run.validation_change = step;
             if (entry.key() == "step" || !(value.is_number() || value.is_null())) continue;
             if (run.curves.size() >= kMostCurves && !run.curves.contains(entry.key())) return false;
+            // pandas writes null for each key that a line lacks.
+            if (const Curve* curve = run.find(entry.key()); value.is_null() && curve && curve->contains(step))
+                continue;
             run.add(entry.key(), step, value.is_null() ? NAN : value.get<double>());
         }
         return true;

@@ -101,11 +101,11 @@ inline void check_flags_for(const OpenedModel& model, const std::string& name, c
     refuse_reshaping(name, model.spec.base(), options.shape);
     if (options.seq_len) require_within_context(*options.seq_len, model.spec);
     chosen_lora(options, model.spec);
-    if (!options.tokenizer.empty()) {
-        if (options.tokenizer != "char") named_tokenizer(options.tokenizer, hub_options(options.offline));
-    } else if (model.tokenizer && trains_on_conversations(options)) {
-        chat_format_for(options, *model.tokenizer);
+    check_tokenizer_flag(model, options.tokenizer, hub_options(options.offline));
+    for (const std::string& pattern : options.all_data()) {
+        if (find_shards(pattern).empty()) require_readable_tokenizer(model, options.tokenizer);
     }
+    if (model.tokenizer && trains_on_conversations(options)) chat_format_for(options, *model.tokenizer);
 }
 
 inline OpenedModel open_saved_model(const std::string& name, const TrainOptions& options) {

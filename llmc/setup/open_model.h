@@ -110,7 +110,7 @@ public:
         if (const std::optional<std::string> repository = hub_repository(name))
             return open_hub(*repository, check);
         std::error_code ignored;
-        if (fs::is_directory(name, ignored)) return open_folder(name);
+        if (fs::is_directory(name, ignored)) return open_folder(name, check);
         if (!fs::exists(name, ignored)) {
             refuse(
                 "{} {} is no file, folder or known shape.{} Name a saved model, gpt2, hf:OWNER/NAME, or a "
@@ -124,20 +124,20 @@ public:
         return with_base(model, !model.is_from_run);
     }
 
-    OpenedModel open_folder(const fs::path& folder) const {
+    OpenedModel open_folder(const fs::path& folder, const ModelCheck& check = {}) const {
         if (const std::optional<Checkpoint> checkpoint = newest_checkpoint(folder))
             return with_base(contents_of(*checkpoint));
         refuse_folder_of_models(folder);
-        return open_hf_folder(folder);
+        return open_hf_folder(folder, check);
     }
 
     // For a name in a model's files. A checkpoint is named by its file, so a folder means Hugging Face's
     // files, even if a run has since been saved beside them.
-    OpenedModel open_recorded(const std::string& name) const {
+    OpenedModel open_recorded(const std::string& name, const ModelCheck& check = {}) const {
         std::error_code ignored;
         const bool is_hf_folder = fs::is_directory(name, ignored) && !hub_repository(name) &&
                                   (has_full_weights(files_in(name)) || files_in(name)(kHfAdapterName));
-        return is_hf_folder ? open_hf_folder(name) : open(name);
+        return is_hf_folder ? open_hf_folder(name) : open(name, check);
     }
 
     // For one of our own adapters. Any other model stays as it is.
@@ -162,7 +162,7 @@ public:
     }
 
 private:
-    OpenedModel open_hf_folder(const fs::path& folder) const {
+    OpenedModel open_hf_folder(const fs::path& folder, const ModelCheck& check = {}) const {
         const FindModelFile find = files_in(folder);
         const auto open_full = [&](bool with_companions) {
             OpenedModel model = open_hf_files(find, in_quotes(folder), with_companions);
@@ -170,7 +170,8 @@ private:
             return model;
         };
         if (!find(kHfAdapterName)) return open_full(depth_ == 0);
-        return open_peft({find, in_quotes(folder), lasting_path(folder)}, [&] { return open_full(false); });
+        return open_peft(
+            {find, in_quotes(folder), lasting_path(folder)}, [&] { return open_full(false); }, check);
     }
 
     ModelOpener deeper(const std::string& base = "") const {
@@ -191,14 +192,15 @@ private:
             return model;
         };
         if (!is_adapter) return open_full(depth_ == 0);
-        OpenedModel model =
-            open_peft({files_on_hub(repository, hub_), repository, pinned_hub_name(repository)},
-                      [&] { return open_full(false); });
+        OpenedModel model = open_peft(
+            {files_on_hub(repository, hub_), repository, pinned_hub_name(repository)},
+            [&] { return open_full(false); }, check);
         if (depth_ == 0) HubModel(repository, hub_).note_unfetched_settings();
         return model;
     }
 
-    OpenedModel open_peft(const PeftFolder& folder, const std::function<OpenedModel()>& open_beside) const {
+    OpenedModel open_peft(const PeftFolder& folder, const std::function<OpenedModel()>& open_beside,
+                          const ModelCheck& check) const {
         const PeftConfig config(folder.find(kHfAdapterName).value());
         if (base_.empty() && has_full_weights(folder.find)) {
             hub_.notice(
@@ -207,10 +209,22 @@ private:
                             folder.name));
             return with_peft_adapter(open_beside(), config, folder);
         }
+        find_peft_weights(folder);
+        const auto check_with_adapter = [&](OpenedModel early) {
+            const Muted warnings(stderr);
+            read_peft_companions(early, folder);
+            early.spec.lora = config.lora(early.spec);
+            try {
+                if (check) check(early);
+            } catch (const Error& error) {
+                throw UnfitModel(error);
+            }
+        };
         const OpenedModel base = opening("the adapter's base", depth_ == 0, [&] {
             return merged(base_.empty()
-                              ? deeper().open_recorded(peft_base_name(config, folder.origin, depth_ == 0))
-                              : deeper().open(base_));
+                              ? deeper().open_recorded(peft_base_name(config, folder.origin, depth_ == 0),
+                                                       check_with_adapter)
+                              : deeper().open(base_, check_with_adapter));
         });
         hub_.notice(fmt::format("using the PEFT adapter in {} on {}.", folder.name, base.origin.describe()));
         OpenedModel model = with_peft_adapter(base, config, folder);
@@ -234,6 +248,7 @@ inline OpenedModel open_model(const std::string& name, const HubOptions& hub = {
                               const std::string& base = "", const ModelCheck& check = {}) {
     OpenedModel model = ModelOpener(hub, base).open(name, [&](const OpenedModel& early) {
         require_use_of_base(early.spec, name, base);
+        const Muted output(stdout), warnings(stderr);  // The command says it all again.
         if (check) check(early);
     });
     require_use_of_base(model.spec, name, base);

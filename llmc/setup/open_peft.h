@@ -88,7 +88,7 @@ inline void read_peft_companions(OpenedModel& model, const PeftFolder& folder) {
     model.tokenizer.reset();
     read_companion_files(model, find, folder.name);
     for (const char* name : kHfSettingsNames) model.source_files.insert(inherited.extract(name));
-    model.is_from_run = model.is_from_run || has_own;
+    model.has_adapters_tokenizer |= has_own;
 }
 
 inline fs::path find_peft_weights(const PeftFolder& folder) {

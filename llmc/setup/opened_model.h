@@ -17,8 +17,9 @@ struct OpenedModel : ModelSource {
     std::string tokenizer_fault;         // why that one cannot be read, if it cannot
     Metadata source_files;               // by name: those of its Hugging Face folder that an export passes on
     bool is_from_run = false;
-    ModelRecord origin;          // without checksums
-    WeightSource base_weights;   // with an adapter: those of `spec.base()`
+    bool has_adapters_tokenizer = false;  // in place of the one that its settings were written for
+    ModelRecord origin;                   // without checksums
+    WeightSource base_weights;            // with an adapter: those of `spec.base()`
     FindModelFile unread_files;  // a Hugging Face model's, if it was opened as a base, without its tokenizer
 };
 

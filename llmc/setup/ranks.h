@@ -69,18 +69,6 @@ inline std::unique_ptr<Job> open_job(TrainOptions& options) {
     return std::make_unique<Job>(std::move(transport), parallel.timeout);
 }
 
-// While one exists, our own lines to a stream are dropped. Those of libraries, such as NCCL_DEBUG's, are not.
-class Muted {
-public:
-    explicit Muted(std::FILE* stream) : stream_(stream) { is_muted(stream_) = true; }
-    Muted(const Muted&) = delete;
-    Muted& operator=(const Muted&) = delete;
-    ~Muted() { is_muted(stream_) = false; }
-
-private:
-    std::FILE* stream_;
-};
-
 // Which ranks run on which machine and device.
 class Topology {
 public:

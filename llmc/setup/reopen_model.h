@@ -16,12 +16,20 @@ public:
     using Error::Error;
 };
 
+// A ModelCheck's refusal, which is no fault of the base that was being opened.
+class UnfitModel : public Error {
+public:
+    explicit UnfitModel(const Error& cause) : Error(cause) {}
+};
+
 // A failure says whose it is, since the user did not name this model.
 // --base names only the model right beneath the one that the user named, which `is_nearest` says.
 inline OpenedModel opening(const char* role, bool is_nearest, const std::function<OpenedModel()>& open) {
     try {
         return open();
     } catch (const MissingModel&) {
+        throw;
+    } catch (const UnfitModel&) {
         throw;
     } catch (const Error& error) {
         throw MissingModel(error.exit_status(), fmt::format("{} cannot be opened{}: {}", role,

@@ -4,10 +4,8 @@
 #include <array>
 #include <functional>
 #include <optional>
-#include <ranges>
 #include <string>
 
-#include "llmc/core/natural_order.h"
 #include "llmc/setup/model_choice.h"
 #include "llmc/setup/saved_settings.h"
 
@@ -147,27 +145,6 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
                                 !job.is_leader() || !was_due || has_logged_sample(run.folder, step));
 }
 
-// A run that began from the one in its own folder has moved that aside.
-inline void follow_moved_model(TrainOptions& options) {
-    std::error_code ignored;
-    const fs::path folder = options.output, model = options.model;
-    const bool is_folder = fs::equivalent(model, folder, ignored);
-    if (!is_folder && (fs::exists(model, ignored) ||
-                       !fs::equivalent(fs::absolute(model, ignored).parent_path(), folder, ignored)))
-        return;
-    std::vector<std::string> names = names_in(folder);
-    std::ranges::sort(names, naturally_before);
-    for (const std::string& name : std::views::reverse(names)) {
-        const fs::path moved = is_folder ? folder / name : folder / name / model.filename();
-        if (!name.starts_with(kEarlierRunPrefix) || marked_steps_in(folder / name).empty() ||
-            !fs::exists(moved))
-            continue;
-        say("note: the model that the run began from is now {}.", moved);
-        options.model = fs::absolute(moved);
-        return;
-    }
-}
-
 // For -y 1 in a folder with no checkpoint. A run that ended before its first starts again, and a mistyped
 // folder does not turn into the demo.
 inline void restart_without_checkpoint(TrainOptions& options, const Program& program,
@@ -182,7 +159,7 @@ inline void restart_without_checkpoint(TrainOptions& options, const Program& pro
                 "To keep them, add --config {}.",
                 folder_argument(options.output));
         }
-        if (!fs::exists(fs::path(options.output) / kHfConfigName)) follow_moved_model(options);
+        options.model = after_moving_aside(options.model, options.output);
     } else if (options.is_demo() && options.given.contains("--output") && !options.shape.any()) {
         refuse(
             "-o {} holds no run for -y 1 to resume. Check the path, or name the data and the model with -i "
@@ -198,7 +175,8 @@ inline std::optional<ResumedRun> find_resumed_run(TrainOptions& options, const P
     ResumedRun run{.folder = options.output};
     std::optional<Checkpoint> checkpoint;
     if (options.resume && !options.output.empty()) {
-        checkpoint = agreed_checkpoint(run.folder, job, [&] { return newest_checkpoint(run.folder); });
+        checkpoint = agreed_checkpoint(run.folder, job,
+                                       [&] { return newest_checkpoint(run.folder, !options.dry_run); });
         if (!checkpoint) restart_without_checkpoint(options, program, codec);
     }
     if (!checkpoint && !options.branch.empty()) {

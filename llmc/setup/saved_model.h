@@ -69,8 +69,7 @@ private:
         warn_of_shadowed_model("--base", options.base);
         return open_chosen_model(options.name, options.step, hub, options.base,
                                  [&](const OpenedModel& early) {
-                                     if (!options.tokenizer.empty() && options.tokenizer != "char")
-                                         named_tokenizer(options.tokenizer, hub);
+                                     check_tokenizer_flag(early, options.tokenizer, hub);
                                      if (check) check(early);
                                  });
     }

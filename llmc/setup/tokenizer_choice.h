@@ -145,4 +145,14 @@ private:
     HubOptions hub_;
 };
 
+// For a model of which only the small files are there. `flag` is --tokenizer.
+inline void check_tokenizer_flag(const OpenedModel& model, const std::string& flag, const HubOptions& hub) {
+    if (!flag.empty() && flag != "char")
+        TokenizerChoice(model, hub).take_flag(flag, named_tokenizer(flag, hub));
+}
+
+inline void require_readable_tokenizer(const OpenedModel& model, const std::string& flag) {
+    if (flag.empty()) TokenizerChoice(model, {}).refuse_unreadable();
+}
+
 }  // namespace llmc

@@ -130,9 +130,15 @@ private:
         return true;
     }
 
+    static bool is_excels_hint(const CsvRow& row) {
+        return row.cells.size() == 2 && row.cells[0] == "sep=" && row.cells[1].empty();
+    }
+
     // Files that were joined repeat the header.
     bool is_ignored(const CsvRow& row) const {
-        return std::ranges::all_of(row.cells, is_blank) || (row.cells == header_ && header_.size() > 1);
+        return std::ranges::all_of(row.cells, is_blank) ||
+               (header_.size() > 1 &&
+                (std::ranges::equal(row.cells, header_, is_same_column_name) || is_excels_hint(row)));
     }
 
     // In a TSV that quotes nothing, a text that begins with a quote would swallow the rows up to the next
@@ -177,7 +183,8 @@ private:
             append_json_key(column.name, json);
             if (!column.is_read) {
                 json += kUnreadValue;
-            } else if (holds_json_messages(cell)) {
+            } else if ((column.name == "messages" || column.name.starts_with("conversation")) &&
+                       holds_json_messages(cell)) {
                 for (const char letter : cell) json += letter == '\n' ? ' ' : letter;
             } else {
                 append_json_string(cell, json);

@@ -24,6 +24,15 @@ inline bool reads_as_utf8(std::string_view bytes) {
     return valid_utf8_length(bytes) + (bytes.size() == kSniffBytes ? 3 : 0) >= bytes.size();
 }
 
+inline std::string plain_encoding_name(std::string encoding) {
+    std::erase_if(encoding, [](char letter) { return letter == '-' || letter == '_'; });
+    return lower_case(encoding);
+}
+
+inline bool lacks_backslash(const std::string& encoding) {
+    return plain_encoding_name(encoding).starts_with("shiftjis") || plain_encoding_name(encoding) == "sjis";
+}
+
 // What is not a character becomes the byte 0xFF, which is invalid UTF-8 and is later reported with its line.
 class IconvStream : public ByteStream {
 public:
@@ -32,8 +41,8 @@ public:
                 std::function<void()> on_utf8)
         : source_(std::move(source)),
           state_(::iconv_open("UTF-8", encoding.c_str())),
-          unit_bytes_(unit_bytes(plain_name(encoding))) {
-        if (!plain_name(encoding).starts_with("utf8")) on_utf8_ = std::move(on_utf8);
+          unit_bytes_(unit_bytes(plain_encoding_name(encoding))) {
+        if (!plain_encoding_name(encoding).starts_with("utf8")) on_utf8_ = std::move(on_utf8);
         if (reinterpret_cast<intptr_t>(state_) == -1)
             refuse("iconv knows no encoding '{}'. Give --encoding one of the names that `iconv -l` lists.",
                    encoding);
@@ -42,11 +51,6 @@ public:
 
 private:
     static constexpr size_t kLongestSequence = 16;
-
-    static std::string plain_name(std::string encoding) {
-        std::erase(encoding, '-');
-        return lower_case(encoding);
-    }
 
     static size_t unit_bytes(const std::string& encoding) {
         if (encoding.starts_with("utf32") || encoding.starts_with("ucs4")) return 4;

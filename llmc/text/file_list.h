@@ -90,6 +90,14 @@ inline void list_folder(const fs::path& folder, std::vector<ListedFile>& files, 
     }
 }
 
+// A shell leaves a ~ that is quoted, or that follows a comma.
+inline std::string with_home_folder(const std::string& pattern) {
+    const std::string home = environment("HOME");
+    std::error_code ignored;
+    return pattern.starts_with("~/") && !home.empty() && !fs::exists("~", ignored) ? home + pattern.substr(1)
+                                                                                   : pattern;
+}
+
 // The same files, from any working folder.
 inline std::string absolute_pattern(const std::string& pattern) {
     std::error_code ignored;

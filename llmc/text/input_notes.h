@@ -106,10 +106,13 @@ inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::
 // Of text, only files that are named as data count: source code has its train.py and test.py.
 inline void note_mixed_splits(const std::string& pattern, const std::vector<ListedFile>& files,
                               const Notice& notice) {
-    constexpr std::array kEndings{".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".txt", ".raw"};
+    constexpr std::array kEndings{".jsonl", ".ndjson", ".json", ".parquet", ".csv",
+                                  ".tsv",   ".txt",    ".raw",  ".tokens",  ""};
     std::vector<fs::path> paths;
     for (const ListedFile& file : files) {
-        if (std::ranges::count(kEndings, text_extension(file.path)) > 0) paths.push_back(file.path);
+        if (std::ranges::count(kEndings, text_extension(file.path)) > 0 ||
+            name_suggests_json_lines(file.path) || has_csv_extension(file.path))
+            paths.push_back(file.path);
     }
     note_mixed_splits(pattern, paths, notice);
 }

@@ -30,9 +30,7 @@ template <class Parse>
 std::string parse_object_line(std::string_view line, const Parse& parse) {
     if (line.starts_with('['))
         return R"(a JSON array, not an object such as {"text": "..."} or {"messages": [...]})";
-    if (line == "{")
-        return "an object that spans several lines (`jq -c .` converts it, and --input-format text reads it "
-               "as it is)";
+    if (line == "{") return "an object that spans several lines (`jq -c .` converts it)";
     if (!line.starts_with('{')) return "not a JSON object";
     if (const std::optional<size_t> nul = nul_before_text(line))
         return fmt::format("broken JSON (column {} is a NUL byte)", *nul + 1);
@@ -72,6 +70,7 @@ public:
             Json::sax_parse(text, static_cast<Json::json_sax_t*>(this));
             return state_.error;
         });
+        if (line == "{") return fault + "; --input-format text reads it as it is";
         if (!fault.empty() || state_.type == "a string") return fault;
         if (!state_.type.empty())
             return fmt::format("the field \"{}\" is {}, not a string", name_, state_.type);

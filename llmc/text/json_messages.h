@@ -15,7 +15,7 @@ namespace llmc {
 
 // Whether a cell is a message or a list of them, in JSON as Python writes it, rather than a text.
 inline bool holds_json_messages(const std::string& cell) {
-    if (!(cell.starts_with('[') || cell.starts_with('{')) || cell.size() > kLongestRecord ||
+    if (!(trimmed(cell).starts_with('[') || trimmed(cell).starts_with('{')) || cell.size() > kLongestRecord ||
         !json_excess(cell, kMaxJsonValues).empty())
         return false;
     Json list = Json::parse(from_python_json(cell, NonFinite::to_null), nullptr, false);
@@ -23,7 +23,9 @@ inline bool holds_json_messages(const std::string& cell) {
     const auto role_of = [](const Json& message) -> const Json* {
         if (message.contains("role") && (message.contains("content") || message.contains("tool_calls")))
             return &message["role"];
-        return message.contains("from") && message.contains("value") ? &message["from"] : nullptr;
+        return message.contains("from") && message.contains("value") && message["value"].is_string()
+                   ? &message["from"]
+                   : nullptr;
     };
     // Other data has these keys too, such as a list of payments.
     const auto has_usual_role = [&](const Json& message) {

@@ -127,6 +127,12 @@ private:
         json_lines_ = wanted_.as_records || (options_.input_format == InputFormat::automatic
                                                  ? holds_json_lines(file.path, text.start())
                                                  : options_.input_format == InputFormat::json_lines);
+        if (json_lines_ && lacks_backslash(encoding_)) {
+            refuse(
+                "--encoding {} has a yen sign in place of the backslash, which the JSON in {} needs. Give "
+                "--encoding CP932.",
+                encoding_, input_name(file.path));
+        }
         (json_lines_ ? met_json_lines_ : met_plain_text_) = true;
         if (!json_lines_ && options_.input_format == InputFormat::automatic) note_misnamed(file.path, text);
         if (!json_lines_ && !file.named && has_own_line(text.start()) && !std::exchange(met_log_, true)) {

@@ -25,11 +25,12 @@ inline fs::path find_tokenizer_file(const fs::path& folder) {
 
 // `merges` goes with a vocab.json.
 inline Vocabulary read_vocabulary(const fs::path& path, const fs::path& merges = {}) {
+    if (path.filename() == "tekken.json") refuse_tokenizer_feature(path, "Mistral's own file format");
     const MappedFile file(path);
     const bool binary = magic_of(file.bytes()) == kTokenizerMagic;
     const size_t start = file.bytes().find_first_not_of(" \t\r\n\xEF\xBB\xBF");
     if (!binary && (start == std::string_view::npos || file.bytes()[start] != '{')) {
-        if (path.filename() == "vocab.txt") refuse_tokenizer_feature(path, "WordPiece");
+        if (path.filename() == kWordPieceName) refuse_tokenizer_feature(path, "WordPiece");
         if (path.filename() == "tiktoken.model") refuse_tokenizer_feature(path, "tiktoken's own file format");
         if (path.extension() == ".model")
             refuse_tokenizer_feature(
@@ -54,9 +55,10 @@ inline std::optional<Tokenizer> find_model_tokenizer(const FindModelFile& find, 
     std::optional<fs::path> path = find("tokenizer.json");
     const std::optional<fs::path> merges = path ? std::nullopt : find("merges.txt");
     if (merges) path = find("vocab.json");
-    for (const char* name : {"tokenizer.model", "spiece.model", "tiktoken.model", "vocab.txt"}) {
+    for (const char* name : {"tokenizer.model", "spiece.model", "tiktoken.model", "tekken.json"}) {
         if (!path) path = find(name);  // to be refused by name
     }
+    if (!path && find(kHfTokenizerConfigName)) path = find(kWordPieceName);
     if (!path) return std::nullopt;
     Vocabulary vocabulary = read_vocabulary(*path, merges.value_or(""));
     if (with_settings) TokenizerSettings(vocabulary, *path, class_of).read(find);

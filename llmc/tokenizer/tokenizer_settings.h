@@ -304,6 +304,19 @@ private:
         TokensWithIds tokens;
         for (const auto& [id, entry] : by_id.items()) tokens.emplace_back(id, read_added_token(entry, path_));
         add_with_ids(std::move(tokens));
+        for (const Json& entry : by_id) {
+            const AddedToken token = read_added_token(entry, path_);
+            const AddedToken& kept = *vocabulary_.find_added(add(token));
+            if (kept.lstrip == token.lstrip && kept.rstrip == token.rstrip &&
+                kept.single_word == token.single_word && (kept.special || !token.special) &&
+                (kept.normalized == token.normalized || !entry.contains("normalized")))
+                continue;
+            warn(
+                "{} and tokenizer.json disagree on the lstrip, rstrip, single_word, special or normalized of "
+                "{:.40}. tokenizer.json counts, also in an export.",
+                path_, token.text);
+            return;
+        }
     }
 
     void read_ids_by_text(const Json& ids) {
@@ -328,13 +341,6 @@ private:
                     "{} gives {} the id {}, which does not fit the tokenizer beside it. Get both files "
                     "again.",
                     path_, token.text, id);
-            }
-            if (lists_added_tokens_ && (kept.lstrip != token.lstrip || kept.rstrip != token.rstrip ||
-                                        kept.single_word != token.single_word)) {
-                warn(
-                    "{} and tokenizer.json disagree on the lstrip, rstrip or single_word of {:.40}. "
-                    "tokenizer.json counts, also in an export.",
-                    path_, token.text);
             }
         }
     }

@@ -29,7 +29,7 @@ inline std::string describe_last_good(const fs::path& folder, std::optional<int6
         " The last good checkpoint is that of step {0}, {1}: --branch {2} --step {0} -o NEW_FOLDER goes on "
         "from it{3}.",
         *step, (folder / model_name(*step, model_ending(spec))).string(), folder_argument(folder),
-        was_last_step(folder, *step) ? ", with a larger -x" : "");
+        recorded_length(folder, *step) == step ? ", with a larger -x" : "");
 }
 
 constexpr const char* kDivergenceAdvice = "Lower -l, add warm-up with -u, or skip spikes with -sl and -sg.";
@@ -152,6 +152,10 @@ public:
     void finish() const {
         if (health_.has_diverged) fail_as_ruined(health_, setup_.folder, last_good_.step(), model_.spec());
         if (!job_.is_leader()) return;
+        const std::optional<Measurement>& lowest = health_.lowest_validation;
+        if (progress_.best && lowest && lowest->step == 0 && lowest->loss < progress_.best->loss)
+            warn("no step reached the validation loss of the model that the run began from, {:.4f}.",
+                 lowest->loss);
         const double loss = health_.probe->loss;
         if (last_good_.step() != progress_.step && last_good_.probe_has_risen(health_)) {
             warn("the run ends with a training loss of {:.4g}, well above that of earlier checkpoints.{}",

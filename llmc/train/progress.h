@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 #include <vector>
 
@@ -102,12 +103,15 @@ inline Json unverified_run_record(const fs::path& folder, int64_t step) {
     return read_run_record(SafetensorsIndex(folder / state_name(step, 0, ".safetensors")));
 }
 
-// Whether the run was to end there, by the settings that it had then.
-inline bool was_last_step(const fs::path& folder, int64_t step) {
-    return is_recognized([&] {
+// The steps that the run was to have, by its settings at `step`.
+inline std::optional<int64_t> recorded_length(const fs::path& folder, int64_t step) {
+    try {
         const Json record = unverified_run_record(folder, step);
-        return JsonView(record, mark_name(step))["settings"]["--steps"].text() == std::to_string(step);
-    });
+        return std::strtoll(JsonView(record, mark_name(step))["settings"]["--steps"].text().c_str(), nullptr,
+                            10);
+    } catch (const Error&) {
+        return std::nullopt;
+    }
 }
 
 // That of an unverified checkpoint, read quickly. Nothing if it is damaged, or llm.c wrote it.
