@@ -373,5 +373,15 @@ TEST_F(AdapterFiles, OfflineAnAdaptersOwnTokenizerMayBeMissing) {
     EXPECT_TRUE(succeed("generate -g 1 -e hf:me/adapter").warns("never fetched: tokenizer.json"));
 }
 
+TEST_F(AdapterFiles, OfflineTheBasesUnfetchedFilesAreNamed) {
+    save_peft();
+    fs::remove(at("peft/tokenizer.json"));
+    change("peft/adapter_config.json", R"({"base_model_name_or_path": "me/base"})");
+    put("cache/hub/me/base/.commit", std::string(40, 'a'));
+    for (const std::string name : {kHfConfigName, kHfWeightsName, kTokenizerName})
+        put("cache/hub/me/base/" + name, contents("base/" + name));
+    EXPECT_TRUE(succeed("generate -g 1 -e peft").warns("never fetched: tokenizer_config.json"));
+}
+
 }  // namespace adapter_files_test
 }  // namespace llmc

@@ -403,5 +403,13 @@ TEST_F(ChatModel, ChoicesAndAnswersThatAreNoPlainTextsAreNamed) {
     EXPECT_TRUE(succeed("eval -e base -g 1 --answers q.jsonl").warns("look like lists"));
 }
 
+TEST_F(ChatModel, AnswersMayFollowMessagesAndKeepTheirOwnFormat) {
+    put("q.jsonl", R"({"messages": [{"role": "user", "content": "a"}], "answer": "1"})");
+    put("held.jsonl.txt", "abc abc abc");
+    EXPECT_EQ(evaluate("-e base -g 1 --answers q.jsonl")["total"], 1);
+    EXPECT_FALSE(succeed("eval -e base -g 1 --answers q.jsonl -j held.jsonl.txt --input-format text")
+                     .warns("no effect"));
+}
+
 }  // namespace chat_command_test
 }  // namespace llmc

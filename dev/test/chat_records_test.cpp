@@ -357,4 +357,32 @@ TEST_F(ChatRecords, AFileThatCannotBeReadIsNotSaidToLackRecords) {
     EXPECT_EQ(notices_.find("without records"), std::string::npos);
 }
 
+TEST_F(ChatRecords, ANamedFieldHasNoOtherMeaning) {
+    for (const char* name : {"history", "system", "tools"}) {
+        options_.chat = {.prompt_field = name, .completion_field = "reply"};
+        EXPECT_EQ(marked(Json{{name, Json::parse(chat_line({"Hi"}))["messages"]}, {"reply", "Yes"}}.dump()),
+                  one_turn_)
+            << name;
+    }
+    options_.chat.prompt_field.clear();
+    EXPECT_EQ(marked(R"({"messages": [{"role": "user", "content": "Hi"}], "reply": "Yes"})"), one_turn_);
+}
+
+TEST_F(ChatRecords, WhatAWholeAnswerReplacesIsNamed) {
+    const auto turns = [](const Strings& texts) { return Json::parse(chat_line(texts))["messages"]; };
+    EXPECT_EQ(marked(Json{{"prompt", turns({"a", "b", "Hi"})}, {"completion", turns({"Hi", "Yes"})}}.dump()),
+              marked(Json{{"prompt", turns({"a", "b", "Hi"})}, {"completion", "Yes"}}.dump()));
+    read(Json{{"prompt", turns({"Hello"})}, {"completion", turns({"Hi", "Yes"})}}.dump());
+    read(Json{{"instruction", "Hi"}, {"input", "there"}, {"output", turns({"Hi", "Yes"})}}.dump());
+    EXPECT_TRUE(mentions(notices_, {"a second turn of the user", R"(not used: "input", "instruction")"}));
+}
+
+TEST_F(ChatRecords, NullArgumentsOfACallAreNamed) {
+    Json record = Json::parse(chat_line({"Hi", "Yes"}));
+    record["messages"][1]["tool_calls"] =
+        Json::parse(R"([{"function": {"name": "f", "arguments": {"a": null}}}])");
+    read(record.dump());
+    EXPECT_TRUE(mentions(notices_, {"null arguments"}));
+}
+
 }  // namespace llmc::chat_records_test

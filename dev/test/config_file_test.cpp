@@ -160,5 +160,18 @@ TEST_F(ConfigFlag, ARunThatBeganInPlaceOrHasEpochsIsRepeated) {
     EXPECT_FALSE(again.warns("is left out")) << again;
 }
 
+TEST_F(ConfigFlag, ACopyOfARunsSettingsMeansWhatItSays) {
+    train("run", "-x 1");
+    succeed("-e run -i val.bin -t 16 -s 0 --lora 2 --base-precision nf4 --epochs 1 -o lora");
+    Json settings = settings_of("lora");
+    succeed("-y 1 -o lora -x 99");
+    EXPECT_FALSE(settings_of("lora").contains("--lora-alpha"));
+    put("copy.json", settings.dump());
+    EXPECT_FALSE(succeed("--config copy.json --lora 0").warns("is left out"));
+    settings["--steps"] = "77";
+    put("copy.json", settings.dump());
+    EXPECT_TRUE(succeed("--config copy.json").warns("--steps 77 of --config is left out"));
+}
+
 }  // namespace config_file_test
 }  // namespace llmc

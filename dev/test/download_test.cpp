@@ -325,6 +325,9 @@ TEST_F(Hub, AnotherCommitInTheirCacheGetsANotice) {
         return lines;
     };
     put("cache/hub/me/model/.commit", kCommit);
+    for (const std::string name :
+         {kTokenizerName, kHfTokenizerConfigName, kHfGenerationName, kChatTemplateName})
+        put("cache/hub/me/model/." + name + ".absent", kCommit);
     put("hf/hub/models--me--model/refs/main", kCommit);
     EXPECT_EQ(notices("me/model"), "");
     put("hf/hub/models--me--model/refs/main", kLaterCommit);

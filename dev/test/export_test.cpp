@@ -448,5 +448,15 @@ TEST(TokenizerClass, SomeTypesHaveNoBosTokenWhateverClassIsNamed) {
     EXPECT_FALSE(tokenizer_class_defaults("GPT2TokenizerFast", "qwen3", true).lacks_bos_token);
 }
 
+TEST_F(Export, AnEmptyBosTokenIsNone) {
+    train("run", "-x 1");
+    succeed("export -e run --format hf -o hf");
+    change("hf/tokenizer_config.json",
+           R"({"tokenizer_class": "GPT2Tokenizer", "bos_token": "", "unk_token": ""})");
+    succeed("export -e hf --format hf -o again");
+    for (const char* role : {"bos_token", "unk_token"})
+        EXPECT_TRUE(json("again/tokenizer_config.json")[role].is_null()) << role;
+}
+
 }  // namespace export_test
 }  // namespace llmc

@@ -100,4 +100,10 @@ TEST_F(InputNotices, AnEncodingWithoutABackslashIsRefusedForJson) {
     expect_refusal(tokenize_ + "a.jsonl --encoding SHIFT_JIS -o a", {"CP932"});
 }
 
+TEST_F(InputNotices, ShardsBesideTheTextHideNoNoticeFromTrainTokenizer) {
+    for (const std::string name : {"train", "test"}) put("set/" + name + ".txt", lines());
+    succeed(tokenize_ + "set -o set/x");
+    EXPECT_TRUE(succeed("train-tokenizer set --vocab-size 270 -o t.json").says("holds both"));
+}
+
 }  // namespace llmc::input_notices_test

@@ -300,5 +300,18 @@ TEST_F(Inspect, ModelsAndTensorsOfAnotherKindAreNotCalledDamaged) {
         EXPECT_TRUE(succeed("inspect " + name).says(name + ": not checked"));
 }
 
+TEST_F(Inspect, ASecondSetOfWeightsIsReadToo) {
+    train("run", "-x 1");
+    succeed("export -e run --format hf -o hf");
+    const std::string weights = contents("hf/model.safetensors");
+    for (const std::string name : {"hf/model.fp16-00001-of-00002.safetensors",
+                                   "hf/model-00001-of-00002.safetensors", "hf/pytorch_model.bin"}) {
+        put(name, weights.substr(0, weights.size() / 2));
+        for (const std::string& path : {name, std::string("hf")})
+            EXPECT_TRUE(run("inspect " + path).warns(name + ": NOT WHOLE")) << path;
+        fs::remove(at(name));
+    }
+}
+
 }  // namespace inspect_test
 }  // namespace llmc

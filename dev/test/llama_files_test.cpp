@@ -264,9 +264,15 @@ TEST_F(LlamaFiles, WhatTheSmallFilesShowIsRefusedBeforeTheWeightsAreDownloaded) 
     succeed("export -e lora --format peft -o peft");
     change("peft/adapter_config.json", R"({"base_model_name_or_path": "me/model"})");
     expect_refusal("chat -e peft", {"error: the model has no chat template"});
+    succeed("-e peft -i train.bin --dry-run");
+    fs::create_symlink("gone", at("peft/chat_template.jinja"));
+    EXPECT_TRUE(run("chat -e peft").warns("is a link to"));
     fs::remove(at("peft/adapter_model.safetensors"));
     expect_refusal("generate -e peft", {"adapter_model"});
     EXPECT_FALSE(exists("cache/hub/me/model/model.safetensors"));
+    const Outcome piped = shell(
+        R"(echo '{{ messages[0].content }}<|end|>{{ messages[-1].content }}' | "$0" -e hf:me/model -i chats.jsonl --chat-template /dev/stdin)");
+    EXPECT_FALSE(piped.warns("is not a chat template")) << piped;
     succeed("generate -g 1 -e hf:me/model");
 }
 

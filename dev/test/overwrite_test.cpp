@@ -80,7 +80,7 @@ TEST_F(Overwriting, AnOutputThatTheUserHasEditedNeedsReplace) {
     page = page.substr(0, page.rfind("<!-- ")) + "</html>\n";
     put("page.html", page);
     expect_refusal("report run -o page.html", {"--replace"});
-    put("page.html", page.erase(page.find(".samples {"), 1));  // as the first release wrote one
+    put("page.html", page.erase(page.find(".samples {"), 2));  // as the first release wrote one
     succeed("report run -o page.html");
     expect_refusal("tokenize a.txt --tokenizer byte -o t", {"t_tokenizer.json", "--replace"});
 }

@@ -137,6 +137,23 @@ TEST_F(ResumeNotices, AMixBelowAFolderOfASweepResumes) {
                                 "--mix train.bin=1,val.bin=2 -x 1 -s 0 -o ../run");
     ASSERT_EQ(first.status, 0) << first;
     EXPECT_EQ(succeed("-y 1 -o run -x 2").losses().size(), 1U);
+    succeed(kTinyModel + "--mix lr=1e-3,seed=2=1 -x 1 -s 0");
+}
+
+TEST_F(ResumeNotices, AnInheritedBatchYieldsToASmallerStep) {
+    train("run", "-x 1");
+    EXPECT_TRUE(succeed("-y 1 -o run -x 2 -d 32").says("--batch is now 2"));
+}
+
+TEST_F(ResumeNotices, ARunInPlaceWarnsOfACheckpointThatIsNotWhole) {
+    train("run", "-x 2 -n 1");
+    fs::remove(at("run/DONE_00000002"));
+    EXPECT_TRUE(succeed("-e run -i train.bin -t 16 -x 1 -s 0 -o run").warns("is not whole"));
+}
+
+TEST_F(ResumeNotices, ADryRunPlansTheDemoThatWouldResume) {
+    succeed(kTinyModel + "-x 1 -s 0 -m 1 -b 2");
+    EXPECT_TRUE(succeed("-y 1 --dry-run -x 2").says("2 layers, 16 channels"));
 }
 
 }  // namespace llmc::resume_notices_test

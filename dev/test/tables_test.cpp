@@ -384,4 +384,19 @@ Sum,"[{""role"":""user"",""content"":""a""}]",b)"))
                                 "b"})));
 }
 
+TEST_F(ChatTables, AnEmptyFileIsNoPlainText) {
+    put("set/part-0.csv", "prompt,completion\nHi,Yes\n");
+    put("set/_SUCCESS", "");
+    EXPECT_TRUE(holds_conversations(at("set"), {}, {}));
+    options_.chat = {.prompt_field = "Text", .completion_field = "Summary"};
+    EXPECT_EQ(read_path(put("a.csv", "text,summary\nHi,Yes\n")).size(), 1);
+    options_.text.encoding = "SJIS";
+    EXPECT_TRUE(is_refused([&] { read_path(at("a.csv")); }, {"CP932"}));
+}
+
+TEST_F(TextTables, AColumnsNameMayHoldAQuote) {
+    EXPECT_EQ(tokens_of({put("a.tsv", "id\tsize (\")\ttext\n1\t2\ta\n")}), "|a");
+    EXPECT_EQ(tokens_of({put("a.csv", "id,\"Text \"\"raw\"\"\"\n1,a\n"), "--field", "Text \"raw\""}), "|a");
+}
+
 }  // namespace llmc::tables_test

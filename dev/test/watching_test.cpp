@@ -227,9 +227,18 @@ TEST_F(Watching, AnotherProgramsLogHidesNoRuns) {
     EXPECT_TRUE(succeed("report project --json").says("project/a"));
 }
 
-TEST_F(Watching, ANullDoesNotReplaceTheValueOfItsStep) {
-    put("m.jsonl", "{\"step\":1,\"val_loss\":2.5}\n{\"step\":1,\"val_loss\":null}\n");
-    EXPECT_EQ(read_run_history(at("m.jsonl")).curves.at("val_loss").at(1), 2.5);
+TEST_F(Watching, TheNullsThatPandasAddsAreNoValues) {
+    put("m.jsonl", R"({"step":1,"loss":null,"val_loss":2.5}
+{"step":2,"loss":3,"val_loss":null})");
+    EXPECT_EQ(read_run_history(at("m.jsonl")).curves,
+              (std::map<std::string, Curve>{{"loss", {{2, 3}}}, {"val_loss", {{1, 2.5}}}}));
+}
+
+TEST_F(Watching, ADanglingLinkToARunIsNamed) {
+    train("sweep/a", "-x 2");
+    fs::create_symlink("gone", at("sweep/b"));
+    for (const char* command : {"report sweep --json", "inspect sweep"})
+        EXPECT_TRUE(succeed(command).warns("sweep/b\" is a link to")) << command;
 }
 
 }  // namespace watching_test

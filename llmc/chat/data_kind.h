@@ -133,7 +133,7 @@ inline DataKind kind_of_files(const std::string& pattern, const std::vector<List
         if (!is_csv && holds_records(file.path, text) && (file.named || !describes_data_set(file.path))) {
             files.push_back(file);
         } else if (!is_csv && plain_text.empty() && !describes_data_set(file.path) &&
-                   is_source_text(file.path)) {
+                   is_source_text(file.path) && !fs::is_empty(file.path)) {
             plain_text = file.path;
         }
     }
@@ -164,16 +164,10 @@ inline bool are_regular_files(const std::vector<ListedFile>& files) {
     return std::ranges::all_of(files, [](const ListedFile& file) { return fs::is_regular_file(file.path); });
 }
 
-// It reads only the start of the data.
-inline DataKind data_kind(const std::string& pattern, const TextOptions& text, const ChatOptions& chat,
-                          const Notice& notice = ignore_notice) {
+// It reads only the start of the data, and passes over any shards.
+inline DataKind kind_of_text(const std::string& pattern, const TextOptions& text, const ChatOptions& chat,
+                             const Notice& notice) {
     const bool names_text_field = text.field != TextOptions().field;
-    if (names_text_field && chat.names_fields()) {
-        refuse(
-            "--field reads plain text, and --prompt-field and --completion-field read conversations. Give "
-            "one or the other.");
-    }
-    if (!find_shards(pattern).empty()) return DataKind::text;
     const std::vector<ListedFile> all = list_text_files(pattern);
     if (!are_regular_files(all)) return DataKind::text;
     note_mixed_splits(pattern, all, notice);
@@ -192,6 +186,16 @@ inline DataKind data_kind(const std::string& pattern, const TextOptions& text, c
                csv->path, flags_for_tables(text));
     }
     return DataKind::text;
+}
+
+inline DataKind data_kind(const std::string& pattern, const TextOptions& text, const ChatOptions& chat,
+                          const Notice& notice = ignore_notice) {
+    if (text.field != TextOptions().field && chat.names_fields()) {
+        refuse(
+            "--field reads plain text, and --prompt-field and --completion-field read conversations. Give "
+            "one or the other.");
+    }
+    return find_shards(pattern).empty() ? kind_of_text(pattern, text, chat, notice) : DataKind::text;
 }
 
 // Refuses, as reading it would, data that counts as text only because it is no conversations.

@@ -110,6 +110,12 @@ inline OrderedJson read_tool_calls(const OrderedJson& value) {
     return calls;
 }
 
+inline bool has_null_argument(const OrderedJson& call) {
+    const OrderedJson& function = call.contains("function") ? call["function"] : call;
+    return has_field(function, "arguments") &&
+           std::ranges::any_of(function["arguments"], &OrderedJson::is_null);
+}
+
 // ShareGPT's "function_call" holds the calls as its content.
 inline OrderedJson tool_call_message(OrderedJson message) {
     OrderedJson calls = OrderedJson::array();
@@ -131,6 +137,8 @@ inline OrderedJson read_message(const OrderedJson& source, std::set<std::string>
     }
     if (has_field(message, "tool_calls")) message["tool_calls"] = read_tool_calls(message["tool_calls"]);
     if (has_field(message, "tool_calls") && message["tool_calls"].empty()) message.erase("tool_calls");
+    if (has_field(message, "tool_calls") && std::ranges::any_of(message["tool_calls"], has_null_argument))
+        notes.insert("a tool call with null arguments, such as Parquet adds for those of other tools");
     if (!has_field(message, "role") || !(has_field(message, "content") || has_field(message, "tool_calls"))) {
         throw BadRecord("a message needs \"role\" and \"content\", or \"from\" and \"value\" (it has {})",
                         field_names(source));
@@ -143,7 +151,7 @@ inline OrderedJson read_message(const OrderedJson& source, std::set<std::string>
     OrderedJson& content = message["content"];
     // A tool's result may be any JSON.
     const auto is_text_part = [](const OrderedJson& part) {
-        return part.contains("type") && part["type"] == "text";
+        return part.contains("text") && part.contains("type") && part["type"] == "text";
     };
     const bool has_parts =
         content.is_array() && !content.empty() && std::ranges::all_of(content, is_text_part);

@@ -54,8 +54,9 @@ inline WantedColumns record_columns(const TextOptions& text, const std::optional
     if (chat && !chat->prompt_field.empty()) wanted.in_header.push_back(chat->prompt_field);
     if (chat && !chat->completion_field.empty()) wanted.in_header.push_back(chat->completion_field);
     std::vector<std::string> named = wanted.in_header;
-    named.push_back(text.field);
+    if (text.field != TextOptions().field) named.push_back(text.field);
     wanted.names = named;
+    if (text.field == TextOptions().field) wanted.names.push_back(text.field);
     wanted.names.insert(wanted.names.end(), {"messages", "conversations", "conversation", "prompt",
                                              "instruction", "chosen", "question"});
     if (!chat) wanted.names.insert(wanted.names.end(), {"goal", "sentence", "ctx"});  // of benchmarks

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -109,12 +108,18 @@ private:
     }
     std::string prompt_field() const {
         if (!options_.prompt_field.empty()) return options_.prompt_field;
+        if (!options_.completion_field.empty())
+            return first_of({"prompt", "instruction", "messages", "conversations", "conversation"});
         return is_pair() ? first_of({"prompt", "instruction", "question", "input"})
                          : first_of({"prompt", "instruction"});
     }
     std::string answer_field() const {
         return options_.completion_field.empty() ? first_of({"completion", "output"})
                                                  : options_.completion_field;
+    }
+    // Such a field loses the meaning that its name would give it.
+    bool is_named(const std::string& name) const {
+        return name == options_.prompt_field || name == options_.completion_field;
     }
     bool is_pair() const {
         return options_.completion_field.empty() && has_field(record_, "chosen") &&
@@ -128,7 +133,7 @@ private:
 
     // Whether a field with a list's name is meant as one. Prose under that name is left unread.
     bool holds_json(const std::string& name) {
-        if (!has_field(record_, name)) return false;
+        if (!has_field(record_, name) || is_named(name)) return false;
         if (!record_[name].is_string()) return true;
         const std::string_view text = trimmed(record_[name].get_ref<const std::string&>());
         if (text.empty()) take(name);
@@ -138,8 +143,9 @@ private:
     static void refuse_python_messages(const std::string& text, const std::string& name) {
         const auto starts = [&](const char* start) { return text.starts_with(start); };
         const auto has = [&](const char* key) { return text.find(key) != text.npos; };
-        const bool is_list =
-            std::ranges::any_of(std::array{"[{'role':", "[{'content':", "[{'from':"}, starts);
+        const bool is_list = starts("[{'role':") || starts("[{'content':") || starts("[{'from':") ||
+                             (starts("[{'") && (has("'role': 'user'") || has("'role': 'assistant'") ||
+                                                has("'from': 'gpt'") || has("'from': 'human'")));
         const bool is_one = starts("{'") && ((has("'role': '") && has("'content': ")) ||
                                              (starts("{'from': 'gpt'") && has("'value': ")));
         if (is_list || is_one)
@@ -253,13 +259,29 @@ private:
         return found == prompt.size();
     }
 
+    Conversation without_repeated_question(const Conversation& prompt, Conversation answer) {
+        if (prompt.size() == 0 || answer.size() < 2 || !prompt.has_role(prompt.size() - 1, "user") ||
+            !answer.has_role(0, "user"))
+            return answer;
+        if (trimmed(prompt.text_of(prompt.size() - 1)) == trimmed(answer.text_of(0))) {
+            answer.messages.erase(0);
+        } else {
+            notes_.insert("an answer that begins with a second turn of the user");
+        }
+        return answer;
+    }
+
     Conversation with_prompt(const Conversation& prompt, Conversation answer) {
         if (repeats(answer, prompt)) return answer;
         if (prompt.size() > 1 && prompt.has_role(0, "system")) {
             Conversation system, rest = prompt;
             system.messages.push_back(prompt.messages[0]);
             rest.messages.erase(0);
-            if (repeats(answer, rest)) return answer.has_role(0, "system") ? answer : joined(system, answer);
+            if (repeats(answer, rest) && !answer.has_role(0, "system")) return joined(system, answer);
+            if (repeats(answer, rest)) {
+                notes_.insert("another system turn in the answer than in the prompt, whose own is left out");
+                return answer;
+            }
         }
         if (answer.size() > 0 && prompt.has_role(prompt.size() - 1, "assistant") &&
             answer.has_role(0, "assistant"))
@@ -269,8 +291,11 @@ private:
             answer.messages[0]["content"] = std::string(trimmed(answer.text_of(0)));
         // Beside turns that open with a question, a text is that question in another form.
         const bool is_text = texts_.contains(prompt_field());
-        if (!is_text || !is_whole(answer) || answer.has_role(0, "tool")) return joined(prompt, answer);
-        read_.erase(prompt_field());
+        if (!is_text || !is_whole(answer) || answer.has_role(0, "tool"))
+            return joined(prompt, without_repeated_question(prompt, answer));
+        for (const std::string& name : {prompt_field(), std::string("input"), std::string("history")}) {
+            if (!is_named(name) || name == prompt_field()) read_.erase(name);
+        }
         return answer;
     }
 
@@ -326,7 +351,8 @@ private:
 
     void add_system_and_tools(Conversation& turns) {
         if (turns.size() > 0 && !turns.has_role(0, "system")) {
-            const std::string system = take_text(first_of({"system", "system_prompt"}));
+            const std::string name = first_of({"system", "system_prompt"}),
+                              system = is_named(name) ? "" : take_text(name);
             has_added_system_ = !system.empty();
             if (has_added_system_)
                 turns.messages.insert(turns.messages.begin(),

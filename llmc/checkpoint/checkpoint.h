@@ -133,12 +133,12 @@ inline Checkpoint open_checkpoint(const fs::path& folder, int64_t step, bool was
 }
 
 // Warns of each newer one that is not whole. Nothing if no save has ever finished.
-// Unless the caller `holds_folder`, a run may be saving and deleting there meanwhile.
-inline std::optional<Checkpoint> newest_checkpoint(const fs::path& folder, bool holds_folder = false) {
+// A run may be saving and deleting there meanwhile.
+inline std::optional<Checkpoint> newest_checkpoint(const fs::path& folder) {
     bool any_marked = false;
     for (const auto& [step, names] : checkpoint_files(folder)) {
         const bool is_marked = names.front() == mark_name(step);
-        if (!is_marked && !holds_folder && is_run_going(folder)) continue;
+        if (!is_marked && is_run_going(folder)) continue;
         any_marked |= is_marked;
         try {
             return open_checkpoint(folder, step);
@@ -147,7 +147,7 @@ inline std::optional<Checkpoint> newest_checkpoint(const fs::path& folder, bool 
         } catch (const Error& error) {
             if (error.exit_status() != kExitBadInput) throw;
             if (is_marked && !fs::exists(fs::symlink_status(folder / mark_name(step))))
-                return newest_checkpoint(folder, holds_folder);
+                return newest_checkpoint(folder);
             warn("the checkpoint of step {} in {} is not whole: {}", step, folder, error.what());
         }
     }

@@ -96,7 +96,15 @@ inline bool holds_our_settings(const fs::path& folder) {
     }
 }
 
+// The one that this process has locked, if any.
+inline fs::path& own_run_folder() {
+    static fs::path folder;
+    return folder;
+}
+
+// In another process.
 inline bool is_run_going(const fs::path& folder) {
+    if (std::error_code ignored; fs::equivalent(folder, own_run_folder(), ignored)) return false;
     const Descriptor lock(::open((folder / kRunLockName).c_str(), O_RDONLY | O_CLOEXEC));
     return lock && ::flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
@@ -121,6 +129,7 @@ public:
             refuse("another run is writing to {}. Wait for it, or choose another folder with -o.", path_);
         }
         hold_folder();
+        own_run_folder() = path_;
         if (has_made_lock_ && !holds_our_settings(path_))
             new_lock_ = std::make_unique<Leftover>(path_ / kRunLockName);
         if (fs::exists(path_ / kMoving)) move_run_aside();
@@ -192,6 +201,12 @@ public:
         note_tokenizer(is_own ? file.bytes() : "");
     }
 
+    fs::path next_aside() const {
+        int number = 1;
+        while (fs::exists(path_ / earlier_run_name(number))) ++number;
+        return path_ / earlier_run_name(number);
+    }
+
     // Moves a run's files into a new subfolder, and returns it.
     // A move that is killed goes on at the next start.
     fs::path move_run_aside() const {
@@ -247,12 +262,6 @@ private:
     }
     void note_tokenizer(std::string_view bytes) const {
         write_file(path_ / kTokenizerNote, bytes.empty() ? "none\n" : checksum_text(bytes));
-    }
-
-    fs::path next_aside() const {
-        int number = 1;
-        while (fs::exists(path_ / earlier_run_name(number))) ++number;
-        return path_ / earlier_run_name(number);
     }
 
     void hold_folder() {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <set>
 #include <string>
 #include <tuple>
@@ -15,7 +16,6 @@
 #include "llmc/cli/train_flags.h"
 #include "llmc/core/environment.h"
 #include "llmc/core/python_json.h"
-#include "llmc/setup/model_choice.h"
 #include "llmc/setup/recipe.h"
 #include "llmc/setup/saved_settings.h"
 #include "llmc/text/text_stream.h"
@@ -57,21 +57,20 @@ public:
         const Settings defaults = flag_values({});
         for (const auto& [flag, value] : values_) {
             if (is_overridden(flag, given) || is_ruled_out(flag, value, typed.memory)) continue;
+            if (typed.lora.rank == 0 && (flag.starts_with("--lora-") || flag == "--base-precision")) continue;
             if (given.contains("--optimizer") && is_for_another(flag, typed.optimizer)) continue;
-            const bool may_have_moved = is_saved_by_run_ && flag == "--model" && is_model_path(value);
-            table.parse(std::array{
-                fmt::format("{}={}", flag, may_have_moved ? after_moving_aside(value, folder()) : value)});
+            table.parse(std::array{fmt::format("{}={}", flag, value)});
             // A run saves every flag. Those at their defaults hold too, but need no note if they do nothing.
             if (is_saved_by_run_ && defaults.contains(flag) && defaults.at(flag) == value)
                 options.inherited.insert(flag);
         }
+        if (steps_beside_epochs_ && !is_overridden("--epochs", given))
+            options.steps_beside_epochs = steps_beside_epochs_;
         options.config_files.push_back(path_);
         options.dropped_inputs.insert(options.dropped_inputs.end(), warnings_.begin(), warnings_.end());
     }
 
 private:
-    fs::path folder() const { return fs::absolute(path_).parent_path(); }
-
     bool is_overridden(const std::string& flag, const std::set<std::string>& given) const {
         static const std::vector<std::set<std::string>> alternatives = {{"--steps", "--tokens", "--epochs"},
                                                                         {"--val-batches", "--val-tokens"},
@@ -184,9 +183,9 @@ private:
         drop("--steps", "--tokens",
              saved.step_tokens > 0 && saved.total_tokens &&
                  saved.steps == saved.steps_for(*saved.total_tokens));
-        // What --epochs came to is known only from a checkpoint.
-        const std::vector<int64_t> steps = marked_steps_in(folder());
-        drop("--steps", "--epochs", !steps.empty() && recorded_length(folder(), steps.back()) == saved.steps);
+        // What --epochs comes to is known only with the data.
+        if (values_.contains("--epochs") && values_.contains("--steps")) steps_beside_epochs_ = saved.steps;
+        drop("--steps", "--epochs", true);
         drop("--val-batches", "--val-tokens", saved.val_batches == TrainOptions().val_batches);
     }
 
@@ -194,6 +193,7 @@ private:
     Settings values_;
     bool is_saved_by_run_ = false;  // it has most of the flags, which nobody writes by hand
     std::vector<std::string> warnings_;
+    std::optional<int64_t> steps_beside_epochs_;
 };
 
 }  // namespace llmc

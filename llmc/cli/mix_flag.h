@@ -26,7 +26,8 @@ inline std::vector<MixedSource> parse_mix(std::string_view text) {
         if (!is_last && weight.find_first_not_of("0123456789.e+-") != std::string_view::npos) continue;
         // As in a sweep's folder "lr=1e-3,seed=2".
         if (std::error_code ignored;
-            !is_last && fs::is_directory(text.substr(0, text.find('/', end)), ignored))
+            !is_last && (fs::is_directory(text.substr(0, text.find('/', end)), ignored) ||
+                         fs::exists(text.substr(0, text.rfind('=')), ignored)))
             continue;
         sources.push_back({std::string(text.substr(0, equals)),
                            parse_number<double>("the weight of --mix",

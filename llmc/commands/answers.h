@@ -106,6 +106,12 @@ private:
                     first_field(record, {"answer", "completion", "output"}, "answer", "--completion-field");
         }
         ChatRecord read = read_chat_record(record, chat);
+        if (const Conversation& asked = read.conversation; !chat.names_fields() &&
+                                                           has_field(record, "answer") && asked.size() > 0 &&
+                                                           asked.has_role(asked.size() - 1, "user")) {
+            chat.completion_field = "answer";
+            read = read_chat_record(record, chat);
+        }
         encoder_.note_reading(read);
         Conversation& turns = read.conversation;
         const std::string solution = take_last_answer(turns).value_or("");

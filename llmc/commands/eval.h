@@ -60,7 +60,7 @@ public:
         const std::vector<Benchmark> benchmarks = open_benchmarks();
         std::optional<OpenQuestions> unanswered;
         if (!options_.answers.empty())
-            unanswered.emplace(saved_, options_.answers, options_.text, options_.chat);
+            unanswered.emplace(saved_, options_.answers, options_for_questions(), options_.chat);
 
         if (data || !benchmarks.empty()) score_without_generating(*backend, data, benchmarks);
         if (unanswered && is_finite_)
@@ -75,6 +75,13 @@ public:
 
 private:
     static constexpr int kUsualBatch = 4;
+
+    // --input-format is for -j, if that is given.
+    TextOptions options_for_questions() const {
+        TextOptions text = options_.text;
+        if (!options_.data.empty()) text.input_format = InputFormat::automatic;
+        return text;
+    }
 
     void check_seq_len(const ModelSpec& spec) const {
         if (options_.seq_len > spec.context) {
@@ -179,10 +186,8 @@ private:
         const auto check_ids = [&](const fs::path& path) {
             check_choices_suit(path, saved_.tokenizer().known(), spec.vocab);
         };
-        TextOptions text = options_.text;
-        if (!options_.data.empty()) text.input_format = InputFormat::automatic;  // the flag is for -j
         std::vector<Benchmark> benchmarks =
-            BenchmarkLoader(options_.benchmarks, text,
+            BenchmarkLoader(options_.benchmarks, options_for_questions(),
                             {spec.vocab, spec.context, tokenizer_on_demand(), check_ids}, print_aside)
                 .load(options_.choices);
         const auto has = [&](std::string_view form) {

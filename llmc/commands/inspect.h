@@ -156,8 +156,15 @@ inline std::string describe_file(const fs::path& path) {
     }
     if (is_peft_file(path)) return "part of " + describe_peft_folder(folder);
     // As in model-00001-of-00002.safetensors.
-    if (name.find("-of-") != std::string::npos && fs::exists(folder / kHfConfigName))
-        return "part of " + describe_model(open_model_folder(folder));
+    if (name.find("-of-") != std::string::npos && fs::exists(folder / kHfConfigName)) {
+        if (is_read_with_its_folder(path)) return "part of " + describe_model(open_model_folder(folder));
+        if (path.extension() == ".safetensors") {
+            SafetensorsFile{file};
+        } else {
+            TorchFile{file};
+        }
+        throw NotChecked("it is intact, but not among the weights that its folder is loaded from");
+    }
     const int32_t magic = magic_of(file.bytes());
     if (magic == kLlmcModelMagic) {
         return fmt::format("{}, {}", describe_model(open_llmc_model(path)),

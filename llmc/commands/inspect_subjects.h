@@ -13,6 +13,7 @@
 #include "llmc/checkpoint/run_folder.h"
 #include "llmc/commands/inspect_shards.h"
 #include "llmc/core/hf_names.h"
+#include "llmc/formats/hf_model.h"
 #include "llmc/formats/llmc_model.h"
 #include "llmc/formats/safetensors.h"
 
@@ -65,6 +66,24 @@ inline bool looks_like_model(const fs::path& folder) {
     return std::ranges::none_of(names, is_other_programs_weights) && is_recognized([&] {
                return MappedFile(folder / kHfConfigName).bytes().find(R"("model_type")") != std::string::npos;
            });
+}
+
+// Whether opening the model or adapter in its folder reads this file, or fails anyway.
+inline bool is_read_with_its_folder(const fs::path& path) {
+    const fs::path folder = fs::absolute(path).parent_path(), name = path.filename();
+    if (name == kPeftWeightsName || (name == kPeftPickleName && !has_entry(folder, kPeftWeightsName)))
+        return true;
+    try {
+        const Muted warnings(stderr);
+        const Json settings = read_json_file(folder / kHfConfigName);
+        const JsonView config(settings, kHfConfigName);
+        const FindModelFile find = files_in(folder);
+        const fs::path main = find_hf_weights(find, config, folder);
+        return main.filename() == name ||
+               std::ranges::count(hf_shards(main, find, read_hf_config(config)), folder / name) > 0;
+    } catch (const Error&) {
+        return true;
+    }
 }
 
 // Every folder and file is judged by itself, at any depth. Only shards wait for the end, to be grouped.
@@ -135,6 +154,7 @@ private:
 
     void add_file(const fs::path& path, const Place& place, bool is_matched) {
         const std::string ending = lower_extension(path);
+        if (ending.empty() && !place.is_in_model) exists_or_warn_of_link(path);
         const bool is_index = is_megatron_index(path);
         if (is_index || has_megatron_index(path) ||
             (ending == ".bin" && is_recognized([&] { return has_tokens_magic(MappedFile(path).bytes()); }))) {
@@ -171,7 +191,8 @@ private:
         place.is_in_model |= has_line;
         for (const std::string& name : names_in(folder)) {
             const fs::path member = folder / name;
-            const bool is_covered = checkpoint_step(name) || (is_model && is_weights_name(name)) ||
+            const bool is_covered = checkpoint_step(name) ||
+                                    (is_model && is_weights_name(name) && is_read_with_its_folder(member)) ||
                                     (has_line && name == kTokenizerName);
             if (name.starts_with('.') || is_covered) continue;
             if (!fs::is_directory(member, ignored)) {

@@ -90,6 +90,16 @@ public:
 private:
     Settings settings() const { return run_settings(options_, codec_); }
 
+    // They name the starting model by the place that it has once the run has begun.
+    Settings saved_settings() const {
+        Settings saved = with_origin(settings(), resumed_, options_.given);
+        if (!folder_ || resumed_) return saved;
+        if (const std::optional<fs::path> moved =
+                place_after_move(options_.model, folder_->path(), folder_->next_aside()))
+            saved["--model"] = fs::absolute(*moved);
+        return saved;
+    }
+
     // A saved run has all that its recipe chose among its settings.
     void look_for_checkpoint() {
         resumed_ = find_resumed_run(options_, program_, codec_, job_);
@@ -98,6 +108,7 @@ private:
 
     // It changes nothing in the run folder.
     int plan_only() {
+        if (options_.resume && options_.output.empty() && options_.is_demo()) options_.output = kDemoFolder;
         if ((options_.resume && !options_.output.empty()) || !options_.branch.empty()) look_for_checkpoint();
         resolve_mesh(options_.parallel, true);
         options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
@@ -146,7 +157,7 @@ private:
         const std::optional<Tokenizer>& tokenizer = inputs.model.tokenizer;
         const Corpus& data = inputs.data.train;
         const RunIdentity identity{
-            with_origin(settings(), resumed_),
+            saved_settings(),
             tokenizer ? to_tokenizer_json(tokenizer->vocabulary()) : "",
             {data.size(), data.checksum()},
             inputs.model.source_files,

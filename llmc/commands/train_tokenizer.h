@@ -72,7 +72,8 @@ inline std::vector<ListedFile> tokenizer_training_files(const TrainTokenizerOpti
             continue;
         }
         std::ranges::copy(list_text_files(pattern, notice), std::back_inserter(files));
-        if (holds_conversations(pattern, options.text, {}, notice) && !options.text.skip_invalid) {
+        if (kind_of_text(pattern, options.text, {}, notice) == DataKind::conversations &&
+            !options.text.skip_invalid) {
             refuse(
                 "{} holds conversations, and a tokenizer is trained on plain text. Give the text of "
                 "pretraining, or name one field of these records with --field.",

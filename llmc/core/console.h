@@ -49,6 +49,32 @@ private:
     bool was_muted_;
 };
 
+// While one exists, each line that is printed will be dropped the next time. It is for checks that are made
+// early, and again in their place.
+class EarlyLines {
+public:
+    EarlyLines() { ++state().depth; }
+    EarlyLines(const EarlyLines&) = delete;
+    EarlyLines& operator=(const EarlyLines&) = delete;
+    ~EarlyLines() { --state().depth; }
+
+    static bool is_repeat(const std::string& line) {
+        const std::lock_guard lock(state().mutex);
+        return state().depth > 0 ? !state().lines.insert(line).second : state().lines.erase(line) > 0;
+    }
+
+private:
+    struct State {
+        std::atomic<int> depth = 0;
+        std::mutex mutex;
+        std::set<std::string> lines;
+    };
+    static State& state() {
+        static State shared;
+        return shared;
+    }
+};
+
 // Set while a person watches a run on a terminal. Routine notices then leave out their details.
 inline std::atomic<bool>& is_brief() {
     static constinit std::atomic<bool> brief = false;
@@ -96,7 +122,7 @@ private:
 
 // Never throws, so that a full log does not end a run before it has saved. See `check_standard_output`.
 inline void print_to(std::FILE* stream, const std::string& text) {
-    if (is_muted(stream)) return;
+    if (is_muted(stream) || EarlyLines::is_repeat(text)) return;
     BottomLine::instance().hide();
     const bool written =
         std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;

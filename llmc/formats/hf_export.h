@@ -197,7 +197,7 @@ private:
         if (defaults.lacks_bos_token && !needs_bos_token()) settings.erase("bos_token");
         if (defaults.pads_left) settings["padding_side"] = "left";
         for (const auto& [role, text] : defaults.tokens) {
-            if (own.contains(role) && own[role].is_null()) {
+            if (own.contains(role) && !is_set(own, role.c_str())) {
                 settings.emplace(role, nullptr);  // transformers may pick the class by the model's type
             } else if (std::ranges::count(vocabulary.added, text, &AddedToken::text) > 0 &&
                        settings[role].is_null()) {

@@ -99,9 +99,9 @@ public:
             repository_, commit_, theirs, own_folder_));
     }
 
-    // Offline, a file that `hf download` was not asked for looks like one that the model lacks.
+    // Offline, a file that was never asked for looks like one that the model lacks.
     void note_unfetched_settings() const {
-        if (!options_.offline || repository_ == kGpt2Repository || !find_in_snapshot("")) return;
+        if (!options_.offline || repository_ == kGpt2Repository || commit_.empty()) return;
         std::string names;
         for (const std::string name :
              {"tokenizer.json", "tokenizer_config.json", "generation_config.json", "chat_template.jinja"}) {

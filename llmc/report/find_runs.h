@@ -25,7 +25,9 @@ inline void find_runs(const fs::path& folder, std::set<fs::path>& seen, std::vec
     std::vector<std::string> names = names_in(folder);
     std::ranges::sort(names, naturally_before);
     for (const std::string& name : names) {
-        if (name.starts_with('.') || !fs::is_directory(folder / name, error)) continue;
+        if (name.starts_with('.') || (!is_in_run && !exists_or_warn_of_link(folder / name)) ||
+            !fs::is_directory(folder / name, error))
+            continue;
         // A link in a run leads to its data or its base, not to a run inside it.
         if ((is_run && is_earlier_run_name(name)) || (is_in_run && fs::is_symlink(folder / name, error)))
             continue;

@@ -71,10 +71,10 @@ inline std::string page_end(std::string_view before) {
 
 inline bool is_unedited_report(std::string_view html) {
     if (!starts_like_report(html)) return false;
-    // The first release's pages have neither this style nor a checksum.
-    if (html.substr(0, kReportHeadBytes).find("\n.samples {") == html.npos) return true;
     const size_t end = html.rfind("<!-- ");
-    return end != html.npos && html.substr(end) == page_end(html.substr(0, end));
+    // The first release's pages have neither a checksum nor this style.
+    if (end == html.npos) return html.substr(0, kReportHeadBytes).find(".samples") == html.npos;
+    return html.substr(end) == page_end(html.substr(0, end));
 }
 
 inline std::string run_label(const RunHistory& run, size_t index) {

@@ -16,6 +16,7 @@
 #include "llmc/checkpoint/run_identity.h"
 #include "llmc/core/console.h"
 #include "llmc/core/json.h"
+#include "llmc/core/links.h"
 #include "llmc/core/read_number.h"
 #include "llmc/core/utf8.h"
 #include "llmc/text/json_lines.h"
@@ -66,16 +67,16 @@ inline bool read_metrics_line(std::string_view line, RunHistory& run) {
     try {
         const Json event = parse_json(line, run.path);
         const int64_t step = JsonView(event, run.path)["step"].integer(0, kMaxSteps);
+        // No line of ours has both. pandas writes null for each key that a line lacks.
+        const bool has_all_keys = event.contains("loss") && event.contains("val_loss");
         for (const auto& entry : event.items()) {
             const Json& value = entry.value();
+            if (value.is_null() && has_all_keys) continue;
             if (entry.key() == "sample" && value.is_string())
                 run.samples[step] = shortened_sample(value.get_ref<const std::string&>());
             if (entry.key() == "val_changed") run.validation_change = step;
             if (entry.key() == "step" || !(value.is_number() || value.is_null())) continue;
             if (run.curves.size() >= kMostCurves && !run.curves.contains(entry.key())) return false;
-            // pandas writes null for each key that a line lacks.
-            if (const Curve* curve = run.find(entry.key()); value.is_null() && curve && curve->contains(step))
-                continue;
             run.add(entry.key(), step, value.is_null() ? NAN : value.get<double>());
         }
         return true;
@@ -113,7 +114,7 @@ inline std::vector<fs::path> log_files_of(const fs::path& run) {
     if (!fs::is_directory(run, ignored)) return {run};
     std::vector<fs::path> files;
     for (const char* name : {kMainLogName, kMetricsName}) {
-        if (fs::exists(run / name, ignored)) files.push_back(run / name);
+        if (exists_or_warn_of_link(run / name)) files.push_back(run / name);
     }
     return files;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <exception>
 #include <iterator>
 #include <optional>
 #include <set>
@@ -105,6 +106,8 @@ inline void check_flags_for(const OpenedModel& model, const std::string& name, c
     for (const std::string& pattern : options.all_data()) {
         if (find_shards(pattern).empty()) require_readable_tokenizer(model, options.tokenizer);
     }
+    // A pipe can be read only once.
+    if (std::error_code ignored; fs::is_other(options.chat.chat_template, ignored)) return;
     if (model.tokenizer && trains_on_conversations(options)) chat_format_for(options, *model.tokenizer);
 }
 
@@ -117,6 +120,24 @@ inline OpenedModel open_saved_model(const std::string& name, const TrainOptions&
                                 [&](const OpenedModel& early) { check_flags_for(early, name, options); });
     refuse_reshaping(name, model.spec.base(), options.shape);
     return model;
+}
+
+// An adapter's base may be on the Hub, and its small files are enough.
+inline ModelSource planned_local_model(const std::string& name, const TrainOptions& options) {
+    struct Enough : std::exception {};
+    ModelSpec spec;
+    try {
+        const OpenedModel model = open_chosen_model(name, options.step, hub_options(options.offline),
+                                                    options.base, [&](const OpenedModel& early) {
+                                                        spec = early.spec;
+                                                        throw Enough();
+                                                    });
+        refuse_reshaping(name, model.spec.base(), options.shape);
+        return model;
+    } catch (const Enough&) {
+        refuse_reshaping(name, spec.base(), options.shape);
+        return {spec};
+    }
 }
 
 // For --dry-run on plain text, which tokenizes no data and downloads no weights. The result may have none.
@@ -134,7 +155,7 @@ inline ModelSource planned_model(const TrainOptions& options, const Program& pro
     const std::optional<ModelShape> base = descriptor_shape(name == "gpt2" ? "d12" : name);
     if (base) return {new_shape(*base, options.shape, tokenizer)};
     const std::optional<std::string> repository = hub_repository(name);
-    if (!repository) return open_saved_model(name, options);
+    if (!repository) return planned_local_model(name, options);
     ModelSpec spec = hub_model_spec(*repository, hub_options(options.offline), options.base);
     refuse_reshaping(name, spec.base(), options.shape);
     return {.spec = spec, .exact_in_bf16 = declared_bf16(*repository, hub_options(options.offline))};
@@ -193,6 +214,10 @@ inline void note_shared_files(const TrainOptions& options) {
     std::error_code ignored;
     std::set<fs::path> trained;
     for (const std::string& source : options.train_sources()) {
+        const auto is_idle = [&](const MixedSource& mixed) {
+            return mixed.path == source && mixed.weight == 0;
+        };
+        if (!options.val_data.empty() && std::ranges::any_of(options.mix, is_idle)) continue;
         std::set<fs::path> own;
         for (const fs::path& path : files_of(source, DataRole::training)) {
             const fs::path& file = *own.insert(fs::weakly_canonical(path, ignored)).first;

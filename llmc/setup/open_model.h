@@ -211,7 +211,7 @@ private:
         }
         find_peft_weights(folder);
         const auto check_with_adapter = [&](OpenedModel early) {
-            const Muted warnings(stderr);
+            const EarlyLines lines;
             read_peft_companions(early, folder);
             early.spec.lora = config.lora(early.spec);
             try {
@@ -228,6 +228,9 @@ private:
         });
         hub_.notice(fmt::format("using the PEFT adapter in {} on {}.", folder.name, base.origin.describe()));
         OpenedModel model = with_peft_adapter(base, config, folder);
+        if (const std::optional<std::string> repository = hub_repository(base.origin.name);
+            repository && !model.has_adapters_tokenizer)
+            HubModel(*repository, hub_).note_unfetched_settings();
         if (!base_.empty()) model.origin.base = base.origin.name;
         return model;
     }
@@ -248,7 +251,7 @@ inline OpenedModel open_model(const std::string& name, const HubOptions& hub = {
                               const std::string& base = "", const ModelCheck& check = {}) {
     OpenedModel model = ModelOpener(hub, base).open(name, [&](const OpenedModel& early) {
         require_use_of_base(early.spec, name, base);
-        const Muted output(stdout), warnings(stderr);  // The command says it all again.
+        const EarlyLines lines;
         if (check) check(early);
     });
     require_use_of_base(model.spec, name, base);

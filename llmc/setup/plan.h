@@ -72,7 +72,8 @@ inline void resolve_step_tokens(TrainOptions& options) {
         options.step_tokens = *batch * seq_len * replicas;
     }
     const int64_t tokens = options.step_tokens;
-    if (step_is_inherited && tokens % seq_len == 0) {
+    const bool batch_yields = options.inherited.contains("--batch") && tokens % (seq_len * replicas) == 0;
+    if (batch_yields || (step_is_inherited && tokens % seq_len == 0)) {
         if (const int64_t idle = replicas - tokens / seq_len; idle > 0) {
             warn(
                 "a step of {} tokens leaves {} of the {} replicas without a sequence. Use fewer, or give -d "
@@ -189,6 +190,9 @@ inline void resolve_steps(TrainOptions& options, const Corpus& data) {
     if (options.steps >= 0) return;
     const int64_t steps = steps_asked_for(options, data);
     options.steps = std::min(steps, kMaxSteps);
+    if (options.steps_beside_epochs.value_or(steps) != steps)
+        warn("--steps {} of --config is left out, because --epochs there replaces it.",
+             *options.steps_beside_epochs);
     if (steps > kMaxSteps)
         warn("the run needs {} steps, and stops at the limit of {}. Raise -d.", steps, kMaxSteps);
     if (options.steps > 0) return;

@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "llmc/setup/model_choice.h"
@@ -145,6 +146,32 @@ inline void take_over(ResumedRun& run, TrainOptions& options, const Program& pro
                                 !job.is_leader() || !was_due || has_logged_sample(run.folder, step));
 }
 
+// Where `model` will be once the run in `folder` has moved to `aside`. Nothing if it is no part of that run.
+inline std::optional<fs::path> place_after_move(const std::string& model, const fs::path& folder,
+                                                const fs::path& aside) {
+    std::error_code ignored;
+    const fs::path path = fs::absolute(model, ignored);
+    if (!is_model_path(model)) return std::nullopt;
+    if (fs::equivalent(path, folder, ignored) && !marked_steps_in(folder).empty()) return aside;
+    if (is_run_file(path.filename()) && fs::equivalent(path.parent_path(), folder, ignored))
+        return aside / path.filename();
+    return std::nullopt;
+}
+
+// The same command line names a model that the first start has moved. `saved` are that one's settings.
+inline void follow_moved_model(TrainOptions& options, const Settings& saved) {
+    if (!saved.contains("--model") || options.model.empty()) return;
+    std::error_code ignored;
+    const fs::path named = fs::absolute(options.model, ignored), moved = saved.at("--model");
+    const bool is_file = is_run_file(moved.filename());
+    const fs::path aside = is_file ? moved.parent_path() : moved;
+    if (fs::equivalent(aside.parent_path(), options.output, ignored) &&
+        aside.filename().native().starts_with(kEarlierRunPrefix) &&
+        fs::equivalent(is_file ? named.parent_path() : named, options.output, ignored) &&
+        (!is_file || named.filename() == moved.filename()))
+        options.model = moved;
+}
+
 // For -y 1 in a folder with no checkpoint. A run that ended before its first starts again, and a mistyped
 // folder does not turn into the demo.
 inline void restart_without_checkpoint(TrainOptions& options, const Program& program,
@@ -159,7 +186,7 @@ inline void restart_without_checkpoint(TrainOptions& options, const Program& pro
                 "To keep them, add --config {}.",
                 folder_argument(options.output));
         }
-        options.model = after_moving_aside(options.model, options.output);
+        follow_moved_model(options, read_saved_settings(options.output));
     } else if (options.is_demo() && options.given.contains("--output") && !options.shape.any()) {
         refuse(
             "-o {} holds no run for -y 1 to resume. Check the path, or name the data and the model with -i "
@@ -175,8 +202,7 @@ inline std::optional<ResumedRun> find_resumed_run(TrainOptions& options, const P
     ResumedRun run{.folder = options.output};
     std::optional<Checkpoint> checkpoint;
     if (options.resume && !options.output.empty()) {
-        checkpoint = agreed_checkpoint(run.folder, job,
-                                       [&] { return newest_checkpoint(run.folder, !options.dry_run); });
+        checkpoint = agreed_checkpoint(run.folder, job, [&] { return newest_checkpoint(run.folder); });
         if (!checkpoint) restart_without_checkpoint(options, program, codec);
     }
     if (!checkpoint && !options.branch.empty()) {
@@ -195,8 +221,14 @@ inline std::optional<ResumedRun> find_resumed_run(TrainOptions& options, const P
 constexpr std::array kOriginFlags = {"--model", "--init", "--step", "--branch", "--base"};
 
 // They keep their first values, since later ones have no effect.
-inline Settings with_origin(Settings now, const std::optional<ResumedRun>& run) {
+inline Settings with_origin(Settings now, const std::optional<ResumedRun>& run,
+                            const std::set<std::string>& given) {
     if (!run || run->checkpoint.is_from_llmc()) return now;
+    // A resumed adapter fills in those that the first start left to their defaults.
+    std::erase_if(now, [&](const auto& entry) {
+        return entry.first.starts_with("--lora-") && !run->settings.contains(entry.first) &&
+               !given.contains(entry.first);
+    });
     for (const std::string flag : kOriginFlags) {
         if (run->is_branch && flag != "--model" && flag != "--init") continue;
         now.erase(flag);

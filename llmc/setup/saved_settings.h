@@ -1,12 +1,8 @@
 // A run's settings as its checkpoints and settings.json hold them: each flag's value, by its long name.
 #pragma once
 
-#include <algorithm>
 #include <string>
-#include <vector>
 
-#include "llmc/checkpoint/run_folder.h"
-#include "llmc/core/natural_order.h"
 #include "llmc/model/families/presets.h"
 #include "llmc/setup/train_options.h"
 #include "llmc/text/file_list.h"
@@ -38,27 +34,6 @@ inline Settings run_settings(TrainOptions options, const SettingsCodec& codec) {
         if (flag == "--branch" || (may_be_word && !is_word)) value = fs::absolute(value).string();
     }
     return settings;
-}
-
-// The run in `folder` began from `model`. If that was the run before it in the same folder, it has moved.
-inline std::string after_moving_aside(const std::string& model, const fs::path& folder) {
-    std::error_code ignored;
-    const fs::path path = fs::absolute(model, ignored);
-    const bool is_folder =
-        fs::equivalent(path, folder, ignored) && !fs::exists(folder / kHfConfigName, ignored);
-    if (!is_folder && !(is_run_file(path.filename()) && fs::equivalent(path.parent_path(), folder, ignored)))
-        return model;
-    std::vector<std::string> names = names_in(folder);
-    std::ranges::sort(names, [](const auto& a, const auto& b) { return naturally_before(b, a); });
-    for (const std::string& name : names) {
-        const fs::path moved = is_folder ? folder / name : folder / name / path.filename();
-        if (!name.starts_with(kEarlierRunPrefix) || marked_steps_in(folder / name).empty() ||
-            !fs::exists(moved))
-            continue;
-        say("note: the model that the run began from is now {}.", moved);
-        return fs::absolute(moved);
-    }
-    return model;
 }
 
 // A run from before --tables read its CSV as plain text.

@@ -96,7 +96,8 @@ struct TrainOptions {
     // Long names of the flags that the command line gave, and of those taken from the run that is resumed.
     std::set<std::string> given, inherited;
     std::vector<std::string> config_files;
-    std::vector<std::string> dropped_inputs;  // a warning for each that a repeated flag has replaced
+    std::optional<int64_t> steps_beside_epochs;  // in a file of --config, which --epochs there replaces
+    std::vector<std::string> dropped_inputs;     // a warning for each that a repeated flag has replaced
 
     bool is_chosen(const std::string& flag) const { return given.contains(flag) || inherited.contains(flag); }
 
@@ -160,6 +161,10 @@ inline void check_overfitting(const TrainOptions& options) {
     if (options.overfit && options.dropout > 0)
         refuse(
             "--dropout does not go with -a 1, which repeats one batch exactly. Give --dropout 0, or -a 0.");
+    if (options.overfit && options.lora.dropout.value_or(0) > 0)
+        refuse(
+            "--lora-dropout does not go with -a 1, which repeats one batch exactly. Give --lora-dropout 0, "
+            "or -a 0.");
     if (options.overfit && !options.mix.empty())
         refuse("-a 1 repeats one batch, so it has nothing to mix. Name its data with -j, or give -a 0.");
 }

@@ -36,12 +36,16 @@ struct CsvHeader {
 inline CsvHeader split_csv_row(std::string_view line, char separator) {
     CsvHeader row{.columns = {{}}, .separator = separator};
     bool in_quotes = false;
-    for (const char letter : line) {
-        in_quotes ^= letter == '"';
-        if (letter == separator && !in_quotes) {
+    for (size_t at = 0; at < line.size(); ++at) {
+        std::string& name = row.columns.back().name;
+        if (in_quotes && line.substr(at, 2) == "\"\"") {
+            name += line[at++];
+        } else if (line[at] == '"' && (in_quotes || trimmed(name).empty())) {
+            in_quotes = !in_quotes;
+        } else if (line[at] == separator && !in_quotes) {
             row.columns.emplace_back();
-        } else if (letter != '"') {
-            row.columns.back().name += letter;
+        } else {
+            name += line[at];
         }
     }
     for (TableColumn& column : row.columns) column.name = std::string(trimmed(column.name));

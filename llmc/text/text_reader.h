@@ -120,6 +120,7 @@ private:
             if (wanted_.as_records || options_.input_format == InputFormat::csv ||
                 header.has(options_.field)) {
                 met_csv_ = true;
+                if (wanted_.as_records) require_backslash(file.path);
                 return open_table(file, std::make_unique<CsvReader>(std::move(text.bytes), header, file.path,
                                                                     wanted_, options_));
             }
@@ -127,12 +128,7 @@ private:
         json_lines_ = wanted_.as_records || (options_.input_format == InputFormat::automatic
                                                  ? holds_json_lines(file.path, text.start())
                                                  : options_.input_format == InputFormat::json_lines);
-        if (json_lines_ && lacks_backslash(encoding_)) {
-            refuse(
-                "--encoding {} has a yen sign in place of the backslash, which the JSON in {} needs. Give "
-                "--encoding CP932.",
-                encoding_, input_name(file.path));
-        }
+        if (json_lines_) require_backslash(file.path);
         (json_lines_ ? met_json_lines_ : met_plain_text_) = true;
         if (!json_lines_ && options_.input_format == InputFormat::automatic) note_misnamed(file.path, text);
         if (!json_lines_ && !file.named && has_own_line(text.start()) && !std::exchange(met_log_, true)) {
@@ -146,6 +142,14 @@ private:
             return;
         }
         lines_.emplace(std::move(text.bytes), options_.keep_cr, json_lines_ ? longest_json() : kLongestWord);
+    }
+
+    void require_backslash(const fs::path& path) const {
+        if (!lacks_backslash(encoding_)) return;
+        refuse(
+            "--encoding {} has a yen sign in place of the backslash, which any JSON in {} needs. Give "
+            "--encoding CP932.",
+            encoding_, input_name(path));
     }
 
     void note_utf8(const fs::path& path) {

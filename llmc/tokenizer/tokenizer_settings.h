@@ -120,8 +120,8 @@ private:
         }
         adds_bos_ = is_set(config, "add_bos_token");
         adds_eos_ = is_set(config, "add_eos_token");
-        bos_is_null_ = config.contains("bos_token") && config["bos_token"].is_null();
-        eos_is_null_ = config.contains("eos_token") && config["eos_token"].is_null();
+        bos_is_null_ = config.contains("bos_token") && !is_set(config, "bos_token");
+        eos_is_null_ = config.contains("eos_token") && !is_set(config, "eos_token");
         lists_added_tokens_ = is_set(config, "added_tokens_decoder");
         if (lists_added_tokens_) read_added_tokens(config["added_tokens_decoder"]);
         read_special_tokens(config);
