@@ -383,5 +383,13 @@ TEST_F(AdapterFiles, OfflineTheBasesUnfetchedFilesAreNamed) {
     EXPECT_TRUE(succeed("generate -g 1 -e peft").warns("never fetched: tokenizer_config.json"));
 }
 
+TEST_F(AdapterFiles, ABasesPathThatIsNotUtf8IsNamed) {
+    std::error_code error;
+    fs::rename(at("base"), at("caf\xE9"), error);
+    if (error) GTEST_SKIP() << "this file system takes only UTF-8";
+    save(adapted(open_model(at("caf\xE9"))));
+    EXPECT_TRUE(succeed("export -e ours/adapter.safetensors --format peft -o peft").warns("not UTF-8"));
+}
+
 }  // namespace adapter_files_test
 }  // namespace llmc

@@ -106,4 +106,23 @@ TEST_F(InputNotices, ShardsBesideTheTextHideNoNoticeFromTrainTokenizer) {
     EXPECT_TRUE(succeed("train-tokenizer set --vocab-size 270 -o t.json").says("holds both"));
 }
 
+TEST_F(InputNotices, ShardsRememberWhereTheirEndTokensStand) {
+    put("a.txt", lines());
+    succeed(tokenize_ + "a.txt --split lines --append-eod -o a");
+    succeed(tokenize_ + "a.txt --split lines -o b");
+    const std::string flags = train_ + "--mask-documents ";
+    EXPECT_EQ(succeed(flags + "-i a_train.bin -o run").losses(),
+              succeed(flags + "-i a_train.bin --append-eod").losses());
+    const std::string scoring = "-e run -j a_train.bin --mask-documents";
+    EXPECT_EQ(evaluate(scoring)["loss"], evaluate(scoring + " --append-eod")["loss"]);
+    EXPECT_TRUE(succeed(flags + "--mix a_train.bin=1,b_train.bin=1").warns("only some sources"));
+}
+
+TEST_F(InputNotices, ATokenizerThatARunDidNotWriteAndUnusedHeldOutDataAreNamed) {
+    put("a.txt", lines());
+    succeed("train-tokenizer a.txt --vocab-size 270 -o run/tokenizer.json");
+    EXPECT_TRUE(succeed(train_ + "-i a.txt -m 0 -o run").says("--holdout 0 trains on it"));
+    EXPECT_TRUE(succeed("tokenize a.txt --tokenizer run -o x").warns("did not write"));
+}
+
 }  // namespace llmc::input_notices_test

@@ -172,5 +172,15 @@ TEST_F(RunChoice, ARunThatIsGoingGivesItsNewestCheckpoint) {
     for (int i = 0; i < 40; ++i) EXPECT_FALSE(succeed("--branch live --dry-run").warns("not whole"));
 }
 
+TEST_F(RunChoice, ABaseThatIsARunFolderGivesTheStepOfTraining) {
+    train("first", "-x 4 -n 2");
+    succeed("-e first --step 2 -i train.bin -t 16 -x 1 -s 0 --lora 2 -o lora");
+    const Json before = evaluate("-e lora -j val.bin");
+    fs::rename(at("first"), at("moved"));
+    EXPECT_EQ(evaluate("-e lora -j val.bin --base moved")["loss"], before["loss"]);
+    fs::remove(at("moved/model_00000002.bin"));
+    EXPECT_TRUE(succeed("eval -e lora -j val.bin --base moved").warns("step 4 in"));
+}
+
 }  // namespace run_choice_test
 }  // namespace llmc

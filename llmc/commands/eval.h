@@ -176,7 +176,7 @@ private:
         const int seq_len = static_cast<int>(std::min<int64_t>(row_length(), round_up(tokens, pad_to)));
         std::optional<DocumentBoundary> boundary;
         if (options_.mask_documents)
-            boundary = document_boundary(saved_.tokenizer().required(), options_.text);
+            boundary = document_boundary(saved_.tokenizer().required(), options_.text, data.appends_eod());
         return loader({data, boundary}, seq_len, ceil_div(tokens, seq_len));
     }
 

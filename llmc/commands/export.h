@@ -131,6 +131,11 @@ inline void export_peft(const ExportOptions& options, SavedModel& saved, const O
         });
     });
     warn_of_resized_base(adapter, base);
+    if (valid_utf8_length(base) < base.size())
+        warn(
+            "{} cannot hold the base's path, which is not UTF-8. Name the base when you load the adapter, "
+            "here with --base.",
+            kHfAdapterName);
     if (!is_quantized(precision)) return;
     warn(
         "the adapter was trained on --base-precision {}, and scores differently on other weights. --format "

@@ -13,6 +13,7 @@
 #include "llmc/core/shell.h"
 #include "llmc/data/dataset_writer.h"
 #include "llmc/hub/default_data.h"
+#include "llmc/setup/tokenizer_choice.h"
 
 namespace llmc {
 

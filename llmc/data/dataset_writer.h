@@ -162,7 +162,8 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
     const uint32_t text_checksum = text_checksum_below(folder, files);
     for (std::vector<WrittenShard>* shards : {&dataset.train, &dataset.validation}) {
         for (WrittenShard& shard : *shards) {
-            write_shard_record(shard.path, {tokenizer.id(), tokenizer_file, shard.tokens, text_checksum});
+            write_shard_record(shard.path, {tokenizer.id(), tokenizer_file, shard.tokens, text_checksum, "",
+                                            options.text.append_eod});
             shard.path = folder / shard.path.filename();
         }
     }

@@ -23,7 +23,10 @@ struct DocumentBoundary {
     }
 };
 
-inline DocumentBoundary document_boundary(const Tokenizer& tokenizer, const TextOptions& options) {
+// `appends_eod` is what the shards record.
+inline DocumentBoundary document_boundary(const Tokenizer& tokenizer, TextOptions options,
+                                          bool appends_eod = false) {
+    options.append_eod |= appends_eod;
     if (!tokenizer.has_end_token()) {
         refuse(
             "--mask-documents finds documents by their end token, and the {} tokenizer has none. Leave the "

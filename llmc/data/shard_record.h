@@ -19,6 +19,7 @@ struct ShardRecord {
     int64_t tokens = 0;
     uint32_t text_checksum = 0;  // the sum of `text_checksum_of` over the inputs below the shard's folder
     std::string written_as;      // the shard's name then; empty in older records
+    bool appends_eod = false;
 };
 
 constexpr size_t kCheckedTextBytes = 64 * kMiB;
@@ -45,6 +46,7 @@ inline void write_shard_record(const fs::path& shard, const ShardRecord& record)
     object["written_as"] = escape_invalid_utf8(shard.filename().string());
     object["tokens"] = record.tokens;
     if (record.text_checksum != 0) object["text_checksum"] = record.text_checksum;
+    if (record.appends_eod) object["append_eod"] = true;
     write_file(record_path(shard), json_text(object) + "\n");
 }
 
@@ -62,7 +64,8 @@ inline std::optional<ShardRecord> read_shard_record(const fs::path& shard) {
             object["tokens"].integer(0, int64_t{1} << 60),
             static_cast<uint32_t>(object.has("text_checksum") ? object["text_checksum"].integer(0, UINT32_MAX)
                                                               : 0),
-            object.has("written_as") ? unescape_invalid_utf8(object["written_as"].text()) : ""};
+            object.has("written_as") ? unescape_invalid_utf8(object["written_as"].text()) : "",
+            object.has("append_eod") && object["append_eod"].boolean()};
     } catch (const Error& error) {
         refuse("{} Or delete that file: it only says which tokenizer made the shard.", error.what());
     }

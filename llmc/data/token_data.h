@@ -43,6 +43,8 @@ public:
     int64_t size() const { return size_; }  // in tokens
     const std::vector<TokenShard>& shards() const { return stream_->shards; }
 
+    bool appends_eod() const { return stream_->record && stream_->record->appends_eod; }
+
     TokenData slice(int64_t first, int64_t count) const {
         assert(first >= 0 && count >= 0 && first + count <= size_);
         TokenData part = *this;

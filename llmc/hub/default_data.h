@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "llmc/core/shadowed_path.h"
 #include "llmc/data/token_cache.h"
 #include "llmc/hub/hub.h"
 #include "llmc/model/families/tokenizer_class.h"
@@ -32,11 +31,6 @@ inline Tokenizer gpt2_tokenizer(const HubOptions& options = {}) {
     constexpr const char* kLocalFile = "gpt2_tokenizer.bin";
     return ::access(kLocalFile, F_OK) == 0 ? load_tokenizer(kLocalFile)
                                            : hub_tokenizer(kGpt2Repository, options);
-}
-
-inline void warn_of_shadowed_tokenizer(const std::string& name) {
-    if (name == "gpt2" || name == "byte" || name == "char")
-        warn_of_shadowed_path("--tokenizer", name, "the standard tokenizer");
 }
 
 // What `--tokenizer` names, but for "char", which depends on the data.

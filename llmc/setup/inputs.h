@@ -6,6 +6,7 @@
 #include <iterator>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -240,8 +241,15 @@ inline void note_shared_files(const TrainOptions& options) {
 inline void mask_documents(const TrainOptions& options, TrainInputs& inputs) {
     if (!options.mask_documents.value_or(false) || inputs.has_conversations()) return;
     const std::optional<Tokenizer>& known = inputs.model.tokenizer;
-    const DocumentBoundary boundary =
-        document_boundary(known ? *known : tokenizer_choice(options, inputs.model).required(), options.text);
+    const auto appends_eod = [](const Corpus& source) { return source.text()->appends_eod(); };
+    const std::span<const Corpus> sources = inputs.data.train.sources();
+    const bool any_appends = std::ranges::any_of(sources, appends_eod);
+    if (any_appends && !options.text.append_eod && !std::ranges::all_of(sources, appends_eod))
+        warn(
+            "only some sources of --mix were tokenized with --append-eod, so --mask-documents cuts the "
+            "others' documents one token late.");
+    const DocumentBoundary boundary = document_boundary(
+        known ? *known : tokenizer_choice(options, inputs.model).required(), options.text, any_appends);
     inputs.data = {inputs.data.train.with_boundary(boundary), inputs.data.validation.with_boundary(boundary)};
 }
 

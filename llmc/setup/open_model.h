@@ -125,8 +125,12 @@ public:
     }
 
     OpenedModel open_folder(const fs::path& folder, const ModelCheck& check = {}) const {
-        if (const std::optional<Checkpoint> checkpoint = newest_checkpoint(folder))
+        if (const std::optional<Checkpoint> checkpoint = newest_checkpoint(folder)) {
+            if (depth_ > 0)
+                hub_.notice(fmt::format("using the checkpoint of step {} in {}, the newest.",
+                                        checkpoint->step, folder));
             return with_base(contents_of(*checkpoint));
+        }
         refuse_folder_of_models(folder);
         return open_hf_folder(folder, check);
     }
@@ -155,8 +159,15 @@ public:
     }
 
     ReopenedModel reopen(const ModelRecord& record, const ModelSpec& spec, const char* role) const {
+        // Of a run folder, the step that was trained on counts. A file names any other.
+        std::string chosen = base_;
+        const fs::path own = fs::path(record.name).filename(), there = fs::path(base_) / own;
+        if (std::error_code ignored; !base_.empty() && checkpoint_step(own) && fs::exists(there, ignored)) {
+            hub_.notice(fmt::format("using {} as {}.", there, role));
+            chosen = there;
+        }
         return reopen_model(
-            record, spec, role, depth_ == 0, base_, [&](const std::string& name, const std::string& base) {
+            record, spec, role, depth_ == 0, chosen, [&](const std::string& name, const std::string& base) {
                 return base_.empty() ? deeper(base).open_recorded(name) : deeper(base).open(name);
             });
     }

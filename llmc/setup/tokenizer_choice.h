@@ -6,6 +6,8 @@
 #include <string>
 #include <utility>
 
+#include "llmc/checkpoint/run_folder.h"
+#include "llmc/core/shadowed_path.h"
 #include "llmc/data/token_data.h"
 #include "llmc/setup/default_files.h"
 
@@ -17,6 +19,17 @@ inline std::optional<Tokenizer> tokenizer_of(const TokenData& data) {
     if (const std::string fault = tokenizer ? "" : data.tokenizer_fault(); !fault.empty())
         warn_once(fault + " Without it, a new model gets a vocabulary of GPT-2's size.");
     return tokenizer;
+}
+
+// Where `--tokenizer name` may not be what it seems to name.
+inline void warn_of_shadowed_tokenizer(const std::string& name) {
+    if (name == "gpt2" || name == "byte" || name == "char")
+        return warn_of_shadowed_path("--tokenizer", name, "the standard tokenizer");
+    if (name.empty() || !is_run_folder(name) || RunFolder::wrote_tokenizer(name).value_or(true)) return;
+    warn_once(
+        fmt::format("--tokenizer {} takes a {} that the run there did not write. For the run's own, name an "
+                    "export of it.",
+                    name, kTokenizerName));
 }
 
 // Whether `vocabulary` is that of `base` and then special tokens, such as a chat template adds. Text has

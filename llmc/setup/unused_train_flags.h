@@ -88,6 +88,10 @@ inline void note_unused_data_flags(UnusedFlags& unused, const TrainOptions& o, b
     unused.note_if((scores_nothing || !has_validation_data) && !o.hellaswag && o.benchmarks.empty() &&
                        o.loop.validate_every > 0,
                    {"-v --val-every"}, "because nothing is validated");
+    if (scores_nothing && has_validation_data && o.val_data.empty() && !o.holdout && !o.overfit &&
+        !o.is_demo() && o.given.contains("--val-batches"))
+        say("note: with -m 0, the data that is held out is neither scored nor trained on. --holdout 0 trains "
+            "on it.");
     for (const MixedSource& source : o.mix) {
         if (source.weight == 0 && (scores_nothing || !has_validation_data || !o.val_data.empty()))
             say("note: --mix {}=0 has no effect, because none of it is held out for validation.",
