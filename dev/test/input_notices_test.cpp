@@ -125,4 +125,23 @@ TEST_F(InputNotices, ATokenizerThatARunDidNotWriteAndUnusedHeldOutDataAreNamed) 
     EXPECT_TRUE(succeed("tokenize a.txt --tokenizer run -o x").warns("did not write"));
 }
 
+TEST_F(InputNotices, RecordsThatAreReadAsPlainTextAreNamed) {
+    const std::string indented = "{\n  \"text\": \"abc\"\n}\n", table = "prompt,completion\na,b\n";
+    for (const auto& [name, bytes, words] : {std::tuple("a.jl", indented, "jq -c"),
+                                             {"records", indented, "jq -c"},
+                                             {"a.csv?download=true", table, "--input-format csv"},
+                                             {"export", table, "looks like CSV"}}) {
+        put(name, bytes);
+        EXPECT_TRUE(succeed(tokenize_ + name + " -o out").says(words)) << name;
+    }
+}
+
+TEST_F(InputNotices, ADryRunNamesStaleShards) {
+    put("set/a.txt", lines());
+    succeed(tokenize_ + "set/a.txt -o set/a");
+    fs::last_write_time(put("set/a.txt", lines(301)),
+                        fs::file_time_type::clock::now() + std::chrono::hours(1));
+    EXPECT_TRUE(succeed(train_ + "-i set --dry-run").warns("older than its text"));
+}
+
 }  // namespace llmc::input_notices_test

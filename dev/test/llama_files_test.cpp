@@ -319,5 +319,10 @@ TEST_F(LlamaFiles, ATokenThatOnlyTheSettingsCallSpecialIsNamed) {
     EXPECT_TRUE(succeed("generate -e hf -g 1").warns("disagree"));
 }
 
+TEST_F(LlamaFiles, AFolderOfTheHubsCachePointsToItsSnapshot) {
+    put("models--me--model/snapshots/abc/config.json", kLlamaConfig);
+    expect_refusal("generate -e models--me--model", {"snapshots/abc"});
+}
+
 }  // namespace llama_files_test
 }  // namespace llmc

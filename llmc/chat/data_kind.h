@@ -200,7 +200,7 @@ inline DataKind data_kind(const std::string& pattern, const TextOptions& text, c
 
 // Refuses, as reading it would, data that counts as text only because it is no conversations.
 inline void require_readable_start(const std::string& pattern, const TextOptions& text) {
-    if (!find_shards(pattern).empty()) return;
+    if (!find_shards(pattern).empty()) return void(open_token_data(pattern));
     const std::vector<ListedFile> files = list_text_files(pattern);
     if (!are_regular_files(files)) refuse("{} is not a regular file. {}", fs::path(pattern), kPipeRemedy);
     TextReader reader(files, text, byte_tokenizer(), ignore_notice);

@@ -139,6 +139,9 @@ inline void refuse_plain_text(const fs::path& path, const TextOptions& options) 
         return;
     if (has_csv_extension(path))
         refuse("{} is read as plain text, and records are needed. Give {}.", path, flags_for_tables(options));
+    if (name_suggests_csv(path))
+        refuse("{} is read as plain text, by the end of its name, and records are needed. End it in .csv.",
+               path);
     refuse(
         "{} is plain text, and records with named fields are needed. Convert it to JSON Lines, or to a .csv "
         "file with a header.",

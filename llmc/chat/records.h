@@ -13,6 +13,7 @@
 
 #include "llmc/chat/chat_options.h"
 #include "llmc/chat/messages.h"
+#include "llmc/chat/prompt_and_answer.h"
 #include "llmc/core/utf8.h"
 #include "llmc/text/json_messages.h"
 
@@ -90,13 +91,6 @@ public:
     }
 
 private:
-    static bool has_empty_question(const Conversation& turns) {
-        for (size_t turn = 0; turn < turns.size(); ++turn) {
-            if (turns.has_role(turn, "user") && trimmed(turns.text_of(turn)).empty()) return true;
-        }
-        return false;
-    }
-
     // Empty if the record has none of them.
     std::string first_of(std::initializer_list<const char*> names) const {
         const auto* found = std::ranges::find_if(names, [&](auto name) { return has_field(record_, name); });
@@ -204,7 +198,7 @@ private:
             prompt.messages[0]["content"] =
                 instruction + (instruction.empty() || input.empty() ? "" : "\n\n") + input;
         }
-        return holds_json("history") ? joined(take_history(), prompt) : prompt;
+        return holds_json("history") ? joined_turns(take_history(), prompt) : prompt;
     }
 
     // Earlier turns, as pairs of a question and its answer.
@@ -220,11 +214,6 @@ private:
     }
 
     Conversation take_messages() { return read_messages(unquoted_json(take(turns_field())), turns_field()); }
-
-    static Conversation joined(Conversation start, const Conversation& rest) {
-        for (const OrderedJson& message : rest.messages) start.messages.push_back(message);
-        return start;
-    }
 
     ChatRecord read_conversation(bool needs_answer) {
         if (!turns_field().empty()) return {take_messages()};
@@ -243,22 +232,6 @@ private:
                 .first_answer = texts_.contains(prompt_field()) ? 0 : prompt.size()};
     }
 
-    // Whether the turns hold more than answers, and so can stand without a prompt.
-    static bool is_whole(const Conversation& turns) {
-        return turns.size() > 1 && !turns.has_role(0, "assistant");
-    }
-
-    // Whether all of the prompt comes again before the last of `turns`.
-    static bool repeats(const Conversation& turns, const Conversation& prompt) {
-        size_t found = 0;
-        for (size_t turn = 0; turn + 1 < turns.size() && found < prompt.size(); ++turn) {
-            if (turns.messages[turn]["role"] == prompt.messages[found]["role"] &&
-                trimmed(turns.text_of(turn)) == trimmed(prompt.text_of(found)))
-                ++found;
-        }
-        return found == prompt.size();
-    }
-
     Conversation without_repeated_question(const Conversation& prompt, Conversation answer) {
         if (prompt.size() == 0 || answer.size() < 2 || !prompt.has_role(prompt.size() - 1, "user") ||
             !answer.has_role(0, "user"))
@@ -272,13 +245,14 @@ private:
     }
 
     Conversation with_prompt(const Conversation& prompt, Conversation answer) {
-        if (repeats(answer, prompt)) return answer;
+        if (repeats_prompt(answer, prompt)) return answer;
         if (prompt.size() > 1 && prompt.has_role(0, "system")) {
             Conversation system, rest = prompt;
             system.messages.push_back(prompt.messages[0]);
             rest.messages.erase(0);
-            if (repeats(answer, rest) && !answer.has_role(0, "system")) return joined(system, answer);
-            if (repeats(answer, rest)) {
+            if (repeats_prompt(answer, rest) && !answer.has_role(0, "system"))
+                return joined_turns(system, answer);
+            if (repeats_prompt(answer, rest)) {
                 notes_.insert("another system turn in the answer than in the prompt, whose own is left out");
                 return answer;
             }
@@ -291,23 +265,18 @@ private:
             answer.messages[0]["content"] = std::string(trimmed(answer.text_of(0)));
         // Beside turns that open with a question, a text is that question in another form.
         const bool is_text = texts_.contains(prompt_field());
-        if (!is_text || !is_whole(answer) || answer.has_role(0, "tool"))
-            return joined(prompt, without_repeated_question(prompt, answer));
+        if (!is_text || !has_own_prompt(answer) || answer.has_role(0, "tool"))
+            return joined_turns(prompt, without_repeated_question(prompt, answer));
         for (const std::string& name : {prompt_field(), std::string("input"), std::string("history")}) {
             if (!is_named(name) || name == prompt_field()) read_.erase(name);
         }
         return answer;
     }
 
-    static bool ends_with_answer(const Conversation& turns, const Conversation& answer) {
-        return turns.size() > 1 && answer.size() == 1 && turns.has_role(turns.size() - 1, "assistant") &&
-               trimmed(turns.text_of(turns.size() - 1)) == trimmed(answer.text_of(0));
-    }
-
     ChatRecord read_pair() {
         Conversation chosen = take_turns("chosen", "assistant"),
                      rejected = take_turns("rejected", "assistant");
-        const bool are_whole = is_whole(chosen) && is_whole(rejected);
+        const bool are_whole = has_own_prompt(chosen) && has_own_prompt(rejected);
         if (!prompt_field().empty() || (!are_whole && !turns_field().empty())) {
             Conversation prompt = prompt_field().empty() ? take_messages() : take_prompt();
             // The messages of a data set for fine-tuning go on to one of the answers.
@@ -325,28 +294,6 @@ private:
         if (shared < chosen.size() && chosen.has_role(shared, "user"))
             notes_.insert("another question before the chosen answer than before the rejected one");
         return {chosen, rejected, shared};
-    }
-
-    // Of two texts with no prompt, the words that they share are the user's turn.
-    static void split_off_prompt(Conversation& chosen, Conversation& rejected) {
-        if (chosen.size() != 1 || rejected.size() != 1)
-            throw BadRecord("the pair has no \"prompt\", nor do both its halves begin with one");
-        const std::string a = chosen.text_of(0), b = rejected.text_of(0);
-        const std::string_view same(a.begin(), std::ranges::mismatch(a, b).in1);
-        size_t shared = 0;
-        // Chinese and Japanese have no spaces.
-        for (const std::string_view end : {" ", "\n", "。", "？", "！", "："}) {
-            if (const size_t at = same.rfind(end); at != same.npos)
-                shared = std::max(shared, at + end.size());
-        }
-        const auto split = [&](const std::string& text) {
-            Conversation turns;
-            turns.add("user", std::string(trimmed(same.substr(0, shared))));
-            turns.add("assistant", text.substr(shared));
-            return turns;
-        };
-        chosen = split(a);
-        rejected = split(b);
     }
 
     void add_system_and_tools(Conversation& turns) {

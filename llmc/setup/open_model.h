@@ -83,14 +83,16 @@ inline OpenedModel contents_of_file(const std::string& name) {
     return model;
 }
 
-// transformers' Trainer saves into checkpoint-STEP, and PEFT saves a named adapter under its name.
+// transformers' Trainer saves into checkpoint-STEP, PEFT saves a named adapter under its name, and the Hub's
+// cache has a snapshot for each commit.
 inline void refuse_folder_of_models(const fs::path& folder) {
     const auto is_model = [](const fs::path& path) {
         std::error_code ignored;
         return fs::exists(path / kHfConfigName, ignored) || fs::exists(path / kHfAdapterName, ignored);
     };
     if (is_model(folder)) return;
-    const std::vector<std::string> names = names_in(folder);
+    std::vector<std::string> names = names_in(folder);
+    for (const std::string& commit : names_in(folder / "snapshots")) names.push_back("snapshots/" + commit);
     const auto inner = std::ranges::find_if(names, [&](const auto& name) { return is_model(folder / name); });
     if (inner == names.end()) return;
     refuse("{} has neither a checkpoint nor a config.json. Name a model inside it, such as {}.", folder,

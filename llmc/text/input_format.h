@@ -43,6 +43,13 @@ inline bool starts_as_json_lines(std::string_view start) {
     return start.starts_with("{\"") || start.starts_with("{ \"");
 }
 
+// As jq prints records without -c.
+inline bool starts_as_indented_json(std::string_view start) {
+    start = trimmed(start);
+    return start.starts_with('{') && trimmed(start.substr(1)).starts_with('"') &&
+           !starts_as_json_lines(start);
+}
+
 // By the name, or by the file's `start` where the name leaves it open, as a pipe's does.
 inline bool holds_json_lines(const fs::path& path, std::string_view start) {
     if (has_json_lines_extension(path)) return true;
@@ -63,10 +70,10 @@ inline bool has_csv_extension(const fs::path& path) {
     return ending == ".csv" || ending == ".tsv";
 }
 
-// Such as "a.csv.bak".
+// Such as "a.csv.bak", or "a.csv?download=true".
 inline bool name_suggests_csv(const fs::path& path) {
     const std::string name = lower_case(path.filename().string());
-    return !has_csv_extension(path) && (name.find(".csv.") != name.npos || name.find(".tsv.") != name.npos);
+    return !has_csv_extension(path) && (name.find(".csv") != name.npos || name.find(".tsv") != name.npos);
 }
 
 // Whether its header decides how it is read. A pipe's header cannot be looked at beforehand.

@@ -160,16 +160,14 @@ private:
                         input_name(path), options_.encoding));
     }
 
+    bool starts_as_table(ByteStream& bytes) const {
+        const std::vector<std::string> names{options_.field, "prompt", "instruction", "messages", "chosen"};
+        const CsvHeader header = find_csv_header(bytes, names);
+        return header.columns.size() > 1 && header.has_any(names);
+    }
+
     // For a file that is read as plain text.
     void note_misnamed(const fs::path& path, const TextStream& text) {
-        std::error_code ignored;
-        if (options_.tables && (path == kStandardInput || fs::is_other(path, ignored))) {
-            const CsvHeader header = find_csv_header(*text.bytes, wanted_.in_header);
-            if (header.columns.size() > 1 && header.has(options_.field))
-                notice_(fmt::format(
-                    "note: {} is read as plain text, but looks like CSV. --input-format csv reads a table.",
-                    input_name(path)));
-        }
         if (starts_as_json_lines(text.start()) && !std::exchange(met_misnamed_file_, true)) {
             notice_(
                 fmt::format("note: {} is read as plain text, but looks like JSON Lines. --input-format jsonl "
@@ -180,6 +178,19 @@ private:
             notice_(fmt::format(
                 "note: {} is read as plain text, by the end of its name. --input-format csv reads a table.",
                 path));
+        }
+        if (starts_as_indented_json(text.start()) && !std::exchange(met_misnamed_file_, true)) {
+            notice_(
+                fmt::format("note: {} is read as plain text, but looks like JSON. `jq -c .` turns records "
+                            "into JSON Lines.",
+                            input_name(path)));
+        }
+        if (options_.tables && !met_misnamed_file_ && text_extension(path).empty() &&
+            starts_as_table(*text.bytes)) {
+            met_misnamed_file_ = true;
+            notice_(fmt::format(
+                "note: {} is read as plain text, but looks like CSV. --input-format csv reads a table.",
+                input_name(path)));
         }
         if (!text.is_compressed && is_named_as_binary(path)) {
             notice_(fmt::format("note: {} is no {} file, and is read as plain text. Did its download fail?",
