@@ -128,11 +128,11 @@ inline ModelSource planned_local_model(const std::string& name, const TrainOptio
     struct Enough : std::exception {};
     ModelSpec spec;
     try {
-        const OpenedModel model = open_chosen_model(name, options.step, hub_options(options.offline),
-                                                    options.base, [&](const OpenedModel& early) {
-                                                        spec = early.spec;
-                                                        throw Enough();
-                                                    });
+        OpenedModel model = open_chosen_model(name, options.step, hub_options(options.offline), options.base,
+                                              [&](const OpenedModel& early) {
+                                                  spec = early.spec;
+                                                  throw Enough();
+                                              });
         refuse_reshaping(name, model.spec.base(), options.shape);
         return model;
     } catch (const Enough&) {
