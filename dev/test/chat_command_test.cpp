@@ -411,5 +411,14 @@ TEST_F(ChatModel, AnswersMayFollowMessagesAndKeepTheirOwnFormat) {
                      .warns("no effect"));
 }
 
+TEST_F(ChatModel, AResumeLeavesStandardInputAlone) {
+    put("t.jinja", "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}");
+    const Outcome first =
+        shell("-e base -i chats.jsonl -x 1 -s 0 -o run --chat-template /dev/stdin < t.jinja").finish();
+    ASSERT_EQ(first.status, 0) << first;
+    put("t.jinja", "{{ messages }}");
+    EXPECT_FALSE(shell("-y 1 -o run -x 2 < t.jinja").finish().says("has changed"));
+}
+
 }  // namespace chat_command_test
 }  // namespace llmc

@@ -85,4 +85,14 @@ TEST_F(Overwriting, AnOutputThatTheUserHasEditedNeedsReplace) {
     expect_refusal("tokenize a.txt --tokenizer byte -o t", {"t_tokenizer.json", "--replace"});
 }
 
+TEST_F(Overwriting, AnOutputBelowADanglingLinkNamesIt) {
+    train("run", "-x 1");
+    put("a.txt", "abc abc");
+    fs::create_symlink("gone", at("runs"));
+    for (const std::string& command :
+         {kTinyRun + "-o runs/a", std::string("tokenize a.txt --tokenizer byte -o runs/a"),
+          std::string("report run -o runs/a.html")})
+        expect_refusal(command, {"is a link to \"gone\""});
+}
+
 }  // namespace llmc::overwrite_test

@@ -182,5 +182,13 @@ TEST_F(RunChoice, ABaseThatIsARunFolderGivesTheStepOfTraining) {
     EXPECT_TRUE(succeed("eval -e lora -j val.bin --base moved").warns("step 4 in"));
 }
 
+TEST_F(RunChoice, TheBestStepNamesCheckpointsThatWereNotCompared) {
+    put("few.bin", token_file(letters(200)));
+    succeed(kTinyRun + "-i few.bin --channels 32 -b 8 -x 400 -v 20 -n 51 -o run");
+    EXPECT_TRUE(succeed("generate -g 1 -e run --step best").warns("7 of the 8 checkpoints"));
+    train("falling", "-n 7 -v 10");
+    EXPECT_FALSE(succeed("generate -g 1 -e falling --step best").warns("not compared"));
+}
+
 }  // namespace run_choice_test
 }  // namespace llmc

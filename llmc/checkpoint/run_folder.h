@@ -24,6 +24,7 @@
 #include "llmc/core/crc32.h"
 #include "llmc/core/files.h"
 #include "llmc/core/hf_names.h"
+#include "llmc/core/links.h"
 #include "llmc/core/new_folders.h"
 #include "llmc/core/platform.h"
 #include "llmc/core/run_files.h"
@@ -114,6 +115,7 @@ inline bool is_run_going(const fs::path& folder) {
 class RunFolder {
 public:
     explicit RunFolder(fs::path path) : path_(std::move(path)), created_(path_) {
+        refuse_dangling_folder(path_);
         std::error_code error;
         // A holder may remove the file as it leaves, and a lock on a file without a name keeps nobody out.
         for (struct stat status{}; status.st_nlink == 0; ::fstat(lock_.get(), &status)) {

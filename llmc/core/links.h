@@ -18,6 +18,13 @@ inline std::string link_fault(fs::path path) {
                        fs::read_symlink(path, ignored));
 }
 
+// Making a folder at or below such a link fails with "File exists".
+inline void refuse_dangling_folder(fs::path folder) {
+    for (; folder.has_relative_path(); folder = folder.parent_path()) {
+        if (const std::string fault = link_fault(folder); !fault.empty()) refuse("{}", fault);
+    }
+}
+
 // For a file that may be absent.
 inline bool exists_or_warn_of_link(const fs::path& path) {
     if (const std::string fault = link_fault(path); !fault.empty()) warn_once(fault);

@@ -8,6 +8,7 @@
 
 #include "llmc/core/files.h"
 #include "llmc/core/leftover.h"
+#include "llmc/core/links.h"
 
 namespace llmc {
 
@@ -32,6 +33,7 @@ private:
 };
 
 [[nodiscard]] inline NewFolders create_output_folder(const fs::path& folder) {
+    refuse_dangling_folder(folder);
     NewFolders created(folder);
     std::error_code error;
     fs::create_directories(folder, error);

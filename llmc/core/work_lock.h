@@ -11,6 +11,7 @@
 
 #include "llmc/core/environment.h"
 #include "llmc/core/files.h"
+#include "llmc/core/links.h"
 #include "llmc/core/notice.h"
 
 namespace llmc {
@@ -21,6 +22,7 @@ public:
     WorkLock(const fs::path& result, const Notice& notice)
         : path_(result.parent_path() / fmt::format(".{}.lock", result.filename().string())) {
         const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+        refuse_dangling_folder(folder);
         // A holder removes the file as it leaves, so a waiter may have locked one that no longer has a name.
         struct stat status {};
         while (status.st_nlink == 0) {

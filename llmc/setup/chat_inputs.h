@@ -37,6 +37,7 @@ inline bool trains_on_conversations(const TrainOptions& options) {
 }
 
 inline void note_edited_template(const std::string& path, const Tokenizer& tokenizer) {
+    if (std::error_code ignored; path.starts_with("/dev/") || !fs::is_regular_file(path, ignored)) return;
     const auto& saved = tokenizer.vocabulary().usage.chat_templates;
     try {
         if (saved.contains(kDefaultTemplate) && saved.at(kDefaultTemplate) == read_template_file(path))

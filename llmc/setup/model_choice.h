@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,8 +40,29 @@ inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
     return best;
 }
 
+// -n and -v need not fall on the same steps.
+inline void warn_of_unscored_steps(const fs::path& folder, const std::vector<int64_t>& steps,
+                                   const BestCheckpoint& best) {
+    const Curve losses = read_run_history(folder).comparable_validations();
+    BestCheckpoint lowest = best;
+    for (const auto& [step, loss] : losses) {
+        if (loss < lowest.loss) lowest = {step, loss};
+    }
+    const int64_t nearest =
+        std::ranges::min(steps, {}, [&](int64_t step) { return std::abs(step - lowest.step); });
+    if (nearest == best.step || losses.contains(nearest)) return;
+    warn(
+        "{} of the {} checkpoints in {} have no validation of their own, and are not compared. The loss was "
+        "lower at step {}, {:.4f} against {:.4f}, so --step {} may be better.",
+        std::ranges::count_if(steps, [&](int64_t step) { return !losses.contains(step); }), steps.size(),
+        folder, lowest.step, lowest.loss, best.loss, nearest);
+}
+
 inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& steps) {
-    if (const std::optional<BestCheckpoint> best = best_checkpoint(folder, steps)) return best->step;
+    if (const std::optional<BestCheckpoint> best = best_checkpoint(folder, steps)) {
+        warn_of_unscored_steps(folder, steps, *best);
+        return best->step;
+    }
     refuse("--step best needs validation losses, and no checkpoint in {} has one. Name one of its steps: {}.",
            folder, describe_saved_steps(steps));
 }

@@ -60,7 +60,7 @@ inline std::optional<Tokenizer> find_model_tokenizer(const FindModelFile& find, 
     }
     if (!path && find(kHfTokenizerConfigName)) path = find(kWordPieceName);
     if (!path) return std::nullopt;
-    Vocabulary vocabulary = read_vocabulary(*path, merges.value_or(""));
+    Vocabulary vocabulary = read_vocabulary(*path, merges.value_or(path->parent_path() / "merges.txt"));
     if (with_settings) TokenizerSettings(vocabulary, *path, class_of).read(find);
     return Tokenizer(std::move(vocabulary));
 }
