@@ -110,7 +110,7 @@ TEST_F(Export, AFileThatGoesWithTheReplacedModelIsNamed) {
     train_chat_model();
     put("hf/additional_chat_templates/old.jinja", "old");
     const Outcome outcome = succeed("export -e run --format hf -o hf --replace");
-    EXPECT_TRUE(outcome.says("deleted") && outcome.says("old.jinja")) << outcome;
+    EXPECT_TRUE(outcome.warns("deleted") && outcome.warns("old.jinja")) << outcome;
     EXPECT_FALSE(exists("hf/additional_chat_templates"));
 }
 

@@ -144,4 +144,11 @@ TEST_F(InputNotices, ADryRunNamesStaleShards) {
     EXPECT_TRUE(succeed(train_ + "-i set --dry-run").warns("older than its text"));
 }
 
+TEST_F(InputNotices, AModelOfPicklesAmongTheDataIsLeftOut) {
+    put("set/a.txt", lines());
+    for (const std::string name : {"config.json", "pytorch_model.bin", "chat_template.jinja"})
+        put("set/base/" + name, "{\n}\n");
+    EXPECT_EQ(succeed(train_ + "-i set").losses(), succeed(train_ + "-i set/a.txt").losses());
+}
+
 }  // namespace llmc::input_notices_test

@@ -95,4 +95,20 @@ TEST_F(Overwriting, AnOutputBelowADanglingLinkNamesIt) {
         expect_refusal(command, {"is a link to \"gone\""});
 }
 
+TEST_F(Overwriting, AnswersAreNotAppendedToTheirQuestions) {
+    train("run", "-x 1");
+    put("asked.txt", "a\n");
+    const Outcome outcome =
+        shell("ulimit -f 8; \"$0\" generate -e run --interactive -g 2 < asked.txt >> asked.txt");
+    EXPECT_TRUE(outcome.status == 2 && outcome.warns("also where this command prints")) << outcome;
+    EXPECT_EQ(contents("asked.txt"), "a\n");
+}
+
+TEST_F(Overwriting, AnotherProgramsLogThatMovesIsNamed) {
+    put("run/main.log", "mine\n");
+    EXPECT_TRUE(train("run", "-x 1").warns("main.log of another program"));
+    EXPECT_EQ(contents("run/previous_1/main.log"), "mine\n");
+    EXPECT_FALSE(train("run", "-x 1").warns("another program"));
+}
+
 }  // namespace llmc::overwrite_test

@@ -50,7 +50,8 @@ inline void export_folder(const ExportOptions& options, const Metadata& files, c
     for (const fs::path& path : leftovers) {
         if (replaces_model) {
             fs::remove(path);
-            say("note: deleted {}, which transformers would have read with the new model.", path);
+            print_aside(fmt::format(
+                "note: deleted {}, which transformers would have read with the new model.", path));
         } else {
             warn("{} is no part of the export, but transformers may read it too. If so, move it away.", path);
         }

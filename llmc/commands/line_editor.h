@@ -18,12 +18,16 @@
 #include "llmc/core/files.h"
 #include "llmc/core/format.h"
 #include "llmc/core/utf8.h"
+#include "llmc/text/own_log.h"
 
 namespace llmc {
 
 class LineEditor {
 public:
     LineEditor() {
+        // Each answer would be read as the next line, without end.
+        if (is_redirected_to(STDOUT_FILENO, "/dev/stdin"))
+            refuse("standard input is also where this command prints. Redirect that elsewhere.");
         if (::isatty(STDIN_FILENO) == 0) return;
         // libedit drops the characters that the locale lacks.
         std::setlocale(LC_CTYPE, "");

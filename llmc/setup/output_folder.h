@@ -1,10 +1,13 @@
 // -o: takes the run folder, and makes it ready for the run's first step.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <optional>
 #include <system_error>
 
 #include "llmc/checkpoint/keep_file.h"
+#include "llmc/core/console.h"
 #include "llmc/setup/demo.h"
 #include "llmc/setup/model_users.h"
 #include "llmc/setup/resume.h"
@@ -184,7 +187,11 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
     } else if (starts_again && checkpoint_files(path).empty()) {
         rewind_logs(path, {.step = -1});
     } else if (folder.holds_run()) {
+        const bool is_foreign = !holds_our_settings(path) && checkpoint_files(path).empty();
         aside = folder.move_run_aside();
+        if (is_foreign)
+            warn("{} held {} of another program, under names that a run writes. They are now in {}.", path,
+                 fmt::join(names_in(aside), " and "), aside);
         say("The earlier run in {} is now in {}", options.output, aside.string());
         warn_of_moved_bases(aside);
     }

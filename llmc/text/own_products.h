@@ -33,8 +33,8 @@ inline bool is_report_page(const fs::path& path) {
 inline bool holds_exported_model(const fs::path& folder) {
     std::error_code ignored;
     const auto has = [&](const char* name) { return fs::exists(folder / name, ignored); };
-    return (has(kHfConfigName) && (has(kHfWeightsName) || has(kHfIndexName))) ||
-           (has(kHfAdapterName) && has(kPeftWeightsName));
+    return (has(kHfConfigName) && std::ranges::any_of(kHfWeightsNames, has)) ||
+           (has(kHfAdapterName) && (has(kPeftWeightsName) || has(kPeftPickleName)));
 }
 
 // File by file, so that text in the same folder is still read.
@@ -44,7 +44,7 @@ inline bool is_exported_file(const fs::path& path) {
     if (path.extension() == ".gguf") return true;
     if (path.parent_path().filename() == kMoreTemplatesName)
         return holds_exported_model(path.parent_path().parent_path());
-    return (path.extension() == ".safetensors" || name == kHfIndexName || name == kHfAdapterName ||
+    return (path.extension() == ".safetensors" || is_in(kHfWeightsNames) || name == kHfAdapterName ||
             is_in(kHfSettingsNames) || is_in(kHfVocabularyNames) || is_in(kHfBesideVocabularyNames)) &&
            holds_exported_model(path.parent_path());
 }
