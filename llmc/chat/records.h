@@ -250,9 +250,8 @@ private:
             Conversation system, rest = prompt;
             system.messages.push_back(prompt.messages[0]);
             rest.messages.erase(0);
-            if (repeats_prompt(answer, rest) && !answer.has_role(0, "system"))
-                return joined_turns(system, answer);
             if (repeats_prompt(answer, rest)) {
+                if (!answer.has_role(0, "system")) return joined_turns(system, answer);
                 notes_.insert("another system turn in the answer than in the prompt, whose own is left out");
                 return answer;
             }

@@ -54,7 +54,7 @@ public:
           chat_template_(std::move(chat_template)),
           parse_special_(parse_special) {}
 
-    bool has_template() const { return !chat_template_.empty() || has_chat_template(tokenizer_); }
+    bool has_template() const { return !chat_template_.empty() || has_turns(); }
     bool has_used_template() const { return format_.has_value(); }
     // --chat-template changes nothing for plain text.
     bool has_turns() const { return format_ || has_chat_template(tokenizer_); }

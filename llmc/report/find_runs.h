@@ -82,7 +82,10 @@ inline std::vector<RunHistory> read_runs(const std::vector<std::string>& argumen
     for (const std::string& path : arguments) {
         if (log_files_of(path).empty()) {
             read_runs_in(path, runs);
-        } else if (runs.emplace_back(read_run_history(path)).curves.empty()) {
+        } else if (RunHistory run = read_run_history(path); !run.curves.empty()) {
+            runs.push_back(std::move(run));
+            named.push_back(path);
+        } else {
             // The log may be another program's, in a folder of runs.
             std::set<fs::path> seen;
             std::vector<fs::path> found;
@@ -90,11 +93,8 @@ inline std::vector<RunHistory> read_runs(const std::vector<std::string>& argumen
             if (found.size() < 2)
                 refuse("{} holds no steps. Name a run folder, a metrics.jsonl or a main.log.",
                        fs::path(path));
-            runs.pop_back();
             read_runs_in(path, runs);
-            continue;
         }
-        if (!log_files_of(path).empty()) named.push_back(path);
     }
     for (const std::string& path : named) note_inner_runs(path, runs);
     std::vector<std::string> names(runs.size());
