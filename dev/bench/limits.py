@@ -80,6 +80,7 @@ def text_cases() -> Iterator[tuple[str, Case]]:
     yield "JSON line", lambda p: f"{TOKENIZE} " + put("a.jsonl", filled(line, 256 * MIB + p) + "\n")
     yield "array record", lambda p: f"{TOKENIZE} " + put("a.json", f"[\n{filled(line, 256 * MIB + p)}]")
     yield "Parquet text", lambda p: f"{TOKENIZE} " + parquet("text", [words(256 * MIB + p)])
+    yield "Parquet text, 1 GiB", lambda p: f"{TOKENIZE} " + parquet("text", [words(1024 * MIB)]) if p else ""
     yield "CSV row", lambda p: f"{TOKENIZE} " + put("a.csv", f"text\n{words(64 * MIB + p)}\n")
     yield "word", lambda p: f"{TOKENIZE} " + put("a.txt", "a" * (16 * MIB + p))
 
@@ -149,6 +150,7 @@ def question_cases() -> Iterator[tuple[str, Case]]:
     yield "question", lambda p: questions(QUESTION % words(16 * MIB - QUESTION_BYTES + p))
     yield "question, the last", lambda p: questions(usual * 200_000 + QUESTION % words(17 * MIB)) if p else ""
     yield "question file", lambda p: questions(file_of(usual, p))
+    yield "question pipe", lambda p: f"{CHOICES} - < " + put("a.jsonl", file_of(usual, p) + UNSCORABLE)
     yield "question file, gzip", lambda p: questions(file_of(usual, p), "q/a.jsonl.gz")
     yield "question file, short ones", lambda p: questions(file_of(short, p))
     yield "question file, Parquet", lambda p: table(p, "q/a.parquet")

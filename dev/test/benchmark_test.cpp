@@ -300,5 +300,12 @@ TEST_F(BenchmarksInTraining, DoNotStandInTheWayOfAResume) {
     EXPECT_TRUE(succeed("-y 1 -o run -x 2").warns("without its --choices"));
 }
 
+TEST_F(Benchmarks, APipeIsMeasuredBeforeItIsParsed) {
+    train("run", "-x 1");
+    put("first.jsonl", piqa("a", "b", "c") + "not a question\n");
+    const Outcome outcome = shell("yes '' | cat first.jsonl - | \"$0\" eval -e run --choices -");
+    EXPECT_TRUE(outcome.status == 2 && outcome.warns("standard input has over 256 MiB")) << outcome;
+}
+
 }  // namespace benchmark_test
 }  // namespace llmc

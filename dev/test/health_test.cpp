@@ -275,5 +275,11 @@ TEST_F(RunHealth, ARunThatValidatesWorseThanAtItsStartWarns) {
     EXPECT_FALSE(succeed(tune + "-i train.bin").warns("the run ends"));
 }
 
+TEST_F(RunHealth, ARuinedBranchNamesWhereItBegan) {
+    succeed(kTinyRun + "-x 5 -o run");
+    const Outcome outcome = run("--branch run -x 40 -l 1e6 -o twig");
+    EXPECT_TRUE(outcome.status == 1 && outcome.warns("run --step 5.")) << outcome;
+}
+
 }  // namespace health_test
 }  // namespace llmc

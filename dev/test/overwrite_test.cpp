@@ -111,4 +111,20 @@ TEST_F(Overwriting, AnotherProgramsLogThatMovesIsNamed) {
     EXPECT_FALSE(train("run", "-x 1").warns("another program"));
 }
 
+TEST_F(Overwriting, ARunsFileStaysEvenWithReplace) {
+    train("run", "-x 1");
+    put("a.txt", "abc abc abd");
+    const std::string tokenizer = contents("run/tokenizer.json");
+    expect_refusal("train-tokenizer a.txt -o run/tokenizer.json --replace", {"training run"});
+    EXPECT_EQ(contents("run/tokenizer.json"), tokenizer);
+}
+
+TEST_F(Overwriting, ALinkThatIsReplacedIsNamed) {
+    train("run", "-x 1");
+    put("old.html", "<p>mine");
+    fs::create_symlink("old.html", at("latest.html"));
+    EXPECT_TRUE(succeed("report run -o latest.html --replace").warns("\"old.html\" stays as it is"));
+    EXPECT_EQ(contents("old.html"), "<p>mine");
+}
+
 }  // namespace llmc::overwrite_test

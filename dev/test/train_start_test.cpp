@@ -247,5 +247,17 @@ TEST_F(Start, TheDemoReplacesOnlyWhatCannotBeHad) {
     expect_refusal("-i train.bin -e hf:nobody/nothing", {"nobody/nothing", "404"});
 }
 
+TEST_F(Start, DryRunNamesAFolderOrShardsThatTheRunWouldRefuse) {
+    EXPECT_TRUE(succeed(kTinyRun + "--dry-run -o train.bin/run").warns("-o train.bin/run cannot be written"));
+    EXPECT_EQ(succeed(kTinyRun + "--dry-run -o new/run").err, "");
+    put("a.txt", std::string(999, 'a') + "bc");
+    offline = false;
+    succeed("tokenize a.txt --tokenizer char -o chars");
+    offline = true;
+    succeed(kTinyRun + "-x 1 -o run");
+    for (const std::string& model : {kTinyModel, std::string("-e run ")})
+        expect_refusal(model + "-i chars_train.bin --dry-run", {"chars_train.bin", "tokenizer"});
+}
+
 }  // namespace train_start_test
 }  // namespace llmc

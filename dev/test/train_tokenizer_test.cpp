@@ -128,7 +128,7 @@ TEST_F(TrainTokenizer, TheRecipeTakesItAndChatTuningAddsNoToken) {
     EXPECT_EQ(tuned.vocabulary().tokens, load_tokenizer(at("t.json")).vocabulary().tokens);
     EXPECT_TRUE(tuned.ends_sample(299));
     expect_refusal("train-tokenizer chats.jsonl -o c.json", {"conversations", "--field"});
-    expect_refusal("train-tokenizer a.txt -o base/tokenizer.json", {"--replace"});
+    expect_refusal("train-tokenizer a.txt -o base/tokenizer.json", {"training run"});
 }
 
 TEST_F(TrainTokenizer, ItsFileIsNoPartOfTheTextBesideItAndOverlapIsNamed) {

@@ -150,11 +150,9 @@ inline void refuse_plain_text(const fs::path& path, const TextOptions& options) 
 
 // Calls `take(record)` for each, in order. It may throw BadRecord.
 template <class Take>
-void for_each_record(const std::string& pattern, const TextOptions& options, const Notice& notice,
+void for_each_record(const std::vector<ListedFile>& files, const TextOptions& options, const Notice& notice,
                      const Take& take, const std::optional<ChatOptions>& chat = std::nullopt) {
-    const std::vector<ListedFile> files = list_record_files(pattern, options, notice, chat);
     for (const ListedFile& file : files) refuse_plain_text(file.path, options);
-    note_mixed_splits(pattern, files, notice);
     TextReader reader = open_records(files, options, notice, chat);
     SkippedLines skipped;
     while (std::optional<TextChunk> chunk = reader.next()) {
@@ -164,6 +162,14 @@ void for_each_record(const std::string& pattern, const TextOptions& options, con
     }
     reader.report();
     skipped.report(notice);
+}
+
+template <class Take>
+void for_each_record(const std::string& pattern, const TextOptions& options, const Notice& notice,
+                     const Take& take, const std::optional<ChatOptions>& chat = std::nullopt) {
+    const std::vector<ListedFile> files = list_record_files(pattern, options, notice, chat);
+    note_mixed_splits(pattern, files, notice);
+    for_each_record(files, options, notice, take, chat);
 }
 
 }  // namespace llmc

@@ -160,10 +160,7 @@ private:
         std::string text =
             value.is_string() ? unescape_invalid_utf8(value.get<std::string>()) : json_text(value);
         if (text.find('\0') != std::string::npos) refuse("the value of {} holds a NUL. Remove it.", flag);
-        // No shell has seen it, and -o would make a folder named "~".
-        if (const std::string home = environment("HOME"); text.starts_with("~/") && !home.empty())
-            return home + text.substr(1);
-        if (!is_switch) return text;
+        if (!is_switch) return with_home_folder(text);
         const std::string word = lower_case(text);
         if (word == "true" || word == "yes" || word == "on") return "1";
         return word == "false" || word == "no" || word == "off" ? "0" : text;

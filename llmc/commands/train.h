@@ -113,6 +113,7 @@ private:
         resolve_mesh(options_.parallel, true);
         options_.optimizer.check(options_.loop.schedule.peak, options_.parallel.mesh());
         if (resumed_) require_steps_for_branch(*resumed_, options_);
+        if (!options_.output.empty()) warn_of_unfit_folder(options_);
         dry_run(options_, program_, codec_, resumed_);
         return 0;
     }

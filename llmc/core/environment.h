@@ -17,6 +17,14 @@ inline std::string environment(const char* name) {
     return value == nullptr ? "" : value;
 }
 
+// For a path that no shell has expanded, as in quotes or in a file of settings.
+inline std::string with_home_folder(const std::string& path) {
+    const std::string home = environment("HOME");
+    std::error_code ignored;
+    return path.starts_with("~/") && !home.empty() && !fs::exists("~", ignored) ? home + path.substr(1)
+                                                                                : path;
+}
+
 // Where the user's programs keep their caches; empty for a user with no home.
 inline fs::path user_cache_folder() {
     if (fs::path folder = environment("XDG_CACHE_HOME"); !folder.empty()) return folder;

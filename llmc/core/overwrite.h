@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/console.h"
 #include "llmc/core/files.h"
+#include "llmc/core/run_files.h"
 
 namespace llmc {
 
@@ -46,16 +48,22 @@ public:
             refuse("{} is both an input and an output of this command. Choose another -o.", path);
     }
 
-    // An input, a folder or a device is always refused. Any other file that is not empty needs --replace,
-    // unless the caller has recognized it as `earlier_output` of the same command.
+    // An input, a folder or a device is always refused. Unless the caller has recognized it as
+    // `earlier_output` of the same command, so is a run's file, and any other that is not empty needs
+    // --replace.
     void check(const fs::path& path, bool earlier_output = false) const {
         struct stat status {};
         if (::lstat(path.c_str(), &status) != 0) return;
         check_not_input(path);
         require_regular_or_absent(path);
-        if (earlier_output || replace_ || status.st_size == 0) return;
-        refuse("{} already exists, and would be lost. Choose another -o, move it away, or add --replace.",
-               path);
+        if (!earlier_output && is_written_by_run(fs::absolute(path)))
+            refuse("{} belongs to the training run in that folder. Choose another -o.", path);
+        if (!earlier_output && !replace_ && status.st_size > 0)
+            refuse("{} already exists, and would be lost. Choose another -o, move it away, or add --replace.",
+                   path);
+        if (S_ISLNK(status.st_mode))
+            warn_once(fmt::format("the output takes the place of the link {}, and {} stays as it is.", path,
+                                  fs::read_symlink(path)));
     }
 
 private:

@@ -101,6 +101,8 @@ struct HfExport {
     bool is_unchanged = false;           // `model` and `tokenizer` are those of the source
     bool is_untrained = false;           // `tokenizer` came with it, and no run has seen it
     DType dtype = DType::f32;
+    bool is_adapters_tokenizer =
+        false;                       // transformers loaded it without a config.json, so by its class alone
     bool has_template_file = false;  // besides the template in tokenizer_config.json, which all versions read
 
     // All but the weights, by name. It refuses a model that transformers could not load.
@@ -180,8 +182,9 @@ private:
         };
         const Vocabulary& vocabulary = tokenizer->vocabulary();
         const std::string name = text_of(own.contains("tokenizer_class") ? own : config, "tokenizer_class");
-        const TokenizerClassDefaults defaults =
-            tokenizer_class_defaults(name, text_of(config, "model_type"), !vocabulary.characters);
+        const TokenizerClassDefaults defaults = tokenizer_class_defaults(
+            name, is_adapters_tokenizer && !name.empty() ? "" : text_of(config, "model_type"),
+            !vocabulary.characters);
         if (!defaults.is_complete) {
             warn(
                 "the export has transformers' generic tokenizer class, and may lack what {:.60} adds to its "

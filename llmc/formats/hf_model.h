@@ -33,8 +33,11 @@ public:
     std::optional<std::string> parameter_name(const fs::path& path, const std::string& stored) {
         check_tensor_limits(path, stored, 0);
         const std::string name = canonical_hf_name(stored, spec_);
-        if (parameters_.contains(name)) return name;
         const TensorNames& names = family_.tensors;
+        if (parameters_.contains(name)) {
+            if (name != without_prefix(stored, names.base)) wrapped_name_ = stored;
+            return name;
+        }
         if (name.starts_with(names.layer)) {
             int layer = 0;
             std::from_chars(name.data() + names.layer.size(), name.data() + name.size(), layer);
@@ -54,6 +57,9 @@ public:
         return std::nullopt;
     }
 
+    // Of a parameter that was saved inside a wrapper, such as torch.compile's. Empty if none was.
+    const std::string& wrapped_name() const { return wrapped_name_; }
+
     void warn_of_left_out(const fs::path& path) const {
         if (left_out_ == 0) return;
         warn("{}: the language model has no use for the tensor {}{}, which is left out.", path,
@@ -66,6 +72,7 @@ private:
     std::set<std::string> parameters_ = {kHfHeadName};  // also in a tied model, whose files may hold it
     int64_t left_out_ = 0;
     std::string first_left_out_;
+    std::string wrapped_name_;
 };
 
 // Such as model.safetensors.index.json, or a variant's model.safetensors.index.fp16.json.
@@ -165,6 +172,12 @@ inline ModelSource open_hf_weights(ModelSpec spec, const std::vector<fs::path>& 
         (row.role == Role::matrix ? exact.matrices : exact.vocab_tables) = false;
     }
     filter.warn_of_left_out(paths.front());
+    if (!filter.wrapped_name().empty()) {
+        warn_once(
+            fmt::format("{} has tensor names such as {}, which load here but not in transformers or under "
+                        "PEFT. export --format hf writes the plain names.",
+                        paths.front(), filter.wrapped_name()));
+    }
     WeightSource weights = [spec, files, tensors, stored = std::vector<float>()](
                                const ParameterRow& row, std::span<float> values) mutable {
         const StoredTensor& tensor = tensors.at(hf_name(row, spec));

@@ -113,18 +113,25 @@ private:
         }
     }
 
-    void require_fit(const std::vector<ListedFile>& files) const {
+    ListedFile opened(const fs::path& path) {
+        if (!pipes_.contains(path)) pipes_[path] = contents_if_piped(path);
+        return {.path = path, .named = true, .piped = pipes_[path]};
+    }
+
+    void require_fit(const std::vector<ListedFile>& files) {
         std::map<fs::path, MeasuredQuestions> examples;
         size_t total = 0;
         for (const ListedFile& file : files) {
             if (holds_llmc_ids(file.path)) {
                 total += measure_llmc_choices(file.path);
             } else {
-                const MeasuredQuestions own = measure_questions(file.path, text_, options_.hellaswag, total);
+                const MeasuredQuestions own =
+                    measure_questions(opened(file.path), text_, options_.hellaswag, total);
                 const fs::path source = examples_for(file.path);
                 if (!examples.contains(source)) {
-                    examples[source] =
-                        source == file.path ? own : measure_questions(source, text_, options_.hellaswag, {});
+                    examples[source] = source == file.path
+                                           ? own
+                                           : measure_questions(opened(source), text_, options_.hellaswag, {});
                 }
                 total += own.bytes_with(options_.shots, examples[source], model_.context);
             }
@@ -135,11 +142,9 @@ private:
     QuestionFile read_text(const fs::path& path) {
         QuestionFile file{path};
         RecordNotes notes;
-        std::error_code ignored;
-        const bool is_measured = path != kStandardInput && fs::is_regular_file(path, ignored);
-        // Measuring misses the words of prompts, and lists that are written as strings.
-        const size_t most_bytes = is_measured ? 2 * kMostQuestionText : kMostQuestionText;
-        for_each_record(path.string(), text_, notice_, [&](const OrderedJson& record) {
+        const std::vector<ListedFile> listed{opened(path)};
+        pipes_.erase(path);
+        for_each_record(listed, text_, notice_, [&](const OrderedJson& record) {
             const BenchmarkForm form = file.form ? *file.form : benchmark_form_of(record, options_.hellaswag);
             const TextQuestion& question = file.questions.emplace_back(form.read(record));
             file.form = form;
@@ -151,7 +156,8 @@ private:
                                            fmt::format("question {}", file.questions.size()));
             }
             file.bytes += held_bytes(question);
-            if (file.bytes > most_bytes) refuse_large_file(path);
+            // Measuring misses the words of prompts, and lists that are written as strings.
+            if (file.bytes > 2 * kMostQuestionText) refuse_large_file(path);
             memory_.take(held_bytes(question), path);
         });
         if (!file.form) refuse("{} holds no questions. Name another file.", input_name(path));
@@ -292,6 +298,7 @@ private:
     BenchmarkModel model_;
     Notice notice_;
     std::vector<ListedFile> example_files_;
+    std::map<fs::path, PipeContents> pipes_;  // from measuring to parsing; null for a file on disk
     std::optional<Tokenizer> tokenizer_;
     WordCache words_{14};
     const AddedToken* special_ = nullptr;  // the first that the present file spells

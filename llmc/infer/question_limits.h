@@ -54,19 +54,26 @@ inline std::optional<BenchmarkForm> form_of_line(std::string_view line, HellaSwa
     }
 }
 
+// A pipe is measured too, so it is kept in memory until it has been parsed.
+inline PipeContents contents_if_piped(const fs::path& path) {
+    if (std::error_code ignored; path != kStandardInput && fs::is_regular_file(path, ignored)) return nullptr;
+    PipeContents contents = read_pipe(path, kMostQuestionText);
+    if (!contents) refuse_large_file(path);
+    return contents;
+}
+
 // Of a file whose questions are asked after `earlier` bytes of others; unset if they only serve as examples.
-// A pipe measures nothing, since it can be read only once. Faults other than size are left to the parser.
-inline MeasuredQuestions measure_questions(const fs::path& path, const TextOptions& text,
+// Faults other than size are left to the parser.
+inline MeasuredQuestions measure_questions(const ListedFile& file, const TextOptions& text,
                                            HellaSwagScoring hellaswag, std::optional<size_t> earlier) {
-    std::error_code ignored;
-    if (path == kStandardInput || !fs::is_regular_file(path, ignored)) return {};
-    if (fs::file_size(path) > kMostQuestionText) refuse_large_file(path);
+    const fs::path& path = file.path;
+    if (!file.piped && fs::file_size(path) > kMostQuestionText) refuse_large_file(path);
     refuse_plain_text(path, text);
     std::optional<BenchmarkForm> form;
     MeasuredQuestions measured;
     size_t as_examples = 0;
     bool is_readable = true;
-    TextReader reader = open_records({{path, true}}, text, ignore_notice);
+    TextReader reader = open_records({file}, text, ignore_notice);
     for (std::optional<TextChunk> chunk; is_readable && (chunk = reader.next());) {
         for_each_json_line(chunk->text, 1, [&](int64_t /*number*/, std::string_view line) {
             if (!form) form = form_of_line(line, hellaswag);
@@ -105,7 +112,7 @@ inline size_t measure_llmc_choices(const fs::path& path) {
     return bytes;
 }
 
-// Counts again what is parsed, for what measuring misses: pipes, lists that are written as strings, and
+// Counts again what is parsed, for what measuring misses: lists that are written as strings, and
 // examples far from the mean. It has room for the limit's text as ids, and for one file of it as text.
 class QuestionMemory {
 public:

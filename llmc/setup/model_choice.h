@@ -29,12 +29,12 @@ inline std::string describe_saved_steps(const std::vector<int64_t>& steps) {
 // The saved step with the lowest validation loss. The logs also know of a validation that came after its
 // step's save, or without --keep-best. `steps` are not empty.
 inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
-                                                     const std::vector<int64_t>& steps) {
+                                                     const std::vector<int64_t>& steps, const Curve& losses) {
     const auto is_saved = [&](int64_t step) { return std::ranges::binary_search(steps, step); };
     std::optional<BestCheckpoint> best =
         recorded_progress(folder, steps.back(), kMaxVocab).value_or(Progress{}).best;
     if (best && !is_saved(best->step)) best.reset();
-    for (const auto& [step, loss] : read_run_history(folder).comparable_validations()) {
+    for (const auto& [step, loss] : losses) {
         if (is_saved(step) && loss < (best ? best->loss : INFINITY)) best = {step, loss};
     }
     return best;
@@ -42,8 +42,7 @@ inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
 
 // -n and -v need not fall on the same steps.
 inline void warn_of_unscored_steps(const fs::path& folder, const std::vector<int64_t>& steps,
-                                   const BestCheckpoint& best) {
-    const Curve losses = read_run_history(folder).comparable_validations();
+                                   const Curve& losses, const BestCheckpoint& best) {
     BestCheckpoint lowest = best;
     for (const auto& [step, loss] : losses) {
         if (loss < lowest.loss) lowest = {step, loss};
@@ -59,8 +58,9 @@ inline void warn_of_unscored_steps(const fs::path& folder, const std::vector<int
 }
 
 inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& steps) {
-    if (const std::optional<BestCheckpoint> best = best_checkpoint(folder, steps)) {
-        warn_of_unscored_steps(folder, steps, *best);
+    const Curve losses = read_run_history(folder).comparable_validations();
+    if (const std::optional<BestCheckpoint> best = best_checkpoint(folder, steps, losses)) {
+        warn_of_unscored_steps(folder, steps, losses, *best);
         return best->step;
     }
     refuse("--step best needs validation losses, and no checkpoint in {} has one. Name one of its steps: {}.",
@@ -94,7 +94,9 @@ inline void report_choice(const fs::path& folder, const Checkpoint& checkpoint, 
                                    : step == kBestStep ? ", which has the lowest validation loss"
                                                        : "");
     const std::optional<BestCheckpoint> best =
-        !step && progress.best ? best_checkpoint(folder, marked_steps_in(folder)) : std::nullopt;
+        !step && progress.best ? best_checkpoint(folder, marked_steps_in(folder),
+                                                 read_run_history(folder).comparable_validations())
+                               : std::nullopt;
     if (best && best->step != checkpoint.step) {
         line += fmt::format(". Step {} had a lower validation loss, {:.4f}: --step best takes it", best->step,
                             best->loss);

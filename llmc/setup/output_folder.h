@@ -15,11 +15,7 @@
 
 namespace llmc {
 
-// Nothing if the run saves nothing. Resolves -o for the demo.
-inline std::optional<RunFolder> lock_run_folder(TrainOptions& options) {
-    const bool is_default = options.output.empty();
-    if (is_default && !options.is_demo()) return std::nullopt;
-    if (is_default) options.output = kDemoFolder;
+inline void refuse_inputs_in_the_way(const TrainOptions& options) {
     std::error_code ignored;
     for (const std::string& source : options.train_sources()) {
         if (!fs::is_directory(options.output, ignored) || !fs::equivalent(options.output, source, ignored) ||
@@ -43,6 +39,31 @@ inline std::optional<RunFolder> lock_run_folder(TrainOptions& options) {
                 "folder.",
                 data, options.output);
     }
+}
+
+// For --dry-run, which may plan for another machine, and leaves the folder alone.
+inline void warn_of_unfit_folder(const TrainOptions& options) {
+    try {
+        refuse_inputs_in_the_way(options);
+        refuse_dangling_folder(options.output);
+        std::error_code ignored;
+        fs::path existing = fs::absolute(options.output);
+        while (!fs::exists(existing, ignored) && existing.has_relative_path())
+            existing = existing.parent_path();
+        if (!fs::is_directory(existing, ignored) || ::access(existing.c_str(), W_OK) != 0)
+            refuse("-o {} cannot be written, as {} is no writable folder. Choose another.", options.output,
+                   existing);
+    } catch (const Error& error) {
+        warn("a run would stop here: {}", error.what());
+    }
+}
+
+// Nothing if the run saves nothing. Resolves -o for the demo.
+inline std::optional<RunFolder> lock_run_folder(TrainOptions& options) {
+    const bool is_default = options.output.empty();
+    if (is_default && !options.is_demo()) return std::nullopt;
+    if (is_default) options.output = kDemoFolder;
+    refuse_inputs_in_the_way(options);
     try {
         return RunFolder(options.output);
     } catch (const Error& error) {

@@ -100,9 +100,9 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
 
 inline void note_epochs_of_other_data(const ResumedRun& run, const TrainOptions& options,
                                       const Corpus& data) {
-    const bool is_other =
-        run.data_tokens != data.size() || (run.data_checksum && run.data_checksum != data.checksum());
-    if (!options.given.contains("--epochs") || options.tokens_done == 0 || !is_other) return;
+    if (!options.given.contains("--epochs") || options.tokens_done == 0) return;
+    if (run.data_tokens == data.size() && (!run.data_checksum || run.data_checksum == data.checksum()))
+        return;
     const int64_t left = std::max<int64_t>(options.steps - run.progress.step, 0) * options.step_tokens;
     say("note: --epochs also counts the {} tokens of the earlier data, which leaves {:.2g} epochs of {}. For "
         "whole passes over that, start a new run from the weights: -e {} -o ANOTHER_FOLDER.",

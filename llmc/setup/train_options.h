@@ -158,14 +158,11 @@ struct TrainOptions {
 
 // A resumed run's settings may contradict its new flags in these ways too.
 inline void check_overfitting(const TrainOptions& options) {
-    if (options.overfit && options.dropout > 0)
-        refuse(
-            "--dropout does not go with -a 1, which repeats one batch exactly. Give --dropout 0, or -a 0.");
-    if (options.overfit && options.lora.dropout.value_or(0) > 0)
-        refuse(
-            "--lora-dropout does not go with -a 1, which repeats one batch exactly. Give --lora-dropout 0, "
-            "or -a 0.");
-    if (options.overfit && !options.mix.empty())
+    if (!options.overfit) return;
+    if (options.dropout > 0 || options.lora.dropout.value_or(0) > 0)
+        refuse("{0} does not go with -a 1, which repeats one batch exactly. Give {0} 0, or -a 0.",
+               options.dropout > 0 ? "--dropout" : "--lora-dropout");
+    if (!options.mix.empty())
         refuse("-a 1 repeats one batch, so it has nothing to mix. Name its data with -j, or give -a 0.");
 }
 

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -81,6 +82,39 @@ private:
     fs::path path_;
     Descriptor file_;
     int64_t& bytes_read_;
+};
+
+// What came through a pipe that has to be read more than once.
+using PipeContents = std::shared_ptr<const std::string>;
+
+// Null if it has more than `most` bytes.
+inline PipeContents read_pipe(const fs::path& path, size_t most) {
+    int64_t bytes_read = 0;
+    FileStream pipe(path, bytes_read);
+    std::string contents;
+    contents.reserve(most);  // untouched pages cost nothing, and growing would copy
+    for (std::string_view block; !(block = pipe.peek(1)).empty(); pipe.skip(block.size())) {
+        if (contents.size() + block.size() > most) return nullptr;
+        contents += block;
+    }
+    contents.shrink_to_fit();
+    return std::make_shared<const std::string>(std::move(contents));
+}
+
+class MemoryStream : public ByteStream {
+public:
+    explicit MemoryStream(PipeContents contents) : contents_(std::move(contents)), rest_(*contents_) {}
+
+private:
+    bool produce(std::string& bytes) override {
+        const std::string_view block = rest_.substr(0, kBlockBytes);
+        bytes += block;
+        rest_.remove_prefix(block.size());
+        return !block.empty();
+    }
+
+    PipeContents contents_;
+    std::string_view rest_;
 };
 
 }  // namespace llmc

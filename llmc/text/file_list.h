@@ -16,6 +16,7 @@
 #include "llmc/core/links.h"
 #include "llmc/core/notice.h"
 #include "llmc/core/run_files.h"
+#include "llmc/text/byte_stream.h"
 #include "llmc/text/glob.h"
 #include "llmc/text/own_log.h"
 #include "llmc/text/own_products.h"
@@ -24,8 +25,9 @@ namespace llmc {
 
 struct ListedFile {
     fs::path path;
-    bool named;        // by itself, rather than found in a folder or by a glob
-    size_t input = 0;  // which of a command's inputs it belongs to
+    bool named;          // by itself, rather than found in a folder or by a glob
+    size_t input = 0;    // which of a command's inputs it belongs to
+    PipeContents piped;  // if set, it is read in place of the file
 };
 
 // Files that an input names but that are not read, with one line for each kind of them.
@@ -88,14 +90,6 @@ inline void list_folder(const fs::path& folder, std::vector<ListedFile>& files, 
     } catch (const fs::filesystem_error& error) {
         refuse("cannot list all of {}: {}. Check its permissions.", folder, error.code().message());
     }
-}
-
-// A shell leaves a ~ that is quoted, or that follows a comma.
-inline std::string with_home_folder(const std::string& pattern) {
-    const std::string home = environment("HOME");
-    std::error_code ignored;
-    return pattern.starts_with("~/") && !home.empty() && !fs::exists("~", ignored) ? home + pattern.substr(1)
-                                                                                   : pattern;
 }
 
 // The same files, from any working folder.

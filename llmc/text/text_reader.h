@@ -104,8 +104,9 @@ private:
             return open_table(file,
                               std::make_unique<ParquetReader>(file.path, wanted_, options_, bytes_read_));
         }
-        TextStream text = open_text_stream(file.path, bytes_read_, options_.encoding,
-                                           [this, path = file.path] { note_utf8(path); });
+        TextStream text = open_text_stream(
+            file.path, bytes_read_, options_.encoding, [this, path = file.path] { note_utf8(path); },
+            file.piped);
         if (file.named) text.require_text(file.path);
         if (!text.binary.name.empty()) {
             const bool is_new = skipped_formats_.insert(text.binary.name).second;

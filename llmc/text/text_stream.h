@@ -80,8 +80,11 @@ struct TextStream {
 // see IconvStream.
 inline TextStream open_text_stream(const fs::path& path, int64_t& bytes_read,
                                    const std::string& encoding = "",
-                                   const std::function<void()>& on_utf8 = {}) {
-    auto file = std::make_unique<FileStream>(path, bytes_read);
+                                   const std::function<void()>& on_utf8 = {},
+                                   const PipeContents& piped = {}) {
+    std::unique_ptr<ByteStream> file =
+        piped ? std::unique_ptr<ByteStream>(std::make_unique<MemoryStream>(piped))
+              : std::make_unique<FileStream>(path, bytes_read);
     const ByteStream* const stored = file.get();
     TextStream text{decompressed(std::move(file), path)};
     text.is_compressed = text.bytes.get() != stored;

@@ -24,7 +24,12 @@ namespace llmc {
 inline std::string describe_last_good(const fs::path& folder, std::optional<int64_t> step,
                                       const ModelSpec& spec) {
     if (folder.empty()) return "";
-    if (!step) return " It has no good checkpoint.";
+    if (!step) {
+        const auto parent = recorded_parent(folder);
+        if (!parent) return " It has no good checkpoint.";
+        return fmt::format(" It has no good checkpoint of its own, and began from --branch {} --step {}.",
+                           folder_argument(parent->first), parent->second);
+    }
     return fmt::format(
         " The last good checkpoint is that of step {0}, {1}: --branch {2} --step {0} -o NEW_FOLDER goes on "
         "from it{3}.",

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "llmc/checkpoint/checkpoint.h"
@@ -101,6 +103,18 @@ inline Progress progress_from_json(int64_t step, const JsonView& json, int vocab
 
 inline Json unverified_run_record(const fs::path& folder, int64_t step) {
     return read_run_record(SafetensorsIndex(folder / state_name(step, 0, ".safetensors")));
+}
+
+// The run that the one in `folder` branched off, and at which step.
+inline std::optional<std::pair<fs::path, std::string>> recorded_parent(const fs::path& folder) {
+    try {
+        const Json saved = read_json_file(folder / kSettingsName);
+        const JsonView settings(saved, kSettingsName);
+        return std::pair(fs::path(unescape_invalid_utf8(settings["--branch"].text())),
+                         settings["--step"].text());
+    } catch (const Error&) {
+        return std::nullopt;
+    }
 }
 
 // The steps that the run was to have, by its settings at `step`.
