@@ -391,5 +391,23 @@ TEST_F(AdapterFiles, ABasesPathThatIsNotUtf8IsNamed) {
     EXPECT_TRUE(succeed("export -e ours/adapter.safetensors --format peft -o peft").warns("not UTF-8"));
 }
 
+TEST_F(AdapterFiles, FilesOfAnAdapterThatAreNotUsedAreNamed) {
+    save_peft();
+    for (const char* name : {kTokenizerName, kHfTokenizerConfigName}) fs::remove(at("peft/") + name);
+    const std::string command = "generate -g 1 -e peft --base base";
+    EXPECT_FALSE(succeed(command).warns("left out"));
+    EXPECT_TRUE(succeed(command + "/model.safetensors").warns("chat_template.jinja\" is left out"));
+    put("peft/adapter_model.bin", "");
+    expect_refusal("generate -e peft/adapter_model.bin", {"PEFT prefers"});
+}
+
+TEST_F(AdapterFiles, ABaseNamedByItsFileGetsNoAdapterFromItsFolder) {
+    save_peft();
+    for (const char* name : {kHfAdapterName, kPeftWeightsName}) fs::copy(at("peft/") + name, at("base"));
+    succeed("-e base/model.safetensors --lora 2 -i train.bin -t 16 -x 1 -s 0 -o run");
+    EXPECT_TRUE(succeed("export -e run --format peft -o out").warns("PEFT cannot load"));
+    EXPECT_NEAR(loss_of("out"), loss_of("run"), 1e-5);
+}
+
 }  // namespace adapter_files_test
 }  // namespace llmc

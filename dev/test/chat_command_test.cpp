@@ -3,6 +3,7 @@
 
 #include "dev/test/fine_tuning_support.h"
 #include "dev/test/finetune_support.h"
+#include "llmc/chat/messages.h"
 #include "llmc/formats/model_file.h"
 #include "llmc/infer/final_answer.h"
 
@@ -418,6 +419,20 @@ TEST_F(ChatModel, AResumeLeavesStandardInputAlone) {
     ASSERT_EQ(first.status, 0) << first;
     put("t.jinja", "{{ messages }}");
     EXPECT_FALSE(shell("-y 1 -o run -x 2 < t.jinja").finish().says("has changed"));
+}
+
+using PromptFiles = FineTuningTest;
+
+TEST_F(PromptFiles, FieldsMayBeMissingAndIdsAreCopiedOrNamed) {
+    const std::string command = "generate -e base -g 1 --prompts p.jsonl ";
+    put("p.jsonl", R"({"prompt":"a","id":1.10})"
+                   "\n"
+                   R"({"prompt":"b","answer":"c"})");
+    const Outcome outcome = succeed(command + "--field text --completion-field answer");
+    for (const char* note : {"--field has no effect", kRewrittenNumberNote})
+        EXPECT_TRUE(outcome.warns(note)) << outcome;
+    put("p.jsonl", R"({"prompt":"a","id":[12345678901234567890123]})");
+    expect_refusal(command, {"over 64 bits"});
 }
 
 }  // namespace chat_command_test

@@ -385,4 +385,27 @@ TEST_F(ChatRecords, NullArgumentsOfACallAreNamed) {
     EXPECT_TRUE(mentions(notices_, {"null arguments"}));
 }
 
+TEST_F(ChatRecords, APromptThatALaterTurnRepeatsStays) {
+    const Json turns = Json::parse(chat_line({"Go", "A", "Go", "B"}))["messages"];
+    const Json record = {{"prompt", "Go"}, {"completion", Json(turns.begin() + 1, turns.end())}};
+    EXPECT_EQ(marked(record.dump()), marked(chat_line({"Go", "A", "Go", "B"})));
+}
+
+TEST_F(ChatRecords, NoLayoutOrNameOfAFileHidesItsRecords) {
+    const std::string line = chat_line({"Hi", "Yes"});
+    EXPECT_EQ(marked("[" + line.substr(0, line.size() - 2) + "\n}]"), one_turn_);
+    put("set/license.jsonl", line);
+    EXPECT_EQ(marked(read_path(at("set")).packed(64)), one_turn_);
+}
+
+TEST_F(ChatRecords, MessagesInAStringHaveTheLimitsOfARecord) {
+    const std::string list = Json::parse(chat_line(Strings(8000, "a")))["messages"].dump();
+    EXPECT_EQ(read_chat_record({{"messages", list}}, {}).conversation.size(), 8000);
+}
+
+TEST_F(ChatRecords, NullParametersOfToolsAreNamed) {
+    read(R"({"prompt":"Hi","completion":"Yes","tools":[{"parameters":{"properties":{"to":null}}}]})");
+    EXPECT_NE(notices_.find("tools with null parameters"), std::string::npos) << notices_;
+}
+
 }  // namespace llmc::chat_records_test

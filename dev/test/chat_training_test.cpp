@@ -240,5 +240,18 @@ TEST_F(ChatTraining, WhatCannotWorkIsRefused) {
     EXPECT_TRUE(succeed(kChats + "--dry-run --mask-documents").says("--mask-documents has no effect"));
 }
 
+TEST_F(ChatTraining, FlagsThatDoNotSuitConversationsAreNamed) {
+    EXPECT_TRUE(succeed(kChats + "--field text --dry-run").says("--field has no effect"));
+    expect_refusal("-e d6 --tokenizer char -i chats.jsonl", {"--tokenizer byte"});
+}
+
+TEST_F(ChatTraining, ADryRunOnTextRefusesWhatTheRunWould) {
+    succeed(kPairs + "-x 1 -s 0 -o dpo");
+    put("a.txt", "some text");
+    expect_refusal("-y 1 -o dpo -x 2 -i a.txt --dry-run", {"preference pairs"});
+    expect_refusal("-e base -i a.txt --tokenizer char --dry-run", {"--tokenizer char"});
+    expect_refusal("-e base -i a.txt --keep-best --holdout 0 -o run --dry-run", {"--keep-best"});
+}
+
 }  // namespace chat_training_test
 }  // namespace llmc

@@ -458,5 +458,26 @@ TEST_F(Export, AnEmptyBosTokenIsNone) {
         EXPECT_TRUE(json("again/tokenizer_config.json")[role].is_null()) << role;
 }
 
+TEST_F(Export, AModelAndATokenizerFromTwoFoldersKeepTheSettingsOfBoth) {
+    train_chat_model();
+    Vocabulary plain = chat_vocabulary();
+    plain.usage = {};
+    fs::create_directory(at("tok"));
+    Tokenizer(plain).save(at("tok/tokenizer.json"));
+    put("tok/tokenizer_config.json", R"({"eos_token":"<|end|>","padding_side":"left"})");
+    for (const char* name : {kTokenizerName, kHfTokenizerConfigName}) fs::remove(at("hf/") + name);
+    succeed("export -e hf --tokenizer tok --format hf -o both");
+    EXPECT_EQ(json("both/tokenizer_config.json").at("padding_side"), "left");
+    succeed("export -e hf --tokenizer tok --format gguf -o both.gguf");
+    EXPECT_NE(contents("both.gguf").find("eot_token_id"), std::string::npos);
+}
+
+TEST_F(Export, ALinkToACheckpointsModelHasItsTokenizer) {
+    train_chat_model();
+    fs::create_symlink("run/model_00000002.safetensors", at("best.safetensors"));
+    succeed("export -e best.safetensors --format hf -o linked");
+    EXPECT_TRUE(same_file("linked/tokenizer.json", "hf/tokenizer.json"));
+}
+
 }  // namespace export_test
 }  // namespace llmc

@@ -281,5 +281,13 @@ TEST_F(RunHealth, ARuinedBranchNamesWhereItBegan) {
     EXPECT_TRUE(outcome.status == 1 && outcome.warns("run --step 5.")) << outcome;
 }
 
+TEST_F(RunHealth, ABestCheckpointThatIsGoneNoLongerCounts) {
+    run(kTinyRun + "-x 4 -v 2 --keep-best -o run");
+    run("-y 1 -o run -x 6 -l 1");
+    fs::remove(at("run/DONE_00000004"));
+    const Outcome outcome = run("-y 1 -o run -x 7 -l 1e-9");
+    EXPECT_TRUE(outcome.warns("step 4, is gone") && !outcome.says("model_00000004")) << outcome;
+}
+
 }  // namespace health_test
 }  // namespace llmc

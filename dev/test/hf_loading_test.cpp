@@ -97,6 +97,7 @@ TEST_F(HfLoading, NullMetadataAndTheNamesOfWrappedModulesLoad) {
     train_chat_model("-x 2 --untied");
     rename_tensors([](const std::string& name) { return "_orig_mod." + name; });
     EXPECT_EQ(weights_of("hf"), weights_of("run"));
+    EXPECT_TRUE(succeed("generate -e hf -g 1").warns("not in transformers"));
     rename_tensors([](std::string name) {
         return "module." + name.insert(name.rfind('.'), "._checkpoint_wrapped_module._orig_mod");
     });

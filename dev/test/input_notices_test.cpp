@@ -115,7 +115,7 @@ TEST_F(InputNotices, ShardsRememberWhereTheirEndTokensStand) {
               succeed(flags + "-i a_train.bin --append-eod").losses());
     const std::string scoring = "-e run -j a_train.bin --mask-documents";
     EXPECT_EQ(evaluate(scoring)["loss"], evaluate(scoring + " --append-eod")["loss"]);
-    EXPECT_TRUE(succeed(flags + "--mix a_train.bin=1,b_train.bin=1").warns("only some sources"));
+    EXPECT_TRUE(succeed(flags + "--mix a_train.bin=1,b_train.bin=1").warns("only some of the data"));
 }
 
 TEST_F(InputNotices, ATokenizerThatARunDidNotWriteAndUnusedHeldOutDataAreNamed) {
@@ -149,6 +149,35 @@ TEST_F(InputNotices, AModelOfPicklesAmongTheDataIsLeftOut) {
     for (const std::string name : {"config.json", "pytorch_model.bin", "chat_template.jinja"})
         put("set/base/" + name, "{\n}\n");
     EXPECT_EQ(succeed(train_ + "-i set").losses(), succeed(train_ + "-i set/a.txt").losses());
+}
+
+TEST_F(InputNotices, ShardsOfSeveralSplitsAreNamed) {
+    put("a.txt", lines());
+    for (const char* prefix : {"set/train/a", "set/test/a", "flat/train", "flat/test"})
+        succeed(tokenize_ + "a.txt -o " + prefix);
+    for (const char* folder : {"set", "flat"})
+        EXPECT_TRUE(succeed(train_ + "-i " + folder).says("read as one set")) << folder;
+}
+
+TEST_F(InputNotices, AnEncodingThatDoesNotFitIsNamed) {
+    put("a.txt", lines(10));
+    EXPECT_TRUE(succeed(tokenize_ + "a.txt --encoding UTF-16 -o a").says("looks like UTF-8"));
+    put("b.txt", "\xFE\xFF\x4E\x2D\x65\x87");
+    EXPECT_TRUE(succeed(tokenize_ + "b.txt --encoding UTF-16LE -o b").says("looks like UTF-16BE"));
+    EXPECT_FALSE(succeed(tokenize_ + "b.txt --encoding utf16 -o b").says("looks like"));
+}
+
+TEST_F(InputNotices, ThePrintedGlobMatchesOnlyTheNewShards) {
+    put("a.txt", lines());
+    succeed(tokenize_ + "a.txt -o w_train");
+    EXPECT_TRUE(succeed(tokenize_ + "a.txt -o w --shard-tokens 2000").says("w_train_[0-9]????[0-9].bin"));
+}
+
+TEST_F(InputNotices, ValidationShardsWithAnotherPlaceOfTheEndTokenAreNamed) {
+    put("a.txt", lines());
+    succeed(tokenize_ + "a.txt -o a");
+    succeed(tokenize_ + "a.txt -o b --append-eod");
+    EXPECT_TRUE(succeed(train_ + "-i a_train.bin -j b_train.bin --mask-documents").warns("one token late"));
 }
 
 }  // namespace llmc::input_notices_test

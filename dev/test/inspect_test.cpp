@@ -313,5 +313,12 @@ TEST_F(Inspect, ASecondSetOfWeightsIsReadToo) {
     }
 }
 
+TEST_F(Inspect, WholeJsonThatIsNoTokenizerIsNotCalledDamaged) {
+    put("set/merges.txt", "#version: 0.2\n");
+    for (const std::string& file :
+         {put("set/all_results.json", R"({"loss":1.2})"), put("a.json", R"([{"tag":"merges"}])")})
+        EXPECT_TRUE(succeed("inspect " + file).says("not checked"));
+}
+
 }  // namespace inspect_test
 }  // namespace llmc

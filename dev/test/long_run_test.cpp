@@ -259,5 +259,41 @@ TEST_F(LongRun, OneStepThatIsNotFiniteIsSkippedAndSuchAStateIsNeverSaved) {
     EXPECT_EQ(run("inspect model.safetensors").status, 2);
 }
 
+TEST_F(LongRun, ARunLeavesAloneAnotherThatTookItsDeletedFolder) {
+    Process process = start(kEndless + "-nk 1 -o runs/a");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    fs::remove_all(at("runs"));
+    succeed(kTinyRun + "-x 2 -o runs/a");
+    process.send(SIGTERM);
+    const Outcome outcome = process.finish();
+    EXPECT_TRUE(outcome.warns("go to \"runs/a_1\"") && outcome.says("-y 1 -o runs/a_1")) << outcome;
+    EXPECT_EQ(marked_steps("runs/a"), std::vector{2});
+    EXPECT_EQ(marked_steps("runs/a_1").size(), 1);
+}
+
+TEST_F(LongRun, SavesStayInTheFolderThatALinkLedTo) {
+    for (const char* folder : {"first", "second"}) fs::create_directory(at(folder));
+    fs::create_symlink("first", at("now"));
+    Process process = start(kEndless + "-o now");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    fs::remove(at("now"));
+    fs::create_symlink("second", at("now"));
+    process.send(SIGTERM);
+    process.finish();
+    EXPECT_EQ(marked_steps("first").size(), 1);
+    EXPECT_TRUE(marked_steps("second").empty());
+}
+
+TEST_F(LongRun, AnExtensionRepeatsTheLastValidationThatASignalCutShort) {
+    put("long.bin", token_file(letters(400'000, 3)));
+    Process process = start(kTinyRun + "-j long.bin -m -1 -x 25 -v 100 --keep-best -nk 1 -o run");
+    ASSERT_TRUE(process.wait_for("step   25/"));
+    process.send(SIGTERM);
+    process.finish();
+    run("-y 1 -o run -x 27 -l 1");
+    EXPECT_EQ(marked_steps("run"), (std::vector{25, 27}));
+    EXPECT_TRUE(contents("run/main.log").find("s:25 tel") != std::string::npos);
+}
+
 }  // namespace long_run_test
 }  // namespace llmc

@@ -376,5 +376,15 @@ TEST_F(Notices, ATokenizerThatTheRunDidNotWriteIsNamed) {
     EXPECT_FALSE(succeed(command).warns(words));
 }
 
+using RunNotices = ToolTest;
+
+TEST_F(RunNotices, AReportNamesTheRunsWhoseSettingsItLacks) {
+    train("run", "-x 2");
+    put("other/main.log", contents("run/main.log"));
+    EXPECT_TRUE(succeed("report run other -o a.html").warns("settings of other are unknown"));
+    EXPECT_NE(contents("a.html").find("Settings unknown for <b>other"), std::string::npos);
+    EXPECT_EQ(succeed("report other --json").err, "");
+}
+
 }  // namespace notices_test
 }  // namespace llmc

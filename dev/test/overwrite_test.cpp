@@ -127,4 +127,22 @@ TEST_F(Overwriting, ALinkThatIsReplacedIsNamed) {
     EXPECT_EQ(contents("old.html"), "<p>mine");
 }
 
+TEST_F(Overwriting, APathThroughAMissingFolderHidesNoFile) {
+    train("run", "-x 1");
+    put("a.txt", "abc abc abd");
+    for (const auto& [command, file] : {std::pair("export -e run --format gguf", "m.gguf"),
+                                        {"train-tokenizer a.txt", "t.json"},
+                                        {"report run", "r.html"}}) {
+        put(file, "mine");
+        expect_refusal(fmt::format("{} -o new/./deep/../../{}", command, file), {file});
+        EXPECT_EQ(contents(file), "mine");
+    }
+    succeed("report run -o new/../page.html");
+    EXPECT_TRUE(exists("page.html"));
+}
+
+TEST_F(Overwriting, AnEmptyVariableDoesNotMakeAFlagTheOutput) {
+    expect_refusal(kTinyRun + "-o --steps=2", {"-o needs a value"});
+}
+
 }  // namespace llmc::overwrite_test

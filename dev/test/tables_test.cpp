@@ -399,4 +399,15 @@ TEST_F(TextTables, AColumnsNameMayHoldAQuote) {
     EXPECT_EQ(tokens_of({put("a.csv", "id,\"Text \"\"raw\"\"\"\n1,a\n"), "--field", "Text \"raw\""}), "|a");
 }
 
+TEST_F(ChatTables, AShortRowIsNamed) {
+    read_path(put("a.csv", "prompt,completion,source,\nHi,Yes,web\nHi,Not\nso,web\n"));
+    EXPECT_NE(notices_.find("line 3 is the first with fewer cells"), std::string::npos) << notices_;
+}
+
+TEST_F(TextTables, AnEmptyRowAfterEachDoesNotMakeTheHeaderATitle) {
+    int64_t bytes = 0;
+    FileStream file(put("a.csv", "id,type,body\r\r\n1,text,Hello\r\r\n2,image,Bye\r\r\n"), bytes);
+    EXPECT_EQ(find_csv_header(file, {"text"}).line, 1);
+}
+
 }  // namespace llmc::tables_test

@@ -11,6 +11,7 @@
 #include "llmc/core/ascii.h"
 #include "llmc/core/json.h"
 #include "llmc/core/python_json.h"
+#include "llmc/text/table_library.h"
 
 namespace llmc {
 
@@ -40,12 +41,18 @@ inline void require_field(const OrderedJson& object, const std::string& name) {
     if (!has_field(object, name)) throw BadRecord("no field \"{}\" (it has {})", name, field_names(object));
 }
 
+// Which limit the JSON of a record is past; empty if none.
+inline std::string record_excess(std::string_view json) {
+    constexpr int64_t kMostKeys = 10'000;   // OrderedJson finds a key by going through all of them
+    constexpr int64_t kMostTurns = 50'000;  // past any context, and seconds of work to parse and render
+    return json_excess(json, kMostRecordValues, kMostKeys, kMostTurns);
+}
+
 // Tables hold lists and objects as JSON in a string. Any other value comes back as it is.
 inline OrderedJson unquoted_json(const OrderedJson& value) {
-    constexpr int64_t kMostValues = 20'000;
     if (!value.is_string()) return value;
     const auto& text = value.get_ref<const std::string&>();
-    if (!json_excess(text, kMostValues).empty()) return value;
+    if (!record_excess(text).empty()) return value;
     const OrderedJson parsed = OrderedJson::parse(from_python_json(text, NonFinite::to_null), nullptr, false);
     return parsed.is_structured() ? parsed : value;
 }
@@ -114,6 +121,13 @@ inline bool has_null_argument(const OrderedJson& call) {
     const OrderedJson& function = call.contains("function") ? call["function"] : call;
     return has_field(function, "arguments") &&
            std::ranges::any_of(function["arguments"], &OrderedJson::is_null);
+}
+
+// At any depth of a JSON schema.
+inline bool has_null_property(const OrderedJson& value) {
+    if (has_field(value, "properties") && std::ranges::any_of(value["properties"], &OrderedJson::is_null))
+        return true;
+    return value.is_structured() && std::ranges::any_of(value, has_null_property);
 }
 
 // ShareGPT's "function_call" holds the calls as its content.

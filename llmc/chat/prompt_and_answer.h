@@ -21,6 +21,9 @@ inline bool has_own_prompt(const Conversation& turns) {
 
 // Whether all of the prompt comes again before the last of `turns`.
 inline bool repeats_prompt(const Conversation& turns, const Conversation& prompt) {
+    if (turns.size() > 0 && prompt.size() > 0 && turns.has_role(0, "assistant") &&
+        !prompt.has_role(0, "assistant"))
+        return false;
     size_t found = 0;
     for (size_t turn = 0; turn + 1 < turns.size() && found < prompt.size(); ++turn) {
         if (turns.messages[turn]["role"] == prompt.messages[found]["role"] &&

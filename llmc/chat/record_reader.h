@@ -17,12 +17,8 @@ namespace llmc {
 
 // Returns what is wrong with the line; empty if nothing is.
 inline std::string parse_record(std::string_view line, OrderedJson& record) {
-    constexpr int64_t kMostKeys = 10'000;   // OrderedJson finds a key by going through all of them
-    constexpr int64_t kMostTurns = 50'000;  // past any context, and seconds of work to parse and render
     if (line.size() > kLongestRecord) return fmt::format("it is longer than {}", format_mib(kLongestRecord));
-    if (const std::string excess = json_excess(line, kMostRecordValues, kMostKeys, kMostTurns);
-        !excess.empty())
-        return "it " + excess;
+    if (const std::string excess = record_excess(line); !excess.empty()) return "it " + excess;
     return parse_object_line(line, [&](std::string_view text) -> std::string {
         try {
             record = OrderedJson::parse(text);

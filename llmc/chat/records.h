@@ -52,9 +52,9 @@ public:
     }
 
     ChatRecord read(bool needs_answer) {
-        for (const std::string& name : {options_.prompt_field, options_.completion_field}) {
-            if (!name.empty()) require_field(record_, name);
-        }
+        if (!options_.prompt_field.empty()) require_field(record_, options_.prompt_field);
+        if (!options_.completion_field.empty() && needs_answer)
+            require_field(record_, options_.completion_field);
         // A table's row with an empty cell has half of a form.
         if (!has_form() && needs_answer && (has_field(record_, "chosen") || has_field(record_, "rejected"))) {
             for (const char* half : {"chosen", "rejected"}) require_field(record_, half);
@@ -308,6 +308,8 @@ private:
         const OrderedJson tools = unquoted_json(take("tools"));
         if (!tools.is_array()) throw BadRecord("\"tools\" is a JSON {}, not a list", tools.type_name());
         if (!tools.empty()) turns.tools = tools;
+        if (has_null_property(tools))
+            notes_.insert("tools with null parameters, such as Parquet adds for those of other tools");
     }
 
     const OrderedJson& record_;

@@ -155,18 +155,19 @@ public:
     const fs::path& path() const { return path_; }
 
     // The folder may be renamed or deleted while the run trains, and another run may take its old name.
-    void follow() {
-        const fs::path place = platform::path_of(folder_.get());
-        std::error_code ignored;
-        if (place != place_ && fs::is_directory(place, ignored)) {
+    // Returns whether what it held is lost.
+    bool follow() {
+        if (is_held(path_)) return false;
+        if (const fs::path place = platform::path_of(folder_.get()); is_held(place)) {
             warn("{} has moved to {}, so the run saves there.", path_, place);
-            path_ = place_ = place;
-        } else if (!fs::exists(path_, ignored) && fs::create_directory(path_, ignored)) {
-            warn("{} was deleted. It is made again for the next checkpoints, but the logs are lost.", path_);
-            hold_folder();
-            open_lock();
-            ::flock(lock_.get(), LOCK_EX | LOCK_NB);
+            path_ = place;
+            return false;
         }
+        const fs::path old = path_, stem = (old / "").parent_path();
+        for (int number = 1; holds_run() || !lock_anew(); ++number)
+            path_ = fmt::format("{}_{}", stem.string(), number);
+        warn("{} was deleted, with the run's logs and checkpoints. The next ones go to {}.", old, path_);
+        return true;
     }
 
     // A tokenizer alone is no run: the folder may hold the user's data too.
@@ -266,9 +267,24 @@ private:
         write_file(path_ / kTokenizerNote, bytes.empty() ? "none\n" : checksum_text(bytes));
     }
 
-    void hold_folder() {
-        folder_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-        place_ = platform::path_of(folder_.get());
+    void hold_folder() { folder_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)); }
+
+    bool is_held(const fs::path& path) const {
+        struct stat own {
+        }, named{};
+        if (::stat(path.c_str(), &named) != 0) return false;
+        // A folder that may be written but not listed cannot be held.
+        return ::fstat(folder_.get(), &own) != 0 ||
+               (own.st_dev == named.st_dev && own.st_ino == named.st_ino);
+    }
+
+    // False if another run has the folder. Any other fault is left to the save.
+    bool lock_anew() {
+        std::error_code ignored;
+        fs::create_directories(path_, ignored);
+        hold_folder();
+        open_lock();
+        return ::flock(lock_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
     }
 
     void open_lock() {
@@ -301,7 +317,6 @@ private:
     fs::path path_;
     NewFolders created_;
     Descriptor folder_;
-    fs::path place_;  // of folder_, when it was last looked for
     Descriptor lock_;
     bool has_made_lock_ = false;  // otherwise the file may be the user's
     std::unique_ptr<Leftover> new_lock_;

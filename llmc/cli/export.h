@@ -44,7 +44,7 @@ public:
         parse_model_command(table_, "export", arguments, options_.model);
         if (!options_.format || options_.output.empty())
             refuse("export needs a format and a path: {}", kPage.usage());
-        require_local_output(options_.output);
+        resolve_local_output(options_.output);
         run_export(options_);
         return 0;
     }

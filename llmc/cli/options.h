@@ -228,22 +228,26 @@ public:
                 others.push_back(argument);
                 continue;
             }
-            const size_t equals = argument.starts_with("--") ? argument.find('=') : std::string::npos;
-            const std::string flag = argument.substr(0, equals);
+            const std::string flag = flag_in(argument);
             Option& option = options_[index_of(flag)];
             if (option.given) option.earlier_values.push_back(option.print().value_or(""));
             option.given = true;
-            if (equals != std::string::npos) {
-                option.parse(flag, argument.substr(equals + 1));
+            if (flag != argument) {
+                option.parse(flag, argument.substr(flag.size() + 1));
             } else if (option.placeholder.empty()) {
                 option.parse(flag, "1");
-            } else if (i + 1 == arguments.size() || names_option(arguments[i + 1])) {
+            } else if (i + 1 == arguments.size() || names_option(flag_in(arguments[i + 1]))) {
                 refuse("{} needs a value: {} {}.", flag, flag, option.placeholder);
             } else {
                 option.parse(flag, arguments[++i]);
             }
         }
         return others;
+    }
+
+    // Without the value of --name=value.
+    static std::string flag_in(const std::string& word) {
+        return word.starts_with("--") ? word.substr(0, word.find('=')) : word;
     }
 
     bool names_option(std::string_view word) const {

@@ -35,7 +35,7 @@ public:
     int run(Arguments arguments) {
         options_.runs = table_.parse(arguments);
         if (options_.runs.empty()) refuse("report needs one or more runs: report RUN... -o FILE.html");
-        require_local_output(options_.output);
+        resolve_local_output(options_.output);
         if (!options_.json) table_.set_default("--output", "report.html");
         if (options_.output.empty() && options_.replace)
             print_to(stderr, "note: --replace has no effect, because --json without -o writes no page.\n");

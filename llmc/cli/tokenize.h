@@ -59,7 +59,7 @@ public:
         warn_of_dropped_inputs(table_);
         if (options_.inputs.empty())
             refuse("tokenize needs a file, a folder, a glob or -: tokenize INPUT... -o PREFIX");
-        require_local_output(options_.prefix);
+        resolve_local_output(options_.prefix);
         const fs::path name = fs::path(options_.prefix).filename();
         if (name.empty() || name == "." || name == "..") {
             refuse("tokenize needs -o PREFIX. For example, -o data/books writes data/books_train.bin.");

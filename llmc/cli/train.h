@@ -78,7 +78,7 @@ private:
                 "'data/*.bin'. --help lists the commands and flags.",
                 others.front());
         }
-        require_local_output(options_.output);
+        resolve_local_output(options_.output);
         if (prints_to_user_terminal()) options_.style = verbose_ ? OutputStyle::verbose : OutputStyle::live;
         options_.given = table_.given_flags();
         for (const std::string& flag : options_.inherited) options_.given.erase(flag);

@@ -63,7 +63,7 @@ public:
         warn_of_dropped_inputs(table_);
         if (options_.inputs.empty())
             refuse("train-tokenizer needs a file, a folder, a glob or -: {}", kPage.usage());
-        require_local_output(options_.output);
+        resolve_local_output(options_.output);
         if (lower_extension(options_.output) != ".json")
             refuse("train-tokenizer needs -o with a name that ends in .json, such as -o tokenizer.json.");
         if (const size_t special = options_.special_tokens.size();

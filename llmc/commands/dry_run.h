@@ -13,6 +13,7 @@
 #include "llmc/setup/cpu_precision.h"
 #include "llmc/setup/recipe.h"
 #include "llmc/setup/run_inputs.h"
+#include "llmc/setup/run_loaders.h"
 #include "llmc/setup/unused_train_flags.h"
 
 namespace llmc {
@@ -110,6 +111,8 @@ inline Bf16Tensors resumed_base_in_bf16(const ResumedRun& run, const TrainOption
 inline ModelSource model_for_text(TrainOptions& options, const Program& program, const SettingsCodec& codec,
                                   const std::optional<ResumedRun>& resumed) {
     if (resumed) {
+        if (!options.train_sources().empty())
+            require_same_objective(*resumed, false, options.train_sources().front());
         ModelSpec spec = resumed->checkpoint.model.spec;
         take_lora_defaults(options.lora, spec);
         resume_adapter(options, spec, resumed->folder, resumed->weights);
@@ -144,6 +147,10 @@ inline void warn_of_unreadable_text(const TrainOptions& options) {
 inline void dry_run(TrainOptions& options, const Program& program, const SettingsCodec& codec,
                     const std::optional<ResumedRun>& resumed) {
     const bool resumes = resumed && !resumed->is_branch;
+    const bool validates = (options.holdout != 0 || !options.val_data.empty()) &&
+                           options.val_tokens.value_or(options.val_batches) != 0;
+    // A dry run is often given no folder.
+    if (!options.output.empty()) check_keep_best(options, validates);
     if (trains_on_conversations(options)) {
         const TrainInputs inputs = open_run_inputs(options, program, codec, resumed);
         resolve_sizes(options, program, inputs);

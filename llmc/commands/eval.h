@@ -93,8 +93,15 @@ private:
     void note_unused_flags(bool has_conversations) const {
         UnusedFlags unused(options_.given, print_aside);
         unused.note_if(options_.answers.empty(), {"-g --sample-tokens"}, "without --answers");
-        unused.note_if(options_.data.empty(),
-                       {"--val-tokens", "-t --seq-len", "--mask-documents", "--loss-on"}, "without -j");
+        unused.note_if(options_.data.empty(), {"--val-tokens", "--mask-documents", "--loss-on"},
+                       "without -j");
+        unused.note_if(options_.data.empty(), {"-t --seq-len"}, "on the scores without -j");
+        unused.note_if(has_conversations && options_.text.field == TextOptions().field, {"--field"},
+                       "on conversations");
+        if (has_conversations && !options_.answers.empty() && options_.chat.names_fields())
+            print_aside(
+                "note: --prompt-field and --completion-field are for both -j and --answers. If only one has "
+                "those fields, run eval once for each.");
         unused.note_if(options_.choices.empty(),
                        {"--shots", "--shots-from", "--hellaswag-scoring", "--per-question"},
                        "without --choices");
@@ -112,9 +119,13 @@ private:
 
     void score_without_generating(Backend& backend, std::optional<ValidationLoader>& data,
                                   std::span<const Benchmark> benchmarks) {
+        // Short questions have no use for a context that may be very long.
+        constexpr int kUsualLength = 1024;
+        const int64_t longest = longest_question(benchmarks);
+        const int length =
+            static_cast<int>(std::min<int64_t>(row_length(), round_up(longest + 1, kUsualLength)));
         const int64_t rows =
-            std::max(data ? data->batch(0).rows() : int64_t{batch_for(row_length())} * row_length(),
-                     longest_question(benchmarks));
+            std::max(data ? data->batch(0).rows() : int64_t{batch_for(length)} * length, longest);
         require_memory(backend, FrozenModel::bytes(backend, saved_.model(), rows), "Lower -b or -t.");
         FrozenModel frozen(backend, saved_.model(), rows);
         if (data) score(frozen.model(), *data);
@@ -176,7 +187,7 @@ private:
         const int seq_len = static_cast<int>(std::min<int64_t>(row_length(), round_up(tokens, pad_to)));
         std::optional<DocumentBoundary> boundary;
         if (options_.mask_documents)
-            boundary = document_boundary(saved_.tokenizer().required(), options_.text, data.appends_eod());
+            boundary = document_boundary(saved_.tokenizer().required(), options_.text, {data});
         return loader({data, boundary}, seq_len, ceil_div(tokens, seq_len));
     }
 

@@ -35,6 +35,12 @@ public:
         for_each_record(
             file_.path, file_.text, print_aside, [&](const OrderedJson& record) { add(record); }, file_.chat);
         if (prompts_.empty()) refuse("--prompts {} holds no prompts. Name another file.", file_.path);
+        if (const std::string& name = file_.chat.completion_field;
+            !name.empty() && !has_only_text_ && !has_answer_field_)
+            refuse(
+                "--prompts {} has no field \"{}\" in any record. Correct --completion-field, or leave it "
+                "out.",
+                file_.path, name);
         print_notes();
         const std::unique_ptr<Backend> backend =
             open_inference_backend(program, options_.backend, options_.given);
@@ -68,15 +74,24 @@ private:
         bool is_conversation = false;
     };
 
+    // The parser has rounded them already.
+    void check_numbers(const OrderedJson& id) {
+        if (id.is_structured()) {
+            for (const OrderedJson& part : id) check_numbers(part);
+        } else if (id.is_number_float()) {
+            if (std::abs(id.get<double>()) >= 0x1p63)
+                throw BadRecord("\"id\" is a number of over 64 bits, which can be copied only as a string");
+            encoder_.note_reading({.notes = {kRewrittenNumberNote}});
+        }
+    }
+
     void add(const OrderedJson& record) {
         Source source{record.value("id", OrderedJson())};
         if (source.id == OrderedJson::object()) {  // a table's column of bytes
             source.id = {};
             encoder_.note_unread_field("id");
         }
-        // The parser has rounded it already.
-        if (source.id.is_number_float() && std::abs(source.id.get<double>()) >= 0x1p63)
-            throw BadRecord("\"id\" is a number of over 64 bits, which can be copied only as a string");
+        check_numbers(source.id);
         const bool is_text = file_.chat.prompt_field.empty() && has_field(record, file_.text.field);
         const std::string prompt = file_.chat.prompt_field.empty() ? "prompt" : file_.chat.prompt_field;
         // Without a template, "Human:" and "Assistant:" are what makes a model answer.
@@ -84,6 +99,7 @@ private:
                                    record[prompt].is_string() &&
                                    read_transcript(record[prompt].get_ref<const std::string&>()).size() > 1;
         const std::string& field = is_transcript ? prompt : file_.text.field;
+        has_text_field_ |= is_text;
         if (is_text || is_transcript) {
             if (!record[field].is_string())
                 throw BadRecord("\"{}\" is a JSON {}, not a string", field, record[field].type_name());
@@ -97,6 +113,7 @@ private:
                                 field_names(record));
             ChatRecord read = read_prompt_record(record, file_.chat);
             has_only_text_ = false;
+            has_answer_field_ |= has_field(record, file_.chat.completion_field);
             std::erase(read.unread_fields, "id");
             encoder_.note_reading(read);
             Conversation& turns = read.conversation;
@@ -115,7 +132,9 @@ private:
         unused.note_if(!encoder_.has_used_template(), {"--chat-template", "--parse-special"},
                        "on plain text, which is read as --prompt is");
         unused.note_if(!file_.chat.prompt_field.empty(), {"--field"}, "with --prompt-field");
+        unused.note_if(!has_text_field_, {"--field"}, "because no record has that field");
         unused.note_if(has_only_text_, {"--completion-field"}, "on plain text, which has no answer");
+
         if (answered_ > 0)
             print_aside(fmt::format(
                 "note: {} of the records end with an answer, which the model does not see.", answered_));
@@ -145,6 +164,8 @@ private:
     std::vector<Source> sources_;
     int64_t answered_ = 0;
     bool has_only_text_ = true;
+    bool has_text_field_ = false;
+    bool has_answer_field_ = false;
 };
 
 }  // namespace llmc

@@ -1,6 +1,7 @@
 // The files that `inspect` cannot check, and must not call damaged.
 #pragma once
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <string_view>
@@ -18,14 +19,21 @@ inline bool is_other_json(const fs::path& path) {
         return is_recognized([&] { return !read_json_file(path).empty(); }) &&
                !looks_like_model(fs::absolute(path).parent_path());
     if (lower_extension(path) != ".json" || name == kHfAdapterName || name == "vocab.json" ||
-        name.ends_with("tokenizer.json") || is_hf_index(path) ||
-        fs::exists(path.parent_path() / "merges.txt", ignored))
+        name.ends_with("tokenizer.json") || is_hf_index(path))
         return false;
-    return is_recognized([&] {
-        const MappedFile file(path);
-        return !file.bytes().empty() && file.bytes().find(R"("added_tokens")") == std::string_view::npos &&
-               file.bytes().find(R"("merges")") == std::string_view::npos;
-    });
+    const bool has_merges = fs::exists(path.parent_path() / "merges.txt", ignored);
+    const auto is_whole_and_no_tokenizer = [&] {
+        const Json root = read_json_file(path);
+        return !root.is_object() ||
+               (!root.contains("added_tokens") && !root.contains(Json::json_pointer("/model/merges")) &&
+                !(has_merges && std::ranges::all_of(root, &Json::is_number_integer)));
+    };
+    return is_recognized(is_whole_and_no_tokenizer) || is_recognized([&] {
+               const MappedFile file(path);
+               return !has_merges && !file.bytes().empty() &&
+                      file.bytes().find(R"("added_tokens")") == std::string_view::npos &&
+                      file.bytes().find(R"("merges")") == std::string_view::npos;
+           });
 }
 
 // Such as a LICENSE, a script or a picture. Under the name of weights, tokens or a mark, that is damage.

@@ -40,6 +40,8 @@ inline void run_report(const ReportOptions& options) {
             warn("the validation of {} changed at step {}, so its best loss counts from there.",
                  fs::path(run.path), *run.validation_change);
     }
+    if (const std::string names = runs_without_settings(runs); !names.empty())
+        warn("the settings of {} are unknown, so the shared ones are only those of the other runs.", names);
     if (!options.output.empty()) {
         const NewFolders created = create_folder_for(options.output);
         write_file(options.output, report_page(runs));

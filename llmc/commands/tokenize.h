@@ -36,7 +36,10 @@ inline std::string report_written_shards(const std::vector<WrittenShard>& shards
     }
     const std::string stem = first.substr(0, first.rfind('_'));
     say("wrote {}_*.bin: {} tokens in {} shards", stem, tokens, shards.size());
-    return shell_quoted(glob_escaped(stem) + "_*.bin");
+    // Another set's prefix may begin with this stem.
+    const std::string glob = glob_escaped(stem) + "_*.bin";
+    return shell_quoted(
+        expand_glob(glob).size() == shards.size() ? glob : glob_escaped(stem) + "_[0-9]????[0-9].bin");
 }
 
 inline void report_dataset(const Dataset& dataset, const Tokenizer& tokenizer, double seconds) {

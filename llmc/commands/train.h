@@ -250,23 +250,27 @@ private:
         RunDisplay& display = live ? static_cast<RunDisplay&>(*live) : lines;
         RunLog log(folder_ ? &*folder_ : nullptr, work, display);
         if (new_validation) log.mark_new_validation();
-        TrainingLoop loop({.backend = *backend_,
-                           .job = job_,
-                           .learner = learner,
-                           .log = log,
-                           .display = display,
-                           .checkpointer = checkpointer ? &*checkpointer : nullptr,
-                           .monitor = monitor_ ? &*monitor_ : nullptr,
-                           .batches = batches,
-                           .validation = validation,
-                           .choices = inputs.choices,
-                           .benchmarks = inputs.benchmarks,
-                           .tokenizer = inputs.model.tokenizer,
-                           .prompts = inputs.prompts,
-                           .steps = options_.steps,
-                           .seed = options_.adam.seed,
-                           .lacks_sample = resumed_ && resumed_->lacks_sample},
-                          options_.loop, progress, std::move(health));
+        TrainingLoop loop(
+            {.backend = *backend_,
+             .job = job_,
+             .learner = learner,
+             .log = log,
+             .display = display,
+             .checkpointer = checkpointer ? &*checkpointer : nullptr,
+             .monitor = monitor_ ? &*monitor_ : nullptr,
+             .batches = batches,
+             .validation = validation,
+             .choices = inputs.choices,
+             .benchmarks = inputs.benchmarks,
+             .tokenizer = inputs.model.tokenizer,
+             .prompts = inputs.prompts,
+             .steps = options_.steps,
+             .seed = options_.adam.seed,
+             .earlier_steps = resumes_own_folder() && options_of(*resumed_, codec_).steps == progress.step
+                                  ? progress.step
+                                  : 0,
+             .lacks_sample = resumed_ && resumed_->lacks_sample},
+            options_.loop, progress, std::move(health));
         muted_warnings_.reset();
         int signal = 0;
         job_.together([&] { signal = loop.run(); });

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <utility>
@@ -15,8 +16,21 @@
 
 namespace llmc {
 
+// "new/../model" leads nowhere until "new" is made, and so would pass for a free name.
+inline fs::path without_missing_detours(const fs::path& path) {
+    fs::path result;
+    std::error_code ignored;
+    for (const fs::path& part : path) {
+        const bool is_missing = !result.empty() && !fs::exists(fs::symlink_status(result, ignored));
+        if (is_missing && part == ".") continue;
+        result = is_missing && part == ".." ? result.parent_path() : result / part;
+    }
+    return result.empty() ? "." : result;
+}
+
 // Refuses an -o that means another place than the local path that it spells, where the result would be lost.
-inline void require_local_output(const std::string& output) {
+inline void resolve_local_output(std::string& output) {
+    if (std::ranges::count(fs::path(output), fs::path("..")) > 0) output = without_missing_detours(output);
     if (output == "-") refuse("-o - is refused: this command cannot write to standard output. Name a path.");
     const std::string first = output.substr(0, output.find('/'));
     std::error_code ignored;

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "llmc/core/console.h"
 #include "llmc/core/token_batch.h"
 #include "llmc/data/text_encoder.h"
+#include "llmc/data/token_data.h"
 
 namespace llmc {
 
@@ -23,10 +26,19 @@ struct DocumentBoundary {
     }
 };
 
-// `appends_eod` is what the shards record.
+// The shards of `data` record whether they were made with --append-eod.
 inline DocumentBoundary document_boundary(const Tokenizer& tokenizer, TextOptions options,
-                                          bool appends_eod = false) {
-    options.append_eod |= appends_eod;
+                                          const std::vector<TokenData>& data = {}) {
+    size_t shards = 0, appending = 0;
+    for (const TokenData& part : data) {
+        shards += part.shards().size();
+        appending += part.shards_that_append_eod();
+    }
+    if (appending > 0 && appending < shards && !options.append_eod)
+        warn(
+            "only some of the data was tokenized with --append-eod, so --mask-documents cuts the other "
+            "documents one token late.");
+    options.append_eod |= appending > 0;
     if (!tokenizer.has_end_token()) {
         refuse(
             "--mask-documents finds documents by their end token, and the {} tokenizer has none. Leave the "

@@ -28,6 +28,7 @@ inline fs::path cached_dataset_folder(const std::string& pattern, const std::vec
                                      options.holdout.fraction, options.holdout.limit, text.field);
     // Later options are named only when they are set, so that earlier caches keep their names.
     if (!text.encoding.empty()) source += "\nencoding " + text.encoding;
+    if (!text.tables && text.input_format == InputFormat::csv) source += "\ntables 0";  // for its notice
     if (text.parse_special) source += "\nparse special";
     if (std::ranges::any_of(files, [&](const ListedFile& file) {
             return reads_as_csv(file.path, text) || reads_as_parquet(file.path, text);

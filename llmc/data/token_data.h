@@ -27,6 +27,7 @@ public:
             stream->starts.push_back(size_);
             size_ += shard.size();
             const std::optional<ShardRecord> record = find_shard_record(path, shard.size());
+            stream->appending += record && record->appends_eod ? 1 : 0;
             if (!record) continue;
             if (stream->record && stream->record->tokenizer != record->tokenizer) {
                 refuse(
@@ -43,7 +44,7 @@ public:
     int64_t size() const { return size_; }  // in tokens
     const std::vector<TokenShard>& shards() const { return stream_->shards; }
 
-    bool appends_eod() const { return stream_->record && stream_->record->appends_eod; }
+    size_t shards_that_append_eod() const { return stream_->appending; }
 
     TokenData slice(int64_t first, int64_t count) const {
         assert(first >= 0 && count >= 0 && first + count <= size_);
@@ -130,6 +131,7 @@ private:
         std::vector<TokenShard> shards;
         std::vector<int64_t> starts;  // the position of each shard's first token
         std::optional<ShardRecord> record;
+        size_t appending = 0;
     };
 
     std::string name_;

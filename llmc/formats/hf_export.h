@@ -141,11 +141,12 @@ struct HfExport {
             add_class_defaults(settings);
             add_batch_defaults(settings);
             add_older_settings(settings);
-            settings.update(select_keys(
-                source(kHfTokenizerConfigName),
-                {"model_max_length", "model_input_names", "padding_side", "truncation_side",
-                 "clean_up_tokenization_spaces", "split_special_tokens", "additional_special_tokens",
-                 "extra_special_tokens", "response_template", "chat_control_tokens"}));
+            settings.update(
+                select_keys(source(kHfTokenizerConfigName),
+                            {"model_max_length", "model_input_names", "padding_side", "truncation_side",
+                             "clean_up_tokenization_spaces", "split_special_tokens",
+                             "additional_special_tokens", "extra_special_tokens", "response_template",
+                             "chat_control_tokens", "sanitize_control_tokens"}));
         }
         add(kHfTokenizerConfigName, settings);
         if (has_template_file && settings["chat_template"].is_string())

@@ -45,6 +45,16 @@ inline RunSummary summary_of(const RunHistory& run) {
     return summary;
 }
 
+// The names of those that saved no settings, if any other did.
+inline std::string runs_without_settings(std::span<const RunHistory> runs) {
+    if (std::ranges::all_of(runs, [](const RunHistory& run) { return run.settings.empty(); })) return "";
+    std::string names;
+    for (const RunHistory& run : runs) {
+        if (run.settings.empty()) names += (names.empty() ? "" : ", ") + run.name;
+    }
+    return names;
+}
+
 // Those that are the same in all runs that saved their settings.
 inline Settings shared_settings(std::span<const RunHistory> runs) {
     std::optional<Settings> shared;

@@ -238,6 +238,8 @@ inline std::string subject_html(std::span<const RunHistory> runs) {
         if (name.starts_with('/') && name.size() > 1) name.erase(0, name.rfind('/', name.size() - 2) + 1);
         html += fmt::format("<span>{} <b>{}</b></span>\n", label, html_text(name));
     }
+    if (const std::string others = runs_without_settings(runs); !others.empty())
+        html += fmt::format("<span>Settings unknown for <b>{}</b></span>\n", html_text(others));
     return html.empty() ? "" : fmt::format("<p class=\"shared\">{}</p>\n", html);
 }
 

@@ -59,17 +59,21 @@ inline OpenedModel resumed_model(const ResumedRun& run, const TrainOptions& opti
     return model_of(checkpoint, hub_options(options.offline), base ? base_in_place_of(*base, options) : "");
 }
 
-inline void resume_fine_tuning(TrainOptions& options, TrainInputs& inputs, const ResumedRun& run) {
-    const bool has_pairs = inputs.data.train.has_pairs();
-    const std::string folder = run.folder;
-    ModelSpec& spec = inputs.model.spec;
+inline void require_same_objective(const ResumedRun& run, bool has_pairs, const std::string& data) {
     if (has_pairs != run.settings.contains("--dpo-beta")) {
         refuse(
             "the run in {0} {1} on preference pairs, and {2} holds {3}. Start a new run from its weights: -e "
             "{4} -o ANOTHER_FOLDER.",
-            folder, has_pairs ? "does not train" : "trains", inputs.data.train.name(),
-            has_pairs ? "those" : "none", run.weights);
+            run.folder.string(), has_pairs ? "does not train" : "trains", data, has_pairs ? "those" : "none",
+            run.weights);
     }
+}
+
+inline void resume_fine_tuning(TrainOptions& options, TrainInputs& inputs, const ResumedRun& run) {
+    const bool has_pairs = inputs.data.train.has_pairs();
+    const std::string folder = run.folder;
+    ModelSpec& spec = inputs.model.spec;
+    require_same_objective(run, has_pairs, inputs.data.train.name());
     if (spec.vocab != run.checkpoint.model.spec.vocab) {
         refuse(
             "the chat template needs tokens that the run in {0} lacks. Start a new run from its weights: -e "

@@ -110,7 +110,11 @@ inline OpenedModel open_hub_model(const std::string& repository, const HubOption
         throw;
     } catch (const Error& error) {
         if (missing.empty()) throw;
-        if (is_offline(hub)) hub_file(repository, missing, hub);  // says it is not cached
+        try {
+            hub_file(repository, missing, hub);  // says if it is not cached, or is denied
+        } catch (const Unavailable& cause) {
+            if (cause.reason() != Unavailable::Reason::not_found) throw;
+        }
         refuse("{}{}", error.what(), HubModel(repository, hub).pin_advice());
     }
 }

@@ -15,7 +15,10 @@
 namespace llmc {
 
 // A model file that is still part of its checkpoint has that one's tokenizer and source files.
-inline std::optional<OpenedModel> model_of_checkpoint_file(const fs::path& path) {
+inline std::optional<OpenedModel> model_of_checkpoint_file(const fs::path& name) {
+    const bool is_in_run =
+        checkpoint_step(name.filename()) && !marked_steps_in(fs::absolute(name).parent_path()).empty();
+    const fs::path path = is_in_run ? name : fs::weakly_canonical(name);
     const std::optional<int64_t> step = checkpoint_step(path.filename());
     if (!step) return std::nullopt;
     try {
@@ -119,7 +122,14 @@ public:
                 "new one: {}. --layers and --channels give other shapes.",
                 depth_ == 0 ? "-e" : "--base", name, hub_name_advice(name), descriptor_names());
         }
-        if (is_peft_file(name)) return open_folder(fs::absolute(name).parent_path());
+        if (is_peft_file(name)) {
+            const fs::path folder = fs::absolute(name).parent_path();
+            if (fs::path(name).filename() == kPeftPickleName &&
+                fs::exists(folder / kPeftWeightsName, ignored))
+                refuse("{} lies beside {}, which PEFT prefers. Move that away, or name the folder.",
+                       fs::path(name), kPeftWeightsName);
+            return open_folder(folder);
+        }
         OpenedModel model = contents_of_file(name);
         verify_checkpoint_file(name, hub_.notice);
         model.origin.name = lasting_path(name);

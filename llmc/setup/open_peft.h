@@ -78,7 +78,17 @@ inline void read_peft_companions(OpenedModel& model, const PeftFolder& folder) {
     const bool has_own = std::ranges::any_of(kHfVocabularyNames,
                                              [&](const char* name) { return folder.find(name).has_value(); });
     const FindModelFile in_base = model.unread_files;
-    if (!has_own && !in_base) return;
+    if (!has_own && !in_base) {
+        for (const char* name : {kChatTemplateName, kHfGenerationName, kHfTokenizerConfigName}) {
+            if (const std::optional<fs::path> path = folder.find(name);
+                path && folder.origin != model.origin.name)
+                warn_once(
+                    fmt::format("{} is left out, because the adapter has no tokenizer, and its base is no "
+                                "Hugging Face folder. Put a tokenizer.json beside it.",
+                                *path));
+        }
+        return;
+    }
     const auto find = [&](const std::string& name) {
         const std::optional<fs::path> own = name == kHfConfigName ? std::nullopt : folder.find(name);
         const bool may_inherit = !has_own || name == kHfConfigName || name == kHfGenerationName;

@@ -181,7 +181,8 @@ inline void restart_without_checkpoint(TrainOptions& options, const Program& pro
         if (options.is_demo()) {
             const Json saved = read_json_file(path);
             inherit_settings(options, settings_from_json(JsonView(saved, in_quotes(path))), program, codec);
-        } else if (options.model.empty() && !options.shape.any() && !options.recipe) {
+        } else if (options.train_sources().empty() ||
+                   (options.model.empty() && !options.shape.any() && !options.recipe)) {
             say("note: a run with no checkpoint takes its settings only if neither model nor data is named. "
                 "To keep them, add --config {}.",
                 folder_argument(options.output));
@@ -274,6 +275,10 @@ inline Progress resumed_progress(const ResumedRun& run, const TrainOptions& opti
     if (run.is_branch || new_validation || !options.loop.keep_best) {
         progress.best.reset();
     } else if (!progress.best) {
+        progress.best = best_so_far(run);
+    } else if (!fs::exists(run.folder / mark_name(progress.best->step))) {
+        warn("the best checkpoint, that of step {}, is gone, so the best counts among the others.",
+             progress.best->step);
         progress.best = best_so_far(run);
     }
     if (new_validation) say("note: validation has changed, so its best loss counts from here.");

@@ -119,6 +119,8 @@ inline void report_resume(const ResumedRun& run, const TrainOptions& options, co
             "note: llm.c wrote this checkpoint. Its weights, Adam state and step go on here, but the "
             "order of the data changes.");
     }
+    if (run.progress.step >= options.steps)
+        say("note: no step is left, only the last validation or sample. A larger -x extends the run.");
     report_changes(run, options, codec);
     report_new_template(run.checkpoint.tokenizer, now.tokenizer);
     report_newer_start(run, options);

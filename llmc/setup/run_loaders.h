@@ -8,6 +8,11 @@
 
 namespace llmc {
 
+inline void check_keep_best(const TrainOptions& options, bool validates) {
+    if (options.loop.keep_best && (!validates || options.output.empty()))
+        refuse("--keep-best needs a run folder (-o), and validation data to score (-j, -m).");
+}
+
 inline Validation open_validation(const TrainOptions& options, const TrainInputs& inputs) {
     const Corpus& data = inputs.data.validation;
     const int64_t limit = validation_limit(options);
@@ -20,9 +25,7 @@ inline Validation open_validation(const TrainOptions& options, const TrainInputs
             "skip validation with -m 0.",
             source.name());
     }
-    if (options.loop.keep_best && (validation.is_empty() || options.output.empty())) {
-        refuse("--keep-best needs a run folder (-o), and validation data to score (-j, -m).");
-    }
+    check_keep_best(options, !validation.is_empty());
     return validation;
 }
 

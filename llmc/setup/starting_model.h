@@ -88,6 +88,13 @@ inline OpenedModel open_saved_model(const std::string& name, const TrainOptions&
     return model;
 }
 
+// GPT-2's would have to be downloaded.
+inline TokenizerChoice planned_tokenizer(const TrainOptions& options,
+                                         const std::optional<OpenedModel>& model) {
+    return options.tokenizer == "gpt2" ? TokenizerChoice(model, hub_options(options.offline))
+                                       : tokenizer_choice(options, model);
+}
+
 // An adapter's base may be on the Hub, and its small files are enough.
 inline ModelSource planned_local_model(const std::string& name, const TrainOptions& options,
                                        const std::vector<TokenData>& shards) {
@@ -100,7 +107,7 @@ inline ModelSource planned_local_model(const std::string& name, const TrainOptio
                                                   throw Enough();
                                               });
         refuse_reshaping(name, model.spec.base(), options.shape);
-        TokenizerChoice tokenizer(model, hub_options(options.offline));
+        TokenizerChoice tokenizer = planned_tokenizer(options, model);
         for (const TokenData& data : shards) tokenizer.agree_with(data);
         return model;
     } catch (const Enough&) {
@@ -111,9 +118,7 @@ inline ModelSource planned_local_model(const std::string& name, const TrainOptio
 
 // For --dry-run on plain text, which tokenizes no data and downloads no weights. The result may have none.
 inline ModelSource planned_model(const TrainOptions& options, const Program& program) {
-    // GPT-2's would have to be downloaded.
-    TokenizerChoice choice = options.tokenizer == "gpt2" ? TokenizerChoice(std::nullopt, {})
-                                                         : tokenizer_choice(options, std::nullopt);
+    TokenizerChoice choice = planned_tokenizer(options, std::nullopt);
     std::vector<TokenData> shards;
     for (const std::string& pattern : options.all_data()) {
         const std::vector<fs::path> paths = find_shards(pattern);

@@ -5,7 +5,6 @@
 #include <iterator>
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -28,6 +27,11 @@ inline Tokenizer characters_of_data(const TrainOptions& options) {
             "that --tokenizer.",
             train);
     }
+    if (holds_conversations(train, options.text, options.chat, ignore_notice))
+        refuse(
+            "{} holds conversations, and the char tokenizer has no token to end a turn with. Use --tokenizer "
+            "byte.",
+            train);
     if (!options.val_data.empty()) sources.push_back(options.val_data);
     std::vector<ListedFile> files;
     for (const std::string& pattern : sources) {
@@ -123,15 +127,12 @@ inline void note_shared_files(const TrainOptions& options) {
 inline void mask_documents(const TrainOptions& options, TrainInputs& inputs) {
     if (!options.mask_documents.value_or(false) || inputs.has_conversations()) return;
     const std::optional<Tokenizer>& known = inputs.model.tokenizer;
-    const auto appends_eod = [](const Corpus& source) { return source.text()->appends_eod(); };
-    const std::span<const Corpus> sources = inputs.data.train.sources();
-    const bool any_appends = std::ranges::any_of(sources, appends_eod);
-    if (any_appends && !options.text.append_eod && !std::ranges::all_of(sources, appends_eod))
-        warn(
-            "only some sources of --mix were tokenized with --append-eod, so --mask-documents cuts the "
-            "others' documents one token late.");
+    std::vector<TokenData> data;
+    for (const Corpus* corpus : {&inputs.data.train, &inputs.data.validation}) {
+        for (const Corpus& source : corpus->sources()) data.push_back(*source.text());
+    }
     const DocumentBoundary boundary = document_boundary(
-        known ? *known : tokenizer_choice(options, inputs.model).required(), options.text, any_appends);
+        known ? *known : tokenizer_choice(options, inputs.model).required(), options.text, data);
     inputs.data = {inputs.data.train.with_boundary(boundary), inputs.data.validation.with_boundary(boundary)};
 }
 

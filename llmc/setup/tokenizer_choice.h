@@ -53,6 +53,7 @@ public:
         tokenizer_ = model->tokenizer;
         vocab_ = model->spec.vocab;
         fault_ = model->tokenizer_fault;
+        end_ids_ = generation_settings(model->source_files).value("eos_token_id", Json());
         token_without_embedding_ = family_of(model->spec).token_without_embedding;
     }
 
@@ -67,7 +68,8 @@ public:
         }
         if (tokenizer_ && adds_to(*tokenizer_, named)) {
             warn(
-                "the model keeps its own tokenizer, without the chat template and end tokens of --tokenizer "
+                "the model keeps its own tokenizer, without the chat template and special tokens of "
+                "--tokenizer "
                 "{}. --chat-template gives it another template.",
                 name);
         }
@@ -121,7 +123,11 @@ public:
 private:
     static bool adds_to(const Tokenizer& own, const Tokenizer& named) {
         const TokenizerUsage& usage = named.vocabulary().usage;
-        return (!usage.chat_templates.empty() &&
+        const auto is_own_role = [&](const auto& entry) {
+            return entry.second == kNoToken || own.named_tokens().contains(entry.first);
+        };
+        return !std::ranges::all_of(usage.named_tokens, is_own_role) ||
+               (!usage.chat_templates.empty() &&
                 usage.chat_templates != own.vocabulary().usage.chat_templates) ||
                !std::ranges::all_of(usage.other_end_tokens, [&](int32_t id) { return own.ends_sample(id); });
     }
@@ -147,12 +153,26 @@ private:
                 fmt::format("note: {} has {} tokens and the model {}, so the rest are taken as spare.",
                             origin, size, *vocab_));
         }
-        tokenizer_ = tokenizer;
+        tokenizer_ = with_models_end_tokens(tokenizer);
+    }
+
+    // A model that was saved without its tokenizer still says where generation stops.
+    Tokenizer with_models_end_tokens(Tokenizer tokenizer) const {
+        for (const Json& listed : end_ids_) {  // a single number counts as a list of one
+            if (!listed.is_number_integer() || listed < 0 || listed >= tokenizer.vocab_size()) continue;
+            const auto id = listed.get<int32_t>();
+            if (!tokenizer.is_special(id) || tokenizer.ends_sample(id)) continue;
+            Vocabulary vocabulary = tokenizer.vocabulary();
+            vocabulary.usage.other_end_tokens.push_back(id);
+            tokenizer = Tokenizer(std::move(vocabulary));
+        }
+        return tokenizer;
     }
 
     std::optional<Tokenizer> tokenizer_;
     bool is_default_ = false;
     std::optional<int> vocab_;
+    Json end_ids_;
     std::string fault_;
     std::string token_without_embedding_;
     HubOptions hub_;

@@ -89,7 +89,7 @@ inline void note_unused_data_flags(UnusedFlags& unused, const TrainOptions& o, b
                        o.loop.validate_every > 0,
                    {"-v --val-every"}, "because nothing is validated");
     if (scores_nothing && has_validation_data && o.val_data.empty() && !o.holdout && !o.overfit &&
-        !o.is_demo() && o.given.contains("--val-batches"))
+        !o.is_demo() && (o.given.contains("--val-batches") || o.given.contains("--val-tokens")))
         say("note: with -m 0, the data that is held out is neither scored nor trained on. --holdout 0 trains "
             "on it.");
     for (const MixedSource& source : o.mix) {
@@ -116,6 +116,7 @@ inline void note_unused_fine_tuning_flags(UnusedFlags& unused, const TrainOption
     unused.note_if(!o.dpo_beta, {"--dpo-beta"}, "without preference pairs");
     unused.note_if(!has_conversations,
                    {"--prompt-field", "--completion-field", "--loss-on", "--chat-template"}, "on plain text");
+    unused.note_if(has_conversations && o.text.field == TextOptions().field, {"--field"}, "on conversations");
     unused.note_if(has_conversations, {"--mask-documents"}, "on conversations, which never see each other");
     const auto is_one_document = [&](const std::string& path) {
         std::error_code ignored;

@@ -103,6 +103,9 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
             continue;
         }
         if (cells > 0 && follows_cells) break;
+        // Python on Windows may write an empty row after each, and the first is then no title.
+        const bool is_spaced = start.substr(std::min(offset, start.size())).find_first_of("\r\n") == 0;
+        if (is_spaced && cells > 1 && first && first->named_columns() == std::ssize(row.columns)) break;
         if (row.has_any(names) && (!first || cells > 1)) return row;
         follows_cells = row.columns.size() > 1 && (cells > 1 || (cells > 0 && row.columns[0].name.empty()));
         if (cells > 0 && (!first || (follows_cells && first->named_columns() == 1))) first = row;

@@ -24,10 +24,11 @@ class CsvReader : public TableReader {
 public:
     // `header` was found at the start of `stream`.
     CsvReader(std::unique_ptr<ByteStream> stream, const CsvHeader& header, const fs::path& path,
-              const WantedColumns& wanted, const TextOptions& options)
+              const WantedColumns& wanted, const TextOptions& options, Notice notice)
         : library_(table_library_for(path, wanted.as_records)),
           name_(input_name(path)),
           options_(options),
+          notice_(std::move(notice)),
           as_records_(wanted.as_records),
           separator_(header.columns.size() > 1 ? header.separator : kNoSeparator),
           is_tsv_(separator_ == '\t' || (separator_ == kNoSeparator && text_extension(path) == ".tsv")),
@@ -59,7 +60,10 @@ public:
                     last == line ? fault : fmt::format("its quotes reach to line {}, and {}", last, fault),
                     options_);
                 chunk.skipped_lines.count += last - line;
-            } else if (as_records_) {
+                continue;
+            }
+            note_if_short(row, line);
+            if (as_records_) {
                 add_record(row, chunk.text);
                 record_lines.push_back(line);
             } else {
@@ -174,6 +178,16 @@ private:
             row.cells.size(), header_.size(), json_text(std::string(1, separator_)));
     }
 
+    // Some programs leave out a row's last cells if they are empty, so it is no fault.
+    void note_if_short(const CsvRow& row, int64_t line) {
+        const auto shared = static_cast<ptrdiff_t>(std::min(row.cells.size(), header_.size()));
+        if (!notice_ || std::all_of(header_.begin() + shared, header_.end(), is_blank)) return;
+        std::exchange(notice_, nullptr)(fmt::format(
+            "note: {}, line {} is the first with fewer cells than the header: {} of {}. If a line break "
+            "lacks quotes, or files of other columns were joined, wrong cells are read.",
+            name_, line, row.cells.size(), header_.size()));
+    }
+
     // An empty cell is a field that the record lacks.
     void add_record(const CsvRow& row, std::string& json) const {
         json += '{';
@@ -196,6 +210,7 @@ private:
     const TableLibrary& library_;
     std::string name_;
     TextOptions options_;
+    Notice notice_;  // until it has been used
     bool as_records_;
     char separator_;
     bool is_tsv_;

@@ -29,6 +29,12 @@ inline std::string plain_encoding_name(std::string encoding) {
     return lower_case(encoding);
 }
 
+// "UTF-16" takes either byte order, and UCS-2 and UCS-4 are older names.
+inline bool is_same_wide_encoding(const std::string& named, const std::string& wide) {
+    const std::string plain = plain_encoding_name(named);
+    return plain.starts_with("ucs") || plain_encoding_name(wide).starts_with(plain);
+}
+
 inline bool lacks_backslash(const std::string& encoding) {
     return plain_encoding_name(encoding).starts_with("shiftjis") || plain_encoding_name(encoding) == "sjis";
 }
@@ -57,11 +63,14 @@ private:
         return encoding.starts_with("utf16") || encoding.starts_with("ucs2") ? 2 : 1;
     }
 
-    // The first bytes that are not ASCII decide, wherever they come.
+    // The first bytes that are not ASCII decide, wherever they come. A wide encoding garbles ASCII too.
     void look_for_utf8() {
         const std::string_view input = source_->peek(kLongestSequence);
-        const size_t first =
-            std::ranges::find_if(input, [](unsigned char byte) { return byte >= 0x80; }) - input.begin();
+        const size_t first = unit_bytes_ > 1 && input.find('\0') == std::string_view::npos
+                                 ? 0
+                                 : std::ranges::find_if(input, [](unsigned char byte) {
+                                       return byte >= 0x80;
+                                   }) - input.begin();
         if (first == input.size()) return;
         const std::function<void()> tell = std::exchange(on_utf8_, nullptr);
         if (reads_as_utf8(source_->peek(first + kSniffBytes).substr(first, kSniffBytes))) tell();

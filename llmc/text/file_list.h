@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 #include <string>
@@ -201,6 +202,8 @@ inline bool looks_like_trained_tokenizer(const fs::path& path) {
 }
 
 inline bool describes_data_set(const fs::path& path) {
+    constexpr std::array kRecordEndings{".jsonl", ".ndjson", ".csv", ".tsv", ".parquet"};
+    if (std::ranges::count(kRecordEndings, lower_extension(path)) > 0) return false;
     const std::string stem = lower_case(path.stem().string());
     return stem == "readme" || stem == "license" || stem.starts_with("dataset_info");
 }

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "llmc/text/csv_header.h"
@@ -75,16 +77,20 @@ inline std::string words_of_name(const std::string& name) {
     return words;
 }
 
-// A data set's folder has a file for each split, and its user rarely means them all. `paths` are sorted.
-inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::path>& paths,
-                              const Notice& notice) {
-    if (paths.empty()) return;
+// A file for training and one that is held out, by their names. `paths` are sorted, and not empty.
+// tokenize ends every shard's name in "_train" or "_val", which `skips_suffix` leaves out.
+inline std::optional<std::pair<fs::path, fs::path>> two_splits(const std::vector<fs::path>& paths,
+                                                               bool skips_suffix) {
     const std::string &first = paths.front().native(), &last = paths.back().native();
     const size_t shared_folders =
         first.rfind('/', std::ranges::mismatch(first, last).in1 - first.begin() - 1) + 1;
     fs::path training, held_out;
     for (const fs::path& path : paths) {
-        const std::string words = words_of_name(path.string().substr(shared_folders));
+        std::string words = words_of_name(path.string().substr(shared_folders));
+        if (skips_suffix && path.extension() == ".bin") {
+            if (const size_t end = std::max(words.rfind(" train ") + 1, words.rfind(" val ") + 1); end > 0)
+                words.resize(end);
+        }
         // The last such word decides, as in cross_validation_train.bin. 0 if there is none.
         const auto last_of = [&](std::initializer_list<const char*> names) {
             size_t place = 0;
@@ -96,11 +102,21 @@ inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::
         if (held == trained) continue;
         if (fs::path& kind = held > trained ? held_out : training; kind.empty()) kind = path;
     }
-    if (training.empty() || held_out.empty()) return;
+    if (training.empty() || held_out.empty()) return std::nullopt;
+    return std::pair(training, held_out);
+}
+
+// A data set's folder has a file for each split, and its user rarely means them all.
+inline void note_mixed_splits(const std::string& pattern, const std::vector<fs::path>& paths,
+                              const Notice& notice) {
+    if (paths.empty()) return;
+    auto splits = two_splits(paths, false);
+    if (!splits) splits = two_splits(paths, true);
+    if (!splits) return;
     notice(
         fmt::format("note: {} holds both {} and {}, and all its files are read as one set. To keep the "
                     "splits apart, name each by its file or a glob.",
-                    fs::path(pattern), training, held_out));
+                    fs::path(pattern), splits->first, splits->second));
 }
 
 // Of text, only files that are named as data count: source code has its train.py and test.py.

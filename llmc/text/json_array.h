@@ -19,7 +19,8 @@ namespace llmc {
 inline bool starts_json_array(ByteStream& stream) {
     std::string_view rest = trimmed(stream.peek(kMiB).substr(0, kMiB));
     const std::string_view first = trimmed(take_line(rest));
-    return first.starts_with('[') && (rest.empty() || !first.ends_with(']'));
+    return first.starts_with('[') &&
+           (rest.empty() || !first.ends_with(']') || trimmed(rest).find_first_of("},]") == 0);
 }
 
 struct RecordBlock {

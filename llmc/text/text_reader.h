@@ -105,8 +105,8 @@ private:
                               std::make_unique<ParquetReader>(file.path, wanted_, options_, bytes_read_));
         }
         TextStream text = open_text_stream(
-            file.path, bytes_read_, options_.encoding, [this, path = file.path] { note_utf8(path); },
-            file.piped);
+            file.path, bytes_read_, options_.encoding,
+            [this, path = file.path](const std::string& found) { note_encoding(path, found); }, file.piped);
         if (file.named) text.require_text(file.path);
         if (!text.binary.name.empty()) {
             const bool is_new = skipped_formats_.insert(text.binary.name).second;
@@ -123,7 +123,7 @@ private:
                 met_csv_ = true;
                 if (wanted_.as_records) require_backslash(file.path);
                 return open_table(file, std::make_unique<CsvReader>(std::move(text.bytes), header, file.path,
-                                                                    wanted_, options_));
+                                                                    wanted_, options_, notice_));
             }
         }
         json_lines_ = wanted_.as_records || (options_.input_format == InputFormat::automatic
@@ -153,12 +153,12 @@ private:
             encoding_, input_name(path));
     }
 
-    void note_utf8(const fs::path& path) {
-        if (std::exchange(met_utf8_file_, true)) return;
+    void note_encoding(const fs::path& path, const std::string& found) {
+        if (std::exchange(met_other_encoding_, true)) return;
         notice_(
-            fmt::format("note: {} looks like UTF-8, which --encoding {} garbles. The flag is for all files, "
+            fmt::format("note: {} looks like {}, which --encoding {} garbles. The flag is for all files, "
                         "so convert the others with iconv instead.",
-                        input_name(path), options_.encoding));
+                        input_name(path), found, options_.encoding));
     }
 
     bool starts_as_table(ByteStream& bytes) const {
@@ -308,7 +308,7 @@ private:
     bool met_parquet_ = false;
     bool met_plain_text_ = false;
     bool met_misnamed_file_ = false;
-    bool met_utf8_file_ = false;
+    bool met_other_encoding_ = false;
     bool met_log_ = false;
     std::string text_;  // valid plain text, of which `used_` bytes have gone into chunks
     size_t used_ = 0;

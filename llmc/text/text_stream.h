@@ -76,11 +76,11 @@ struct TextStream {
     }
 };
 
-// `encoding` is that of --encoding, or empty. Adds the bytes that it reads to `bytes_read`. For `on_utf8`,
-// see IconvStream.
+// `encoding` is that of --encoding, or empty. Adds the bytes that it reads to `bytes_read`. `on_other` gets
+// the name of what the text looks like, if that is not `encoding`.
 inline TextStream open_text_stream(const fs::path& path, int64_t& bytes_read,
                                    const std::string& encoding = "",
-                                   const std::function<void()>& on_utf8 = {},
+                                   const std::function<void(const std::string&)>& on_other = {},
                                    const PipeContents& piped = {}) {
     std::unique_ptr<ByteStream> file =
         piped ? std::unique_ptr<ByteStream>(std::make_unique<MemoryStream>(piped))
@@ -90,10 +90,15 @@ inline TextStream open_text_stream(const fs::path& path, int64_t& bytes_read,
     text.is_compressed = text.bytes.get() != stored;
     text.binary = known_binary_format(text.start());
     if (!text.binary.name.empty()) return text;
-    text.encoding = encoding.empty() ? detect_wide_encoding(text.start()) : encoding;
+    const std::string wide = detect_wide_encoding(text.start());
+    text.encoding = encoding.empty() ? wide : encoding;
+    std::function<void()> on_utf8;
+    if (on_other && !encoding.empty()) {
+        on_utf8 = [on_other] { on_other("UTF-8"); };
+        if (!wide.empty() && !is_same_wide_encoding(encoding, wide)) on_other(wide);
+    }
     if (!text.encoding.empty())
-        text.bytes = std::make_unique<IconvStream>(std::move(text.bytes), text.encoding,
-                                                   encoding.empty() ? nullptr : on_utf8);
+        text.bytes = std::make_unique<IconvStream>(std::move(text.bytes), text.encoding, on_utf8);
     if (text.start().starts_with(kByteOrderMark)) text.bytes->skip(kByteOrderMark.size());
     if (looks_binary(text.start())) {
         text.binary = {"binary data with NUL bytes", "Give text or JSON Lines, or name its --encoding"};

@@ -93,21 +93,32 @@ public:
     }
     const std::optional<Progress>& saved() const { return saved_; }
 
-    // The save before this one must have been waited for. A save that is `only_as_best` goes once it is
+    // Before each save, once the one before it has been waited for. Returns whether the earlier ones are
+    // lost.
+    bool follow_folder() {
+        const bool is_lost = !job_.all("the start of a save", folder_ == nullptr || !folder_->follow());
+        path_ = job_.from_leader("the start of a save", folder_ != nullptr ? folder_->path() : path_);
+        if (is_lost) {
+            saved_.reset();
+            rotation_.reset();
+        }
+        return is_lost;
+    }
+    const fs::path& path() const { return path_; }
+
+    // A save that is `only_as_best` goes once it is
     // neither the best nor the one to fall back on. The checkpoint of `last_good` is not deleted.
     void begin_save(const Progress& progress, bool only_as_best, std::optional<int64_t> last_good) {
         assert(!writer_.valid());
         writing_ = progress;
         if (folder_ != nullptr) {
-            folder_->follow();
-            path_ = folder_->path();
             if (!rotation_) rotation_.emplace(*folder_, retention_, model_ending(spec()));
             // The start cleared the way, but an export, say, may have taken the name since.
             if (const fs::path model = model_path(writing_.step); fs::is_regular_file(model))
                 folder_->move_aside({model.filename()});
             folder_->note_save(writing_.step);
         }
-        path_ = job_.from_leader("the start of a save", path_);
+        job_.barrier("the start of a save");
         learner_.await_weights();
         if (state_.has_copy()) state_.copy_to_host();
         // A deferred task runs on the first thread that waits for it.

@@ -136,6 +136,11 @@ public:
         return job_.all("the check of the loss", is_finite());
     }
 
+    void follow_folder(const fs::path& folder, bool has_lost_checkpoints) {
+        setup_.folder = folder;
+        if (has_lost_checkpoints) last_good_ = LastGoodCheckpoint(setup_.uses_validation);
+    }
+
     // Follows `assess`. Returns the last good step, which is this one if it is good.
     std::optional<int64_t> begin_save(bool is_last) {
         before_save_ = last_good_;

@@ -54,6 +54,8 @@ struct LoopParts {
     std::span<const SamplePrompt> prompts;
     int64_t steps;
     uint64_t seed;
+    int64_t earlier_steps =
+        0;  // where the run that it extends ended, which may have cut its validation short
     bool lacks_sample = false;  // the sample of the step at which it resumes was interrupted
 };
 
@@ -204,7 +206,8 @@ private:
         if (shared_.stop_signal() != 0) return {.stop = true};
         const bool sample = settings_.sample_every > 0 && is_time(settings_.sample_every);
         if (progress_.evaluated) return {.sample = sample && parts_.lacks_sample};
-        return {.evaluate = progress_.step == 0 || is_time(settings_.validate_every),
+        return {.evaluate = progress_.step == 0 || progress_.step == parts_.earlier_steps ||
+                            is_time(settings_.validate_every),
                 .save = shared_.take_save_request() || (is_time(settings_.saving.save_every) && was_finite()),
                 .sample = sample};
     }
@@ -301,6 +304,9 @@ private:
             if (parts_.job.is_leader()) warn("step {} is not saved: its loss is not finite.", progress_.step);
             return;
         }
+        const bool is_lost = parts_.checkpointer->follow_folder();
+        if (is_lost && progress_.best && progress_.best->step != progress_.step) progress_.best.reset();
+        health_.follow_folder(parts_.checkpointer->path(), is_lost);
         parts_.display.begin_save(progress_.step);
         parts_.checkpointer->begin_save(progress_, only_as_best, health_.begin_save(is_last()));
     }
