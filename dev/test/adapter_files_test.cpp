@@ -409,5 +409,14 @@ TEST_F(AdapterFiles, ABaseNamedByItsFileGetsNoAdapterFromItsFolder) {
     EXPECT_NEAR(loss_of("out"), loss_of("run"), 1e-5);
 }
 
+TEST_F(AdapterFiles, AnAdaptersTemplateCountsInEitherForm) {
+    save_peft();
+    for (const char* name : {kTokenizerName, kChatTemplateName}) fs::remove(at("peft/") + name);
+    put("base/chat_template.jinja", "base");
+    change("peft/tokenizer_config.json", R"({"chat_template":"adapter"})");
+    EXPECT_EQ(open_model(at("peft")).tokenizer->vocabulary().usage.chat_templates.at(kDefaultTemplate),
+              "adapter");
+}
+
 }  // namespace adapter_files_test
 }  // namespace llmc

@@ -243,8 +243,9 @@ TEST_F(ChatModel, WhatDoesNotReachTheModelIsNamed) {
                               "\"train\" that is not used (first: prompt 3)"})
         EXPECT_TRUE(outcome.warns(words)) << words << outcome;
     EXPECT_FALSE(outcome.warns("\"weight\"")) << outcome;
-    for (const std::string flag : {"--field", "--completion-field"})
-        expect_refusal("generate -e base --prompts chats.jsonl " + flag + " typo", {"no field \"typo\""});
+    const std::string generate = "generate -e base --prompts chats.jsonl -g 1 ";
+    expect_refusal(generate + "--field typo", {"no field \"typo\""});
+    EXPECT_TRUE(succeed(generate + "--completion-field typo").warns("--completion-field has no effect"));
     put("b.jsonl", R"({"question": "a", "answer": "1", "context": "b"})");
     EXPECT_TRUE(succeed("eval -e base --answers b.jsonl -g 1").warns("not used: \"context\""));
     EXPECT_TRUE(chat("a <|turn|>\n", "-e base -g 1").warns("--parse-special"));
@@ -433,6 +434,20 @@ TEST_F(PromptFiles, FieldsMayBeMissingAndIdsAreCopiedOrNamed) {
         EXPECT_TRUE(outcome.warns(note)) << outcome;
     put("p.jsonl", R"({"prompt":"a","id":[12345678901234567890123]})");
     expect_refusal(command, {"over 64 bits"});
+}
+
+TEST_F(PromptFiles, NoAnswerAtTheEndReachesTheModel) {
+    put("p.jsonl",
+        R"({"messages":[{"role":"user","content":"q"},{"role":"assistant","content":"so 7"}],"a":"7"})");
+    const std::string command = "generate -e base -g 1 --prompts p.jsonl";
+    EXPECT_EQ(succeed(command + " --completion-field a").out, succeed(command).out);
+}
+
+TEST_F(PromptFiles, APipedTableGetsAdvice) {
+    const Outcome outcome = shell(R"(printf 'id,prompt\n1,a\n' | "$0" generate -e base --prompts -)");
+    EXPECT_TRUE(outcome.warns("--input-format csv")) << outcome;
+    expect_refusal("generate -e base -g3", {"-g 3"});
+    succeed("generate -e base -g 1 --prompts chats.jsonl --input-format jsonl");
 }
 
 }  // namespace chat_command_test

@@ -408,4 +408,10 @@ TEST_F(ChatRecords, NullParametersOfToolsAreNamed) {
     EXPECT_NE(notices_.find("tools with null parameters"), std::string::npos) << notices_;
 }
 
+TEST_F(ChatRecords, RoleAndContentCountBeforeShareGptsNames) {
+    EXPECT_EQ(marked(R"({"messages":[{"from":"al","role":"user","content":"Hi"},)"
+                     R"({"value":1,"role":"assistant","content":"Yes"}]})"),
+              one_turn_);
+}
+
 }  // namespace llmc::chat_records_test

@@ -468,6 +468,9 @@ TEST_F(Export, AModelAndATokenizerFromTwoFoldersKeepTheSettingsOfBoth) {
     for (const char* name : {kTokenizerName, kHfTokenizerConfigName}) fs::remove(at("hf/") + name);
     succeed("export -e hf --tokenizer tok --format hf -o both");
     EXPECT_EQ(json("both/tokenizer_config.json").at("padding_side"), "left");
+    succeed("-e d6 --layers 1 --channels 12 --context 8 --tokenizer tok -i lines.txt -x 0 -s 0 -o new");
+    succeed("export -e new --format hf -o fresh");
+    EXPECT_EQ(json("fresh/tokenizer_config.json").at("padding_side"), "left");
     succeed("export -e hf --tokenizer tok --format gguf -o both.gguf");
     EXPECT_NE(contents("both.gguf").find("eot_token_id"), std::string::npos);
 }
@@ -477,6 +480,20 @@ TEST_F(Export, ALinkToACheckpointsModelHasItsTokenizer) {
     fs::create_symlink("run/model_00000002.safetensors", at("best.safetensors"));
     succeed("export -e best.safetensors --format hf -o linked");
     EXPECT_TRUE(same_file("linked/tokenizer.json", "hf/tokenizer.json"));
+}
+
+TEST_F(Export, ALinkedFolderOfTemplatesIsLeftAlone) {
+    train_chat_model();
+    put("other/tools.jinja", "mine");
+    fs::create_symlink("../other", at("hf/") + kMoreTemplatesName);
+    expect_refusal("export -e run --format hf -o hf --replace", {"is a link"});
+    EXPECT_TRUE(exists("other/tools.jinja"));
+}
+
+TEST_F(Export, SettingsWithoutTheirVocabularyAreNamed) {
+    train_chat_model();
+    fs::remove(at("hf/tokenizer.json"));
+    EXPECT_TRUE(succeed("inspect hf").warns("no vocabulary"));
 }
 
 }  // namespace export_test

@@ -289,5 +289,19 @@ TEST_F(RunHealth, ABestCheckpointThatIsGoneNoLongerCounts) {
     EXPECT_TRUE(outcome.warns("step 4, is gone") && !outcome.says("model_00000004")) << outcome;
 }
 
+TEST_F(RunHealth, AnotherSeedAfterDamageSparesTheLastGoodCheckpoint) {
+    succeed(kTinyRun + "-m 0 -x 200 -n 100 -nk 1 -o run");
+    run("-y 1 -o run -x 204 -n 2 -l 0.5");
+    ASSERT_TRUE(exists("run/DONE_00000200"));
+    run("-y 1 -o run -x 210 -l 1e-5 --seed 1");
+    EXPECT_TRUE(exists("run/DONE_00000200"));
+}
+
+TEST_F(RunHealth, ABranchIsComparedWithWhereItBegan) {
+    succeed(kTinyRun + "-x 200 -o run");
+    const Outcome outcome = run("--branch run -x 210 -l 0.15 -o twig");
+    EXPECT_TRUE(outcome.warns("well above that of earlier") && outcome.warns("run --step 200.")) << outcome;
+}
+
 }  // namespace health_test
 }  // namespace llmc

@@ -64,10 +64,11 @@ TEST_F(HubCache, A404WithoutTheHubsHeadersCountsOnlyWhileThereIsNoAnswer) {
     LoopbackServer& server = serve({file, http_answer(404), file, redirect("/store", at_commit(kCommit)),
                                     http_answer(404), file, http_answer(404)});
     get();
-    for (const char* name : {"behind_a_proxy", "behind_a_redirect"}) {
-        EXPECT_FALSE(hub_file_if_any("me/model", name));
-        EXPECT_TRUE(hub_file_if_any("me/model", name));
-    }
+    EXPECT_FALSE(hub_file_if_any("me/model", "behind_a_proxy"));
+    EXPECT_TRUE(hub_file_if_any("me/model", "behind_a_proxy"));
+    // The Hub has said that this one exists.
+    EXPECT_THROW(hub_file_if_any("me/model", "behind_a_redirect"), Unavailable);
+    EXPECT_TRUE(hub_file_if_any("me/model", "behind_a_redirect"));
     EXPECT_FALSE(hub_file_if_any("me/model", "absent"));
     server.stop();
     EXPECT_FALSE(hub_file_if_any("me/model", "absent"));

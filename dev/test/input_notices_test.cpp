@@ -164,7 +164,8 @@ TEST_F(InputNotices, AnEncodingThatDoesNotFitIsNamed) {
     EXPECT_TRUE(succeed(tokenize_ + "a.txt --encoding UTF-16 -o a").says("looks like UTF-8"));
     put("b.txt", "\xFE\xFF\x4E\x2D\x65\x87");
     EXPECT_TRUE(succeed(tokenize_ + "b.txt --encoding UTF-16LE -o b").says("looks like UTF-16BE"));
-    EXPECT_FALSE(succeed(tokenize_ + "b.txt --encoding utf16 -o b").says("looks like"));
+    EXPECT_TRUE(succeed(tokenize_ + "b.txt --encoding UCS-2LE -o b").says("looks like UTF-16BE"));
+    EXPECT_FALSE(succeed(tokenize_ + "b.txt --encoding UTF-16 -o b").says("looks like"));
 }
 
 TEST_F(InputNotices, ThePrintedGlobMatchesOnlyTheNewShards) {
@@ -173,11 +174,22 @@ TEST_F(InputNotices, ThePrintedGlobMatchesOnlyTheNewShards) {
     EXPECT_TRUE(succeed(tokenize_ + "a.txt -o w --shard-tokens 2000").says("w_train_[0-9]????[0-9].bin"));
 }
 
-TEST_F(InputNotices, ValidationShardsWithAnotherPlaceOfTheEndTokenAreNamed) {
+TEST_F(InputNotices, ValidationShardsDoNotChangeHowTrainingIsMasked) {
     put("a.txt", lines());
-    succeed(tokenize_ + "a.txt -o a");
-    succeed(tokenize_ + "a.txt -o b --append-eod");
-    EXPECT_TRUE(succeed(train_ + "-i a_train.bin -j b_train.bin --mask-documents").warns("one token late"));
+    succeed(tokenize_ + "a.txt -o a --split lines");
+    succeed(tokenize_ + "a.txt -o b --split lines --append-eod");
+    const std::string flags = train_ + "-i a_train.bin --mask-documents -j ";
+    EXPECT_EQ(succeed(flags + "b_train.bin").losses(), succeed(flags + "a_train.bin").losses());
+}
+
+TEST_F(InputNotices, OurOwnOutputsMakeNoShardsStale) {
+    put("set/a.txt", lines());
+    succeed(tokenize_ + "set -o set/a");
+    succeed(train_ + "-i set -o run");
+    for (const char* command : {"report run -o set/a.html", "export -e run --format hf -o set/hf",
+                                "train-tokenizer set -o set/t.json"})
+        succeed(command);
+    succeed("-y 1 -o run -x 2");
 }
 
 }  // namespace llmc::input_notices_test

@@ -101,6 +101,7 @@ TEST_F(LongRun, ASaveMakesADeletedFolderAgain) {
     process.send(SIGTERM);
     const Outcome outcome = process.finish();
     EXPECT_TRUE(outcome.status == 128 + SIGTERM && outcome.warns("was deleted")) << outcome;
+    EXPECT_TRUE(exists("run/main.log") && exists("run/settings.json"));
     const size_t last = outcome.losses().size();
     EXPECT_TRUE(succeed(fmt::format("-y 1 -o run -x {}", last + 1)).says(fmt::format("from step {}", last)));
 }
@@ -293,6 +294,20 @@ TEST_F(LongRun, AnExtensionRepeatsTheLastValidationThatASignalCutShort) {
     run("-y 1 -o run -x 27 -l 1");
     EXPECT_EQ(marked_steps("run"), (std::vector{25, 27}));
     EXPECT_TRUE(contents("run/main.log").find("s:25 tel") != std::string::npos);
+}
+
+TEST_F(LongRun, ARunThatLostItsFolderWhileStartingLeavesTheNewOneAlone) {
+    ASSERT_EQ(::mkfifo(at("slow.jinja").c_str(), 0600), 0);
+    put("a.jsonl", R"({"prompt":"a","completion":"b"})");
+    Process process = start(kTinyModel + "-i a.jsonl --chat-template slow.jinja --holdout 0 -s 0 -o run");
+    {
+        std::ofstream pipe(at("slow.jinja"));  // waits for the run to open it
+        fs::remove_all(at("run"));
+        succeed(kTinyRun + "-x 2 -o run");
+        pipe << "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}";
+    }
+    EXPECT_TRUE(process.finish().warns("while the run was starting"));
+    EXPECT_EQ(marked_steps("run"), std::vector{2});
 }
 
 }  // namespace long_run_test

@@ -137,6 +137,7 @@ TEST_F(Overwriting, APathThroughAMissingFolderHidesNoFile) {
         expect_refusal(fmt::format("{} -o new/./deep/../../{}", command, file), {file});
         EXPECT_EQ(contents(file), "mine");
     }
+    expect_refusal("report run -o ~/../page.html", {"$HOME"});
     succeed("report run -o new/../page.html");
     EXPECT_TRUE(exists("page.html"));
 }

@@ -402,12 +402,17 @@ TEST_F(TextTables, AColumnsNameMayHoldAQuote) {
 TEST_F(ChatTables, AShortRowIsNamed) {
     read_path(put("a.csv", "prompt,completion,source,\nHi,Yes,web\nHi,Not\nso,web\n"));
     EXPECT_NE(notices_.find("line 3 is the first with fewer cells"), std::string::npos) << notices_;
+    read_path(put("b.csv", "prompt,completion,\nHi,Yes, of course\n"));
+    EXPECT_NE(notices_.find("line 2 is the first with more cells"), std::string::npos) << notices_;
 }
 
 TEST_F(TextTables, AnEmptyRowAfterEachDoesNotMakeTheHeaderATitle) {
-    int64_t bytes = 0;
-    FileStream file(put("a.csv", "id,type,body\r\r\n1,text,Hello\r\r\n2,image,Bye\r\r\n"), bytes);
-    EXPECT_EQ(find_csv_header(file, {"text"}).line, 1);
+    for (const auto& [bytes, line] : {std::pair("id,type,body\r\r\n1,text,Hi\r\r\n", 1),
+                                      {",type,body\n,,\n0,text,Hi\n", 1},
+                                      {"Survey,2024\n\nid,text\n\n1,Hi\n", 3}}) {
+        MemoryStream file(std::make_shared<const std::string>(bytes));
+        EXPECT_EQ(find_csv_header(file, {"text"}).line, line) << bytes;
+    }
 }
 
 }  // namespace llmc::tables_test

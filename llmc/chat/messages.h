@@ -144,10 +144,10 @@ inline OrderedJson read_message(const OrderedJson& source, std::set<std::string>
     if (!source.is_object()) throw BadRecord("a message is a JSON {}, not an object", source.type_name());
     OrderedJson message = OrderedJson::object();
     for (const auto& field : source.items()) {
-        const std::string name = field.key() == "from"    ? "role"
-                                 : field.key() == "value" ? "content"
-                                                          : field.key();
-        if (!field.value().is_null() && !message.contains(name)) message[name] = field.value();
+        std::string name = field.key();
+        if (name == "from" && !has_field(source, "role")) name = "role";
+        if (name == "value" && !has_field(source, "content")) name = "content";
+        if (!field.value().is_null()) message[name] = field.value();
     }
     if (has_field(message, "tool_calls")) message["tool_calls"] = read_tool_calls(message["tool_calls"]);
     if (has_field(message, "tool_calls") && message["tool_calls"].empty()) message.erase("tool_calls");

@@ -34,8 +34,11 @@ template <class Take>
 void for_each_record(TextChunk& chunk, const TextOptions& options, const Take& take) {
     for_each_json_line(chunk.text, chunk.first_line, [&](int64_t number, std::string_view line) {
         OrderedJson record;
-        if (const std::string fault = parse_record(line, record); !fault.empty())
+        if (std::string fault = parse_record(line, record); !fault.empty()) {
+            if (number == 1 && !line.starts_with('{') && !fs::is_regular_file(chunk.path))
+                fault += " (a table in a pipe needs --input-format csv)";
             return reject_json_line(chunk, number, line, fault, options);
+        }
         try {
             take(record, number);
         } catch (const BadRecord& fault) {

@@ -120,7 +120,12 @@ private:
                has_field(record_, "rejected");
     }
 
-    const OrderedJson& take(const std::string& name) { return record_.at(*read_.insert(name).first); }
+    const OrderedJson& take(const std::string& name) {
+        const OrderedJson& value = record_.at(*read_.insert(name).first);
+        if (value == OrderedJson::object())
+            throw BadRecord("\"{}\" is an empty object, or in Parquet has bytes that are not UTF-8", name);
+        return value;
+    }
     std::string take_text(const std::string& name) {
         return has_field(record_, name) ? read_content(take(name), name, notes_) : "";
     }

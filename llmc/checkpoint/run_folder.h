@@ -154,6 +154,12 @@ public:
 
     const fs::path& path() const { return path_; }
 
+    // Before the first step, when nothing is lost yet.
+    void require_held() const {
+        if (!is_held(path_))
+            refuse("{} was moved or deleted while the run was starting. Start it again.", path_);
+    }
+
     // The folder may be renamed or deleted while the run trains, and another run may take its old name.
     // Returns whether what it held is lost.
     bool follow() {
@@ -166,7 +172,7 @@ public:
         const fs::path old = path_, stem = (old / "").parent_path();
         for (int number = 1; holds_run() || !lock_anew(); ++number)
             path_ = fmt::format("{}_{}", stem.string(), number);
-        warn("{} was deleted, with the run's logs and checkpoints. The next ones go to {}.", old, path_);
+        warn("{} was deleted, with the run's logs and checkpoints. From now on they go to {}.", old, path_);
         return true;
     }
 

@@ -44,6 +44,7 @@ public:
         list_chat_template_option(table_, file_.chat.chat_template);
         table_.flag("--parse-special", file_.text.parse_special,
                     "read a special token's name in a message as that token");
+        list_input_format_option(table_, file_.text);
         table_.text("--encoding", "NAME", file_.text.encoding,
                     "read the file in this encoding, such as latin1 (default: UTF-8, UTF-16 or UTF-32)");
         table_.flag("--skip-invalid", file_.text.skip_invalid, "skip and count records that cannot be read");
@@ -67,7 +68,7 @@ private:
         UnusedFlags(options_.given, print_aside)
             .note_if(true,
                      {"-b --batch", "--field", "--prompt-field", "--completion-field", "--chat-template",
-                      "--parse-special", "--encoding", "--skip-invalid"},
+                      "--parse-special", "--input-format", "--encoding", "--skip-invalid"},
                      "without --prompts");
         std::error_code ignored;
         if (!options_.interactive && !table_.given("--prompt") &&

@@ -22,6 +22,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/ascii.h"
 #include "llmc/core/error.h"
 #include "llmc/core/read_number.h"
 
@@ -236,7 +237,8 @@ public:
                 option.parse(flag, argument.substr(flag.size() + 1));
             } else if (option.placeholder.empty()) {
                 option.parse(flag, "1");
-            } else if (i + 1 == arguments.size() || names_option(flag_in(arguments[i + 1]))) {
+            } else if (i + 1 == arguments.size() || (names_option(flag_in(arguments[i + 1])) &&
+                                                     arguments[i + 1].find(' ') == std::string::npos)) {
                 refuse("{} needs a value: {} {}.", flag, flag, option.placeholder);
             } else {
                 option.parse(flag, arguments[++i]);
@@ -345,6 +347,10 @@ private:
                 nearest = name;
             }
         }
+        if (const size_t end = flag.find_first_of("=0123456789");
+            end != flag.npos && names_option(flag.substr(0, end)))
+            refuse("unknown flag {}. Write it as {} {}.", flag, flag.substr(0, end),
+                   without_prefix(std::string_view(flag).substr(end), "="));
         const size_t letters = flag.size() - std::ranges::count(flag, '-');
         refuse("unknown flag {}. {} --help all lists them.", flag,
                3 * least <= letters ? fmt::format("Did you mean {}?", nearest)

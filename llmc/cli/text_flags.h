@@ -9,13 +9,17 @@
 
 namespace llmc {
 
-inline void list_text_options(OptionTable& table, TextOptions& text) {
+inline void list_input_format_option(OptionTable& table, TextOptions& text) {
     table.choice("--input-format", text.input_format,
                  {{"auto", InputFormat::automatic},
                   {"text", InputFormat::text},
                   {"jsonl", InputFormat::json_lines},
                   {"csv", InputFormat::csv}},
                  "read the files in this format; auto goes by a file's ending, or else its first line");
+}
+
+inline void list_text_options(OptionTable& table, TextOptions& text) {
+    list_input_format_option(table, text);
     table.toggle("--tables", text.tables,
                  "read CSV and Parquet as tables; 0 reads CSV as plain text, and no Parquet");
     table.choice("--split", text.split,

@@ -19,6 +19,7 @@ inline void export_hf(const ExportOptions& options, const ModelSource& model, Sa
 
 inline void export_gguf(const ExportOptions& options, const ModelSource& model, SavedModel& saved) {
     const Tokenizer tokenizer = saved.tokenizer().required();
+    if (has_tokenizer_files(saved.model().source_files)) warn_of_replaced_tokenizer();
     const NewFolders created = create_folder_for(options.output);
     write_gguf(options.output, model, tokenizer, sampling_settings(saved.model().source_files),
                options.precision == ExportPrecision::q8_0   ? GgufType::q8_0

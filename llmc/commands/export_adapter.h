@@ -20,9 +20,10 @@ inline std::string base_for_peft(const ModelRecord& record) {
     if (name.empty())
         refuse("the adapter lies on {}, which PEFT cannot make. Use --format hf.", record.describe());
     std::error_code ignored;
-    if (const fs::path folder = fs::path(name).parent_path(); fs::path(name).filename() == kHfWeightsName &&
-                                                              fs::exists(folder / kHfConfigName, ignored) &&
-                                                              !fs::exists(folder / kHfAdapterName, ignored))
+    if (const fs::path folder = fs::path(name).parent_path();
+        fs::path(name).filename() == kHfWeightsName && fs::exists(folder / kHfConfigName, ignored) &&
+        !fs::exists(folder / kHfAdapterName, ignored) &&
+        !read_json_file(folder / kHfConfigName).contains("transformers_weights"))
         return folder;
     const std::optional<std::string> repository = hub_repository(name);
     const bool is_adapter = repository

@@ -134,6 +134,9 @@ inline void check_export_path(const ExportOptions& options, const OverwriteRule&
         refuse("-o {} holds something that is no earlier export of this format. Name a new path.", path);
     if (!fs::is_empty(path, ignored)) refuse_needed_model(path);
     if (!is_folder) return rule.check(path);
+    if (fs::is_symlink(path / kMoreTemplatesName, ignored))
+        refuse("{} is a link, and the export would change the folder that it leads to. Delete the link.",
+               path / kMoreTemplatesName);
     for (const char* name : {options.weights_name(), kTokenizerName}) rule.check(path / name);
     for (const char* name : kHfSettingsNames) rule.check(path / name);
 }

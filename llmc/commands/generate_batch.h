@@ -35,12 +35,6 @@ public:
         for_each_record(
             file_.path, file_.text, print_aside, [&](const OrderedJson& record) { add(record); }, file_.chat);
         if (prompts_.empty()) refuse("--prompts {} holds no prompts. Name another file.", file_.path);
-        if (const std::string& name = file_.chat.completion_field;
-            !name.empty() && !has_only_text_ && !has_answer_field_)
-            refuse(
-                "--prompts {} has no field \"{}\" in any record. Correct --completion-field, or leave it "
-                "out.",
-                file_.path, name);
         print_notes();
         const std::unique_ptr<Backend> backend =
             open_inference_backend(program, options_.backend, options_.given);
@@ -135,6 +129,7 @@ private:
         unused.note_if(!has_text_field_, {"--field"}, "because no record has that field");
         unused.note_if(has_only_text_, {"--completion-field"}, "on plain text, which has no answer");
 
+        unused.note_if(!has_answer_field_, {"--completion-field"}, "because no record has a value there");
         if (answered_ > 0)
             print_aside(fmt::format(
                 "note: {} of the records end with an answer, which the model does not see.", answered_));

@@ -169,7 +169,9 @@ inline std::string describe_file(const fs::path& path) {
                            name_of(read_llmc_model_header(FileParts(file)).dtype()));
     }
     if (path.extension() == ".safetensors" || is_hf_weights_file(path)) {
-        if (is_foreign_safetensors(path) &&
+        const bool is_foreign_pickle = path.extension() != ".safetensors" && !is_weights_name(name) &&
+                                       is_recognized([&] { return !TorchFile(file).tensors().empty(); });
+        if ((is_foreign_pickle || is_foreign_safetensors(path)) &&
             !is_recognized([&] { return open_model_file(path).spec.vocab > 0; }))
             throw NotChecked("it is intact, but holds no model that can be read here");
         return describe_model(open_model_file(path));
@@ -273,6 +275,14 @@ inline int run_inspect(std::span<const std::string> paths) {
         }
         if (subject.kind == Subject::Kind::shards) {
             report(path, [&] { return describe_shards(path, subject.group); });
+            continue;
+        }
+        if (std::error_code ignored; fs::is_other(path, ignored)) {
+            print_to(
+                stderr,
+                fmt::format("{}: cannot be checked: it is not a regular file. Name a file or a folder.\n",
+                            path));
+            ++faults;
             continue;
         }
         if (is_run_folder(path)) warn_of_damaged_tokenizer_copy(path);

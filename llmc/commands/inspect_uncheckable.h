@@ -21,12 +21,14 @@ inline bool is_other_json(const fs::path& path) {
     if (lower_extension(path) != ".json" || name == kHfAdapterName || name == "vocab.json" ||
         name.ends_with("tokenizer.json") || is_hf_index(path))
         return false;
-    const bool has_merges = fs::exists(path.parent_path() / "merges.txt", ignored);
+    // It may then be the vocabulary.
+    const bool has_merges = fs::exists(path.parent_path() / "merges.txt", ignored) &&
+                            !fs::exists(path.parent_path() / "vocab.json", ignored);
     const auto is_whole_and_no_tokenizer = [&] {
         const Json root = read_json_file(path);
         return !root.is_object() ||
                (!root.contains("added_tokens") && !root.contains(Json::json_pointer("/model/merges")) &&
-                !(has_merges && std::ranges::all_of(root, &Json::is_number_integer)));
+                !(has_merges && root.size() >= 256 && std::ranges::all_of(root, &Json::is_number_integer)));
     };
     return is_recognized(is_whole_and_no_tokenizer) || is_recognized([&] {
                const MappedFile file(path);

@@ -31,11 +31,12 @@ inline ChatFormat saved_chat_format(SavedModel& saved, const std::string& chat_t
     return format;
 }
 
-// Takes the last turn away if it is the assistant's, and returns its text.
+// Takes away the assistant's turns at the end, and returns the text of the last.
 inline std::optional<std::string> take_last_answer(Conversation& turns) {
     if (turns.size() == 0 || !turns.has_role(turns.size() - 1, "assistant")) return std::nullopt;
     std::string answer = turns.text_of(turns.size() - 1);
-    turns.messages.erase(turns.size() - 1);
+    while (turns.size() > 0 && turns.has_role(turns.size() - 1, "assistant"))
+        turns.messages.erase(turns.size() - 1);
     return answer;
 }
 

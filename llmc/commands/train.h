@@ -155,6 +155,7 @@ private:
 
     void start_saving(std::optional<Checkpointer>& checkpointer, Learner& learner, const TrainInputs& inputs,
                       const Progress& progress) {
+        if (folder_) folder_->require_held();
         const std::optional<Tokenizer>& tokenizer = inputs.model.tokenizer;
         const Corpus& data = inputs.data.train;
         const RunIdentity identity{
@@ -240,7 +241,7 @@ private:
                 start_saving(checkpointer, learner, inputs, progress);
                 if (folder_ && resumes_own_folder())
                     keep_steps_of_old_validation(*resumed_, options_of(*resumed_, codec_), options_, progress,
-                                                 new_validation || ends_validation);
+                                                 new_validation || ends_validation, health.probe_checksum());
             });
         }
         const StepWork work = step_work(inputs);
@@ -274,6 +275,7 @@ private:
         muted_warnings_.reset();
         int signal = 0;
         job_.together([&] { signal = loop.run(); });
+        if (folder_) options_.output = folder_->path();  // which may have moved
         if (live) {
             live->finish();
             closing::print(program_, options_, inputs, loop.progress(), *live);

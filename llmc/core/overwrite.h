@@ -29,8 +29,7 @@ inline fs::path without_missing_detours(const fs::path& path) {
 }
 
 // Refuses an -o that means another place than the local path that it spells, where the result would be lost.
-inline void resolve_local_output(std::string& output) {
-    if (std::ranges::count(fs::path(output), fs::path("..")) > 0) output = without_missing_detours(output);
+inline void require_local_output(const std::string& output) {
     if (output == "-") refuse("-o - is refused: this command cannot write to standard output. Name a path.");
     const std::string first = output.substr(0, output.find('/'));
     std::error_code ignored;
@@ -40,6 +39,11 @@ inline void resolve_local_output(std::string& output) {
                output);
     if (first.starts_with("hf:") || (first.ends_with(':') && output.starts_with(first + "//")))
         refuse("-o {} is an address, and nothing is uploaded. Name a local path, and copy it there.", output);
+}
+
+inline void resolve_local_output(std::string& output) {
+    require_local_output(output);
+    if (std::ranges::count(fs::path(output), fs::path("..")) > 0) output = without_missing_detours(output);
 }
 
 // Before its work starts, a command calls `check` on every file that it will write or delete.

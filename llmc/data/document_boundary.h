@@ -35,7 +35,7 @@ inline DocumentBoundary document_boundary(const Tokenizer& tokenizer, TextOption
         appending += part.shards_that_append_eod();
     }
     if (appending > 0 && appending < shards && !options.append_eod)
-        warn(
+        warn_once(
             "only some of the data was tokenized with --append-eod, so --mask-documents cuts the other "
             "documents one token late.");
     options.append_eod |= appending > 0;

@@ -15,10 +15,8 @@ namespace llmc {
 
 // Whether shards in the same folder may be meant to hold this file.
 inline bool is_source_text(const fs::path& path) {
-    const std::string stem = lower_case(path.stem().string());
     std::error_code ignored;
-    if (stem == "readme" || stem == "license" || is_named_like_tokenize_output(path) ||
-        !fs::is_regular_file(path, ignored))
+    if (!fs::is_regular_file(path, ignored) || describes_data_set(path) || kind_of_product(path) != nullptr)
         return false;
     if (reads_as_parquet(path, {})) return true;
     try {

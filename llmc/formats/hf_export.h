@@ -94,6 +94,13 @@ inline Json exported_config(const ModelSpec& spec, const Json& source, DType dty
     return config;
 }
 
+// For a model whose own tokenizer cannot be read.
+inline void warn_of_replaced_tokenizer() {
+    warn(
+        "the export has the named tokenizer alone, without any chat template or settings of the model's "
+        "own.");
+}
+
 struct HfExport {
     const ModelSource& model;
     const Metadata& source_files;
@@ -124,10 +131,7 @@ struct HfExport {
                 "the Python files that auto_map in tokenizer_config.json names are not exported. Copy them "
                 "too.");
         if (!tokenizer) return files;
-        if (has_tokenizer_files(source_files))
-            warn(
-                "the export has the named tokenizer alone, without any chat template or settings of the "
-                "model's own.");
+        if (has_tokenizer_files(source_files)) warn_of_replaced_tokenizer();
         if (const Vocabulary& own = tokenizer->vocabulary();
             config["model_type"] == "qwen2" && own.rule != SplitRule::qwen2 && !own.merges.empty()) {
             warn(
@@ -146,7 +150,8 @@ struct HfExport {
                             {"model_max_length", "model_input_names", "padding_side", "truncation_side",
                              "clean_up_tokenization_spaces", "split_special_tokens",
                              "additional_special_tokens", "extra_special_tokens", "response_template",
-                             "chat_control_tokens", "sanitize_control_tokens"}));
+                             "chat_control_tokens", "sanitize_control_tokens",
+                             "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}));
         }
         add(kHfTokenizerConfigName, settings);
         if (has_template_file && settings["chat_template"].is_string())

@@ -114,6 +114,18 @@ public:
                         repository_, names));
     }
 
+    bool is_known_absent(const std::string& name) const {
+        const auto is_marked = [&](const fs::path& folder) {
+            const fs::path marker = folder / marker_name(name);
+            const std::string commit = read_trimmed(marker);
+            return is_readable(marker) &&
+                   (commit.empty() ? !is_readable(folder / kCommitName) : commit == commit_);
+        };
+        return is_marked(own_folder_) || is_marked(folder_) ||
+               (!commit_.empty() && find_in_their_cache(fs::path(".no_exist") / commit_ / name)) ||
+               is_missing_from_their_tree(name);
+    }
+
     // Downloads it if need be. Throws Unavailable if it cannot be had.
     fs::path file(const std::string& name) {
         if (const std::optional<fs::path> path = find_cached(name)) return *path;
@@ -268,18 +280,6 @@ private:
     // It holds the commit for which the Hub answered 404, or nothing if a mirror named none.
     static std::string marker_name(const std::string& name) { return fmt::format(".{}.absent", name); }
 
-    bool is_known_absent(const std::string& name) const {
-        const auto is_marked = [&](const fs::path& folder) {
-            const fs::path marker = folder / marker_name(name);
-            const std::string commit = read_trimmed(marker);
-            return is_readable(marker) &&
-                   (commit.empty() ? !is_readable(folder / kCommitName) : commit == commit_);
-        };
-        return is_marked(own_folder_) || is_marked(folder_) ||
-               (!commit_.empty() && find_in_their_cache(fs::path(".no_exist") / commit_ / name)) ||
-               is_missing_from_their_tree(name);
-    }
-
     // `hf download` keeps the list of a commit's files.
     bool is_missing_from_their_tree(const std::string& name) const {
         const std::optional<fs::path> path = find_in_their_cache(fs::path("trees") / (commit_ + ".json"));
@@ -330,6 +330,12 @@ private:
                      path, options_);
         } catch (const Unavailable& error) {
             if (error.reason() != Reason::not_found && !is_commit_gone) throw;
+            if (!is_commit_gone && !hub_answered_last_ && !commit.value_or("").empty())
+                throw Unavailable(
+                    Reason::broken,
+                    fmt::format(
+                        "the Hub has {}, but the storage that it redirects to does not. Try again later.",
+                        url));
             const std::string advice = pin_advice();  // of an earlier pin, since a new one hides nothing yet
             if (!is_commit_gone) pin(commit.value_or(""));
             throw Unavailable(error.reason(), error.what() + advice);

@@ -44,6 +44,12 @@ inline void read_companion_files(OpenedModel& model, const FindModelFile& find, 
     };
     model.source_files = read_source_files(find_settings, !model.tokenizer_fault.empty());
     model.unread_files = nullptr;
+    if (!model.tokenizer && model.tokenizer_fault.empty() &&
+        model.source_files.contains(kHfTokenizerConfigName))
+        warn_once(
+            fmt::format("{} has a {} but no vocabulary, so its special tokens and any chat template are left "
+                        "out. Put its tokenizer.json beside it.",
+                        name, kHfTokenizerConfigName));
     drop_token_without_embedding(model);
 }
 
@@ -111,7 +117,8 @@ inline OpenedModel open_hub_model(const std::string& repository, const HubOption
     } catch (const Error& error) {
         if (missing.empty()) throw;
         try {
-            hub_file(repository, missing, hub);  // says if it is not cached, or is denied
+            // This says if it is not cached, or is denied.
+            if (HubModel files(repository, hub); !files.is_known_absent(missing)) files.file(missing);
         } catch (const Unavailable& cause) {
             if (cause.reason() != Unavailable::Reason::not_found) throw;
         }

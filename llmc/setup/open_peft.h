@@ -89,9 +89,14 @@ inline void read_peft_companions(OpenedModel& model, const PeftFolder& folder) {
         }
         return;
     }
+    const std::optional<fs::path> settings = folder.find(kHfTokenizerConfigName);
+    const bool has_template =
+        settings && is_recognized([&] { return is_set(read_json_file(*settings), "chat_template"); });
     const auto find = [&](const std::string& name) {
         const std::optional<fs::path> own = name == kHfConfigName ? std::nullopt : folder.find(name);
-        const bool may_inherit = !has_own || name == kHfConfigName || name == kHfGenerationName;
+        const bool is_template = name == kChatTemplateName || name.starts_with(kMoreTemplatesName);
+        const bool may_inherit = (!has_own && !(is_template && has_template)) || name == kHfConfigName ||
+                                 name == kHfGenerationName;
         return !own && may_inherit && in_base ? in_base(name) : own;
     };
     Metadata inherited = model.source_files;

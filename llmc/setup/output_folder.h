@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "llmc/checkpoint/keep_file.h"
+#include "llmc/checkpoint/run_description.h"
 #include "llmc/core/console.h"
 #include "llmc/setup/demo.h"
 #include "llmc/setup/model_users.h"
@@ -110,23 +111,6 @@ inline void clear_later_steps(const RunFolder& folder, int64_t step, int64_t las
     folder.move_aside(later);
 }
 
-inline std::string settings_text(const RunIdentity& identity) {
-    return json_text(settings_to_json(identity.settings), 2) + "\n";
-}
-
-// Copies for people and other tools. No checkpoint depends on them, so a file of the user's keeps its place.
-inline void write_run_description(const RunFolder& run, const RunIdentity& identity) {
-    const fs::path& folder = run.path();
-    if (fs::exists(folder / kSettingsName) && !holds_our_settings(folder)) {
-        warn("{} is not this run's, and stays as it is. The settings are in each checkpoint.",
-             folder / kSettingsName);
-    } else {
-        write_file(folder / kSettingsName, settings_text(identity));
-    }
-    if (!identity.tokenizer.empty() && !fs::exists(folder / kTokenizerName))
-        run.write_tokenizer(identity.tokenizer);
-}
-
 // A resume writes settings.json anew, so what the user has changed in it would vanish without a word.
 inline void note_edited_settings(const fs::path& folder, const Settings& saved, const Settings& now) {
     if (!holds_our_settings(folder)) return;
@@ -164,11 +148,11 @@ inline void warn_of_moved_bases(const fs::path& aside) {
     }
 }
 
-// A resume may change what is validated, or how that decides which checkpoints stay. Later ones must then not
-// take the place of these. `before` are the run's options so far.
+// A resume may change what is validated, how that decides which checkpoints stay, or the checksum of the
+// `probe`. Later ones must then not take the place of these. `before` are the run's options so far.
 inline void keep_steps_of_old_validation(const ResumedRun& run, const TrainOptions& before,
                                          const TrainOptions& now, const Progress& progress,
-                                         bool new_validation) {
+                                         bool new_validation, uint32_t probe) {
     const auto keep = [&](int64_t step, const char* kind) {
         if (!fs::exists(run.folder / mark_name(step)) ||
             !keep_step(run.folder, step, fmt::format("This was the {} step when validation changed.", kind)))
@@ -177,13 +161,16 @@ inline void keep_steps_of_old_validation(const ResumedRun& run, const TrainOptio
             run.folder / keep_name(step));
     };
     if (new_validation && run.progress.best) keep(run.progress.best->step, "best");
-    if (now.loop.saving.keep_last == 0 || !before.spares_by_validation()) return;
-    LastGoodCheckpoint last_good;
+    if (now.loop.saving.keep_last == 0) return;
+    LastGoodCheckpoint last_good(before.spares_by_validation());
     offer_saved_checkpoints(last_good, run.folder, run.progress.step + 1, run.checkpoint.model.spec.vocab);
     const std::optional<int64_t> step = last_good.step();
     const bool is_best = progress.best && step == progress.best->step;
-    const bool loses_its_rule = !now.spares_by_validation() && step != progress.step && !is_best;
-    if (step && (new_validation || loses_its_rule)) keep(*step, "last good");
+    const bool loses_its_rule = (before.spares_by_validation() && !now.spares_by_validation() && !is_best) ||
+                                (progress.health.probe && progress.health.probe->data != probe);
+    if (step &&
+        ((new_validation && before.spares_by_validation()) || (loses_its_rule && step != progress.step)))
+        keep(*step, "last good");
 }
 
 // `resumed` is unset for a run that starts at step 0.

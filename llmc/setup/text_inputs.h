@@ -127,13 +127,12 @@ inline void note_shared_files(const TrainOptions& options) {
 inline void mask_documents(const TrainOptions& options, TrainInputs& inputs) {
     if (!options.mask_documents.value_or(false) || inputs.has_conversations()) return;
     const std::optional<Tokenizer>& known = inputs.model.tokenizer;
-    std::vector<TokenData> data;
-    for (const Corpus* corpus : {&inputs.data.train, &inputs.data.validation}) {
+    const Tokenizer tokenizer = known ? *known : tokenizer_choice(options, inputs.model).required();
+    for (Corpus* corpus : {&inputs.data.train, &inputs.data.validation}) {
+        std::vector<TokenData> data;
         for (const Corpus& source : corpus->sources()) data.push_back(*source.text());
+        *corpus = corpus->with_boundary(document_boundary(tokenizer, options.text, data));
     }
-    const DocumentBoundary boundary = document_boundary(
-        known ? *known : tokenizer_choice(options, inputs.model).required(), options.text, data);
-    inputs.data = {inputs.data.train.with_boundary(boundary), inputs.data.validation.with_boundary(boundary)};
 }
 
 }  // namespace llmc

@@ -28,6 +28,11 @@ struct CsvHeader {
     bool has_any(const std::vector<std::string>& names) const {
         return std::ranges::any_of(names, [&](const std::string& name) { return has(name); });
     }
+    bool has_number() const {
+        return std::ranges::any_of(columns, [](const TableColumn& column) {
+            return !column.name.empty() && column.name.find_first_not_of("0123456789.-") == std::string::npos;
+        });
+    }
     int64_t named_columns() const {
         return std::ranges::count_if(columns, [](const TableColumn& column) { return !column.name.empty(); });
     }
@@ -103,9 +108,8 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
             continue;
         }
         if (cells > 0 && follows_cells) break;
-        // Python on Windows may write an empty row after each, and the first is then no title.
-        const bool is_spaced = start.substr(std::min(offset, start.size())).find_first_of("\r\n") == 0;
-        if (is_spaced && cells > 1 && first && first->named_columns() == std::ssize(row.columns)) break;
+        // Below an empty row, a row of data may have one of the names as a value.
+        if (first && first->columns.size() == row.columns.size() && row.has_number()) break;
         if (row.has_any(names) && (!first || cells > 1)) return row;
         follows_cells = row.columns.size() > 1 && (cells > 1 || (cells > 0 && row.columns[0].name.empty()));
         if (cells > 0 && (!first || (follows_cells && first->named_columns() == 1))) first = row;

@@ -62,7 +62,7 @@ public:
                 chunk.skipped_lines.count += last - line;
                 continue;
             }
-            note_if_short(row, line);
+            note_if_ragged(row, line);
             if (as_records_) {
                 add_record(row, chunk.text);
                 record_lines.push_back(line);
@@ -178,14 +178,18 @@ private:
             row.cells.size(), header_.size(), json_text(std::string(1, separator_)));
     }
 
-    // Some programs leave out a row's last cells if they are empty, so it is no fault.
-    void note_if_short(const CsvRow& row, int64_t line) {
-        const auto shared = static_cast<ptrdiff_t>(std::min(row.cells.size(), header_.size()));
-        if (!notice_ || std::all_of(header_.begin() + shared, header_.end(), is_blank)) return;
+    // No fault, since some programs leave out a row's empty last cells, and a column may have no name.
+    void note_if_ragged(const CsvRow& row, int64_t line) {
+        const auto filled = [](const std::vector<std::string>& cells) {
+            return static_cast<size_t>(cells.rend() -
+                                       std::find_if_not(cells.rbegin(), cells.rend(), is_blank));
+        };
+        const size_t named = filled(header_), cells = row.cells.size();
+        if (!notice_ || (cells >= named && filled(row.cells) <= named)) return;
         std::exchange(notice_, nullptr)(fmt::format(
-            "note: {}, line {} is the first with fewer cells than the header: {} of {}. If a line break "
-            "lacks quotes, or files of other columns were joined, wrong cells are read.",
-            name_, line, row.cells.size(), header_.size()));
+            "note: {}, line {} is the first with {} cells than the header has names. If a separator or a "
+            "line break lacks quotes, or files of other columns were joined, wrong cells are read.",
+            name_, line, cells < named ? "fewer" : "more"));
     }
 
     // An empty cell is a field that the record lacks.

@@ -29,12 +29,6 @@ inline std::string plain_encoding_name(std::string encoding) {
     return lower_case(encoding);
 }
 
-// "UTF-16" takes either byte order, and UCS-2 and UCS-4 are older names.
-inline bool is_same_wide_encoding(const std::string& named, const std::string& wide) {
-    const std::string plain = plain_encoding_name(named);
-    return plain.starts_with("ucs") || plain_encoding_name(wide).starts_with(plain);
-}
-
 inline bool lacks_backslash(const std::string& encoding) {
     return plain_encoding_name(encoding).starts_with("shiftjis") || plain_encoding_name(encoding) == "sjis";
 }
@@ -97,6 +91,16 @@ private:
     size_t unit_bytes_;
     std::function<void()> on_utf8_;
 };
+
+// Whether two encodings give the same first letters for a text that begins with `start`.
+inline bool decode_alike(std::string_view start, const std::string& one, const std::string& other) {
+    const auto letters = [&](const std::string& encoding) {
+        IconvStream text(std::make_unique<MemoryStream>(std::make_shared<const std::string>(start)), encoding,
+                         nullptr);
+        return std::string(without_prefix(text.peek(kSniffBytes), kByteOrderMark).substr(0, 64));
+    };
+    return letters(one) == letters(other);
+}
 
 // UTF-16 or UTF-32 by iconv's name, if a text that begins with `start` is one of them. Otherwise empty.
 inline std::string detect_wide_encoding(std::string_view start) {

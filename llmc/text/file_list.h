@@ -202,7 +202,7 @@ inline bool looks_like_trained_tokenizer(const fs::path& path) {
 }
 
 inline bool describes_data_set(const fs::path& path) {
-    constexpr std::array kRecordEndings{".jsonl", ".ndjson", ".csv", ".tsv", ".parquet"};
+    constexpr std::array kRecordEndings{".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"};
     if (std::ranges::count(kRecordEndings, lower_extension(path)) > 0) return false;
     const std::string stem = lower_case(path.stem().string());
     return stem == "readme" || stem == "license" || stem.starts_with("dataset_info");
@@ -216,6 +216,15 @@ inline bool is_data_set_metadata(const fs::path& path) {
            (name == "state.json" && fs::exists(path.parent_path() / "dataset_info.json", ignored));
 }
 
+// What a file is that a program wrote beside the text, for a message. Null for any other.
+inline const char* kind_of_product(const fs::path& path) {
+    if (is_named_like_tokenize_output(path)) return "file(s) named like the output of tokenize";
+    if (is_exported_file(path)) return "file(s) of a model";
+    if (is_data_set_metadata(path)) return "file(s) that describe a data set";
+    if (looks_like_trained_tokenizer(path)) return "tokenizer(s) from train-tokenizer";
+    return is_report_page(path) ? "report page(s)" : nullptr;
+}
+
 // Leaves out what our commands wrote among the text, so that running one again gives the same result.
 inline std::vector<ListedFile> list_text_files(const std::string& pattern,
                                                const Notice& notice = ignore_notice) {
@@ -226,15 +235,8 @@ inline std::vector<ListedFile> list_text_files(const std::string& pattern,
     SkippedFiles skipped;
     // A pattern that matches only reports is meant to.
     const bool wants_reports = std::ranges::all_of(files, is_report_page, &ListedFile::path);
-    const auto kind_of = [&](const fs::path& path) -> const char* {
-        if (is_named_like_tokenize_output(path)) return "file(s) named like the output of tokenize";
-        if (is_exported_file(path)) return "file(s) of a model";
-        if (is_data_set_metadata(path)) return "file(s) that describe a data set";
-        if (looks_like_trained_tokenizer(path)) return "tokenizer(s) from train-tokenizer";
-        return !wants_reports && is_report_page(path) ? "report page(s)" : nullptr;
-    };
     std::erase_if(files, [&](const ListedFile& file) {
-        const char* kind = file.named ? nullptr : kind_of(file.path);
+        const char* kind = file.named || wants_reports ? nullptr : kind_of_product(file.path);
         if (kind) skipped.add(kind, file.path);
         return kind != nullptr;
     });

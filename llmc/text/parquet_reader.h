@@ -103,12 +103,17 @@ private:
         std::string json = "{";
         for (const ChosenColumn& column : chosen_) {
             append_json_key(column.name, json);
+            const size_t start = json.size();
             if (!column.is_read) {
                 json += kUnreadValue;
             } else if (const RecordExcess excess = file_->append_json(column.index, json);
                        excess != RecordExcess::none) {
                 return reject_record(chunk, excess);
             }
+            // Such as an image, which is a fault only in a field that is used.
+            if (columns_[column.index].has_bytes &&
+                start + valid_utf8_length(std::string_view(json).substr(start)) < json.size())
+                json.replace(start, std::string::npos, kUnreadValue);
         }
         chunk.text.append(json) += "}\n";
     }

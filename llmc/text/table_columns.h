@@ -56,13 +56,9 @@ inline std::vector<ChosenColumn> choose_columns(const std::vector<TableColumn>& 
         if (name != wanted.names.end()) {
             if (std::ranges::count(taken, *name) > 0)
                 refuse("{} has two columns named {}. Rename one.", file, json_text(*name));
-            // An id may be a UUID or a hash, and an input that is not Alpaca's an image.
-            const bool is_other_input = *name == "input" &&
-                                        std::ranges::count(wanted.in_header, *name) == 0 &&
-                                        std::ranges::count(columns, "instruction", &TableColumn::name) == 0;
-            const bool is_binary =
-                wanted.as_records && columns[i].has_bytes && (*name == "id" || is_other_input);
-            chosen.push_back({i, taken.emplace_back(*name), !is_binary});
+            // An id may be a UUID or a hash.
+            const bool is_binary_id = wanted.as_records && *name == "id" && columns[i].has_bytes;
+            chosen.push_back({i, taken.emplace_back(*name), !is_binary_id});
         } else if (wanted.as_records && !trimmed(own).empty()) {
             const bool is_read = wanted.others_too && !columns[i].has_bytes;
             if (is_read || ++unread <= kMostUnread) chosen.push_back({i, std::string(trimmed(own)), is_read});

@@ -95,7 +95,7 @@ inline TextStream open_text_stream(const fs::path& path, int64_t& bytes_read,
     std::function<void()> on_utf8;
     if (on_other && !encoding.empty()) {
         on_utf8 = [on_other] { on_other("UTF-8"); };
-        if (!wide.empty() && !is_same_wide_encoding(encoding, wide)) on_other(wide);
+        if (!wide.empty() && !decode_alike(text.start(), encoding, wide)) on_other(wide);
     }
     if (!text.encoding.empty())
         text.bytes = std::make_unique<IconvStream>(std::move(text.bytes), text.encoding, on_utf8);

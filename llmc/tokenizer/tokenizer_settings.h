@@ -118,10 +118,6 @@ private:
                 "and --parse-special decides for those in a text.",
                 path_);
         }
-        // They go with the tokenizer, which --tokenizer may give to any model.
-        for (const char* side : {"padding_side", "truncation_side"}) {
-            if (config.value(side, Json()) == "left") vocabulary_.usage.batch_defaults[side] = "left";
-        }
         adds_bos_ = is_set(config, "add_bos_token");
         adds_eos_ = is_set(config, "add_eos_token");
         bos_is_null_ = config.contains("bos_token") && !is_set(config, "bos_token");

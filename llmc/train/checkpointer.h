@@ -14,6 +14,7 @@
 
 #include "llmc/checkpoint/checkpoint.h"
 #include "llmc/checkpoint/rotation.h"
+#include "llmc/checkpoint/run_description.h"
 #include "llmc/checkpoint/run_identity.h"
 #include "llmc/checkpoint/save_trial.h"
 #include "llmc/comm/job.h"
@@ -96,7 +97,7 @@ public:
     // Before each save, once the one before it has been waited for. Returns whether the earlier ones are
     // lost.
     bool follow_folder() {
-        const bool is_lost = !job_.all("the start of a save", folder_ == nullptr || !folder_->follow());
+        const bool is_lost = !job_.all("the start of a save", folder_ == nullptr || !has_lost_folder());
         path_ = job_.from_leader("the start of a save", folder_ != nullptr ? folder_->path() : path_);
         if (is_lost) {
             saved_.reset();
@@ -165,6 +166,20 @@ public:
 
 private:
     static constexpr int64_t kThreadBytes = 16 * kMiB;
+
+    bool has_lost_folder() {
+        const bool is_new = folder_->follow();
+        const fs::path& path = folder_->path();
+        if (!fs::exists(path / kSettingsName)) {
+            try {
+                write_run_description(*folder_, identity_);
+            } catch (const Error& error) {
+                warn("{}", error.what());
+            }
+        }
+        return is_new ||
+               (saved_ && !fs::exists(path / mark_name(saved_->step)) && marked_steps_in(path).empty());
+    }
 
     // Each rank's, as JSON: the files that it wrote, or why it could not.
     using Reports = std::vector<std::string>;

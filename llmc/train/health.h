@@ -125,6 +125,9 @@ public:
         return true;
     }
 
+    // For one that is not in the folder. Later ones still have to match its losses.
+    void forget_step() { step_.reset(); }
+
     std::optional<int64_t> step() const { return step_; }
     const Health& health() const { return health_; }
 

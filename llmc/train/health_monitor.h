@@ -62,6 +62,16 @@ struct HealthSetup {
     bool overfits = false;  // on purpose, with -a 1
     bool has_pairs = false;
     bool has_dropout = false;  // which raises a step's loss, but not the probe's
+
+    uint32_t probe_checksum() const {
+        std::string ids;
+        for (const TokenBatch& batch : probe) {
+            for (int64_t row = 0; row < batch.rows(); ++row) {
+                if (batch.targets[row] != kNoTarget) ids += fmt::format("{} ", batch.targets[row]);
+            }
+        }
+        return crc32_of(ids);
+    }
 };
 
 // Every rank makes the same calls. Rank 0 prints, and only it knows of the checkpoints of earlier starts.
@@ -74,15 +84,8 @@ public:
           progress_(progress),
           health_(progress.health),
           setup_(std::move(setup)),
-          last_good_(setup_.uses_validation) {
-        std::string ids;
-        for (const TokenBatch& batch : setup_.probe) {
-            for (int64_t row = 0; row < batch.rows(); ++row) {
-                if (batch.targets[row] != kNoTarget) ids += fmt::format("{} ", batch.targets[row]);
-            }
-        }
-        probe_data_ = crc32_of(ids);
-    }
+          probe_data_(setup_.probe_checksum()),
+          last_good_(setup_.uses_validation) {}
 
     // Before the first step of this start.
     void begin() {
@@ -92,10 +95,9 @@ public:
             if (!health_.has_diverged && is_finite()) health_.start_loss = health_.probe->loss;
         }
         if (!job_.is_leader()) return;
-        if (setup_.has_checkpoint) {
+        if (!setup_.folder.empty())
             offer_saved_checkpoints(last_good_, setup_.folder, progress_.step, vocab());
-            last_good_.offer(progress_.step, health_);
-        }
+        if (setup_.has_checkpoint) last_good_.offer(progress_.step, health_);
         if (health_.has_diverged)
             warn("the run had diverged by step {}, from which it goes on.{}", progress_.step, what_is_left());
     }
@@ -138,7 +140,7 @@ public:
 
     void follow_folder(const fs::path& folder, bool has_lost_checkpoints) {
         setup_.folder = folder;
-        if (has_lost_checkpoints) last_good_ = LastGoodCheckpoint(setup_.uses_validation);
+        if (has_lost_checkpoints) last_good_.forget_step();
     }
 
     // Follows `assess`. Returns the last good step, which is this one if it is good.
@@ -249,7 +251,7 @@ private:
     const Progress& progress_;
     Health& health_;
     HealthSetup setup_;
-    uint32_t probe_data_ = 0;
+    uint32_t probe_data_;
     std::optional<bool> is_blind_everywhere_;  // on the probe; unset while that is the checkpoint's
     DivergenceDetector detector_;
     bool has_warned_ = false;

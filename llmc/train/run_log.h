@@ -26,9 +26,18 @@ namespace llmc {
 class LogFile {
 public:
     LogFile() = default;
-    explicit LogFile(const fs::path& path)
-        : path_(path), file_(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+    explicit LogFile(const fs::path& path) : path_(path), file_(open_for_appending(path)) {
         if (!file_) refuse("cannot write {}: {}. Choose another folder with -o.", path, last_os_error());
+    }
+
+    // After the folder has been deleted or emptied. Returns whether it was.
+    bool reopen_if_deleted(const fs::path& folder) {
+        struct stat status {};
+        if (::fstat(file_.get(), &status) != 0 || status.st_nlink > 0) return false;
+        path_ = folder / path_.filename();
+        file_ = open_for_appending(path_);
+        warn("{} was deleted, and begins again.", path_);
+        return true;
     }
 
     void append(const std::string& line) { append_record(line + '\n'); }
@@ -45,6 +54,10 @@ public:
     }
 
 private:
+    static Descriptor open_for_appending(const fs::path& path) {
+        return Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    }
+
     fs::path path_;
     Descriptor file_;
     bool has_warned_ = false;
@@ -95,6 +108,12 @@ public:
         metrics_ = LogFile(folder->path() / kMetricsName);
         events_ = LogFile(folder->path() / tensorboard::new_file_name());
         events_.append_record(tensorboard::first_record());
+    }
+
+    void follow_folder(const fs::path& folder) {
+        main_.reopen_if_deleted(folder);
+        metrics_.reopen_if_deleted(folder);
+        if (events_.reopen_if_deleted(folder)) events_.append_record(tensorboard::first_record());
     }
 
     void training(const StepReport& report) {

@@ -306,6 +306,7 @@ private:
         }
         const bool is_lost = parts_.checkpointer->follow_folder();
         if (is_lost && progress_.best && progress_.best->step != progress_.step) progress_.best.reset();
+        parts_.log.follow_folder(parts_.checkpointer->path());
         health_.follow_folder(parts_.checkpointer->path(), is_lost);
         parts_.display.begin_save(progress_.step);
         parts_.checkpointer->begin_save(progress_, only_as_best, health_.begin_save(is_last()));
