@@ -464,13 +464,16 @@ TEST_F(Export, AModelAndATokenizerFromTwoFoldersKeepTheSettingsOfBoth) {
     plain.usage = {};
     fs::create_directory(at("tok"));
     Tokenizer(plain).save(at("tok/tokenizer.json"));
-    put("tok/tokenizer_config.json", R"({"eos_token":"<|end|>","padding_side":"left"})");
+    put("tok/tokenizer_config.json",
+        R"({"eos_token":"<|end|>","padding_side":"left","model_max_length":99})");
     for (const char* name : {kTokenizerName, kHfTokenizerConfigName}) fs::remove(at("hf/") + name);
     succeed("export -e hf --tokenizer tok --format hf -o both");
     EXPECT_EQ(json("both/tokenizer_config.json").at("padding_side"), "left");
-    succeed("-e d6 --layers 1 --channels 12 --context 8 --tokenizer tok -i lines.txt -x 0 -s 0 -o new");
+    succeed("tokenize lines.txt --tokenizer tok -o shards");
+    succeed("-e d6 --layers 1 --channels 12 --context 8 -i shards_train.bin -x 0 -s 0 -o new");
     succeed("export -e new --format hf -o fresh");
     EXPECT_EQ(json("fresh/tokenizer_config.json").at("padding_side"), "left");
+    EXPECT_EQ(json("fresh/tokenizer_config.json").at("model_max_length"), 8);
     succeed("export -e hf --tokenizer tok --format gguf -o both.gguf");
     EXPECT_NE(contents("both.gguf").find("eot_token_id"), std::string::npos);
 }

@@ -290,17 +290,18 @@ TEST_F(RunHealth, ABestCheckpointThatIsGoneNoLongerCounts) {
 }
 
 TEST_F(RunHealth, AnotherSeedAfterDamageSparesTheLastGoodCheckpoint) {
-    succeed(kTinyRun + "-m 0 -x 200 -n 100 -nk 1 -o run");
-    run("-y 1 -o run -x 204 -n 2 -l 0.5");
-    ASSERT_TRUE(exists("run/DONE_00000200"));
-    run("-y 1 -o run -x 210 -l 1e-5 --seed 1");
+    succeed(kTinyRun + "-m 0 -x 200 -n 100 -o run");
+    run("-y 1 -o run -x 204 -n 2 -l 0.15");
+    EXPECT_TRUE(run("-y 1 -o run -x 210 -l 1e-5 --seed 1").warns("that of step 200"));
+    run("-y 1 -o run -x 214 -nk 1");
     EXPECT_TRUE(exists("run/DONE_00000200"));
 }
 
 TEST_F(RunHealth, ABranchIsComparedWithWhereItBegan) {
     succeed(kTinyRun + "-x 200 -o run");
     const Outcome outcome = run("--branch run -x 210 -l 0.15 -o twig");
-    EXPECT_TRUE(outcome.warns("well above that of earlier") && outcome.warns("run --step 200.")) << outcome;
+    EXPECT_TRUE(outcome.warns("of its start") && !outcome.says("decay now stretches")) << outcome;
+    EXPECT_TRUE(run("--branch run -x 210 -l 0.15 -v 5 --keep-best -o best").warns("no step reached"));
 }
 
 }  // namespace health_test

@@ -178,6 +178,19 @@ TEST_F(HfLoading, PickledWeightsLoadInBothContainers) {
     }
 }
 
+TEST_F(HfLoading, InspectComparesAnArchivesChecksums) {
+    save_gpt2();
+    std::string bytes = StateDict{SafetensorsFile(at(kWeights))}.zipped();
+    fs::remove(at(kWeights));
+    put("hf/pytorch_model.bin", bytes);
+    succeed("inspect hf");
+    EXPECT_TRUE(succeed("inspect " + put("alone.pt", bytes)).says("not checked"));
+    bytes[bytes.find("PK\1\2") + 16] = 1;
+    put("hf/pytorch_model.bin", bytes);
+    const Outcome outcome = run("inspect hf");
+    EXPECT_TRUE(outcome.status == 2 && outcome.warns("fails its checksum")) << outcome;
+}
+
 TEST_F(HfLoading, APickleThatIsNoStateDictIsRefused) {
     save_gpt2();
     StateDict state{SafetensorsFile(at(kWeights))};

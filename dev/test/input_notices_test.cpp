@@ -115,7 +115,7 @@ TEST_F(InputNotices, ShardsRememberWhereTheirEndTokensStand) {
               succeed(flags + "-i a_train.bin --append-eod").losses());
     const std::string scoring = "-e run -j a_train.bin --mask-documents";
     EXPECT_EQ(evaluate(scoring)["loss"], evaluate(scoring + " --append-eod")["loss"]);
-    EXPECT_TRUE(succeed(flags + "--mix a_train.bin=1,b_train.bin=1").warns("only some of the data"));
+    EXPECT_TRUE(succeed(flags + "--mix a_train.bin=1,b_train.bin=1").warns("one token late"));
 }
 
 TEST_F(InputNotices, ATokenizerThatARunDidNotWriteAndUnusedHeldOutDataAreNamed) {
@@ -186,8 +186,9 @@ TEST_F(InputNotices, OurOwnOutputsMakeNoShardsStale) {
     put("set/a.txt", lines());
     succeed(tokenize_ + "set -o set/a");
     succeed(train_ + "-i set -o run");
-    for (const char* command : {"report run -o set/a.html", "export -e run --format hf -o set/hf",
-                                "train-tokenizer set -o set/t.json"})
+    for (const char* command :
+         {"report run -o set/a.html", "export -e run --format hf -o set/hf",
+          "export -e run --format llmc -o set/m.bin", "train-tokenizer set -o set/t.json"})
         succeed(command);
     succeed("-y 1 -o run -x 2");
 }

@@ -310,5 +310,16 @@ TEST_F(LongRun, ARunThatLostItsFolderWhileStartingLeavesTheNewOneAlone) {
     EXPECT_EQ(marked_steps("run"), std::vector{2});
 }
 
+TEST_F(LongRun, ARunLeavesAloneAnotherThatTookItsEmptiedFolder) {
+    Process process = start(kEndless + "-nk 1 -o run");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    for (const std::string& name : names_in("run")) fs::remove(at("run/" + name));
+    succeed(kTinyRun + "-x 2 -o run");
+    process.send(SIGTERM);
+    process.finish();
+    EXPECT_EQ(marked_steps("run"), std::vector{2});
+    EXPECT_EQ(marked_steps("run_1").size(), 1);
+}
+
 }  // namespace long_run_test
 }  // namespace llmc

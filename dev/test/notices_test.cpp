@@ -386,5 +386,10 @@ TEST_F(RunNotices, AReportNamesTheRunsWhoseSettingsItLacks) {
     EXPECT_EQ(succeed("report other --json").err, "");
 }
 
+TEST_F(RunNotices, AReportKeepsTheStepsThatPythonWroteAsNan) {
+    put("a.jsonl", "{\"step\":1,\"loss\":3.0}\n{\"step\":2,\"loss\":NaN}\n");
+    EXPECT_EQ(Json::parse(succeed("report a.jsonl --json").out)["runs"][0]["steps"], 2);
+}
+
 }  // namespace notices_test
 }  // namespace llmc

@@ -144,6 +144,7 @@ TEST_F(Overwriting, APathThroughAMissingFolderHidesNoFile) {
 
 TEST_F(Overwriting, AnEmptyVariableDoesNotMakeAFlagTheOutput) {
     expect_refusal(kTinyRun + "-o --steps=2", {"-o needs a value"});
+    EXPECT_TRUE(shell("\"$0\" -o '--val-data=my file'").warns("-o needs a value"));
 }
 
 }  // namespace llmc::overwrite_test

@@ -36,7 +36,8 @@ void for_each_record(TextChunk& chunk, const TextOptions& options, const Take& t
         OrderedJson record;
         if (std::string fault = parse_record(line, record); !fault.empty()) {
             if (number == 1 && !line.starts_with('{') && !fs::is_regular_file(chunk.path))
-                fault += " (a table in a pipe needs --input-format csv)";
+                fault +=
+                    " (save a table as a .csv file, or give --input-format csv if all inputs are tables)";
             return reject_json_line(chunk, number, line, fault, options);
         }
         try {

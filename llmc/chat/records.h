@@ -133,7 +133,7 @@ private:
     // Whether a field with a list's name is meant as one. Prose under that name is left unread.
     bool holds_json(const std::string& name) {
         if (!has_field(record_, name) || is_named(name)) return false;
-        if (!record_[name].is_string()) return true;
+        if (!record_[name].is_string()) return record_[name] != OrderedJson::object();
         const std::string_view text = trimmed(record_[name].get_ref<const std::string&>());
         if (text.empty()) take(name);
         return text.starts_with('[') || text.starts_with('{');

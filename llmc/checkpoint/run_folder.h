@@ -156,15 +156,19 @@ public:
 
     // Before the first step, when nothing is lost yet.
     void require_held() const {
-        if (!is_held(path_))
+        if (!is_open_at(folder_, path_) || !is_open_at(lock_, path_ / kRunLockName))
             refuse("{} was moved or deleted while the run was starting. Start it again.", path_);
     }
 
     // The folder may be renamed or deleted while the run trains, and another run may take its old name.
-    // Returns whether what it held is lost.
-    bool follow() {
-        if (is_held(path_)) return false;
-        if (const fs::path place = platform::path_of(folder_.get()); is_held(place)) {
+    // `settings` are this run's settings.json. Returns whether what the folder held is lost.
+    bool follow(const std::string& settings) {
+        if (is_open_at(folder_, path_)) {
+            // Whoever empties the folder may take the lock file too.
+            if (is_open_at(lock_, path_ / kRunLockName)) return false;
+            const bool is_taken = holds_our_settings(path_) && read_file(path_ / kSettingsName) != settings;
+            if (!is_taken && lock_anew()) return false;
+        } else if (const fs::path place = platform::path_of(folder_.get()); is_open_at(folder_, place)) {
             warn("{} has moved to {}, so the run saves there.", path_, place);
             path_ = place;
             return false;
@@ -274,15 +278,6 @@ private:
     }
 
     void hold_folder() { folder_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)); }
-
-    bool is_held(const fs::path& path) const {
-        struct stat own {
-        }, named{};
-        if (::stat(path.c_str(), &named) != 0) return false;
-        // A folder that may be written but not listed cannot be held.
-        return ::fstat(folder_.get(), &own) != 0 ||
-               (own.st_dev == named.st_dev && own.st_ino == named.st_ino);
-    }
 
     // False if another run has the folder. Any other fault is left to the save.
     bool lock_anew() {

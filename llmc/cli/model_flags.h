@@ -56,8 +56,10 @@ inline void parse_model_command(OptionTable& table, const char* command, Argumen
                                 const SavedModelOptions& model) {
     const std::vector<std::string> others = table.parse(arguments);
     if (!others.empty()) {
-        refuse("'{}' is not the value of a flag. Put a glob or a text in quotes; {} --help lists the flags.",
-               others.front(), command);
+        refuse(
+            "'{}' is not the value of a flag. Put a glob or a text in quotes, and write a switch as --name "
+            "or --name=0; {} --help lists the flags.",
+            others.front(), command);
     }
     if (model.name.empty()) refuse("{} needs a model: -e FILE, -e RUN_FOLDER or -e gpt2.", command);
     warn_of_dropped_inputs(table);

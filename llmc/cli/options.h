@@ -237,8 +237,9 @@ public:
                 option.parse(flag, argument.substr(flag.size() + 1));
             } else if (option.placeholder.empty()) {
                 option.parse(flag, "1");
-            } else if (i + 1 == arguments.size() || (names_option(flag_in(arguments[i + 1])) &&
-                                                     arguments[i + 1].find(' ') == std::string::npos)) {
+            } else if (i + 1 == arguments.size() ||
+                       names_option(flag == "--prompt" ? arguments[i + 1] : flag_in(arguments[i + 1]))) {
+                // Scripts pass any text as a prompt, so only a bare flag ends that one.
                 refuse("{} needs a value: {} {}.", flag, flag, option.placeholder);
             } else {
                 option.parse(flag, arguments[++i]);
@@ -349,7 +350,8 @@ private:
         }
         if (const size_t end = flag.find_first_of("=0123456789");
             end != flag.npos && names_option(flag.substr(0, end)))
-            refuse("unknown flag {}. Write it as {} {}.", flag, flag.substr(0, end),
+            refuse("unknown flag {}. Write it as {}{}{}.", flag, flag.substr(0, end),
+                   flag.starts_with("--") ? '=' : ' ',
                    without_prefix(std::string_view(flag).substr(end), "="));
         const size_t letters = flag.size() - std::ranges::count(flag, '-');
         refuse("unknown flag {}. {} --help all lists them.", flag,

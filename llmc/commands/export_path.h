@@ -56,7 +56,9 @@ inline std::vector<fs::path> export_inputs(const ExportOptions& options, const M
     add_cached_folders(tokenizer, inputs);
     std::error_code ignored;
     for (fs::path folder : std::vector(inputs)) {
-        if (fs::is_regular_file(folder, ignored) && (is_peft_file(folder) || is_hf_weights_file(folder)))
+        if (fs::is_regular_file(folder, ignored) &&
+            (is_peft_file(folder) || is_hf_weights_file(folder) ||
+             std::ranges::count(kHfVocabularyNames, folder.filename().string()) > 0))
             folder = fs::absolute(folder).parent_path();
         for (const std::string& name : names_in(folder)) {
             if (fs::is_regular_file(folder / name, ignored)) inputs.push_back(folder / name);

@@ -169,11 +169,14 @@ inline std::string describe_file(const fs::path& path) {
                            name_of(read_llmc_model_header(FileParts(file)).dtype()));
     }
     if (path.extension() == ".safetensors" || is_hf_weights_file(path)) {
-        const bool is_foreign_pickle = path.extension() != ".safetensors" && !is_weights_name(name) &&
-                                       is_recognized([&] { return !TorchFile(file).tensors().empty(); });
-        if ((is_foreign_pickle || is_foreign_safetensors(path)) &&
-            !is_recognized([&] { return open_model_file(path).spec.vocab > 0; }))
-            throw NotChecked("it is intact, but holds no model that can be read here");
+        const bool is_foreign =
+            is_foreign_safetensors(path) || (file.bytes().starts_with("PK\3\4") && !is_weights_name(name));
+        try {
+            if (is_foreign) open_model_file(path);
+        } catch (const Error& error) {
+            throw NotChecked(
+                fmt::format("it is intact, but holds no model that can be read here: {}", error.what()));
+        }
         return describe_model(open_model_file(path));
     }
     if (magic == kChoicesMagic)
@@ -222,8 +225,21 @@ inline void refuse_dangling_model_files(const fs::path& folder) {
     check(std::array{kMoreTemplatesName, kHfAdapterName, kPeftWeightsName, kPeftPickleName});
 }
 
+// torch.save writes a zip archive, whose checksums loading does not wait for.
+inline void verify_torch_files(const fs::path& path) {
+    const auto verify = [](const fs::path& name) {
+        if (!fs::is_regular_file(name)) return;
+        if (const MappedFile file(name); file.bytes().starts_with("PK\3\4")) zip_entries(file, true);
+    };
+    if (fs::is_regular_file(path) && is_hf_weights_file(path)) verify(path);
+    for (const std::string& name : names_in(path)) {
+        if (is_weights_name(name)) verify(path / name);
+    }
+}
+
 inline std::string describe_path(const std::string& path) {
     refuse_dangling_model_files(path);
+    verify_torch_files(path);
     if (fs::exists(fs::path(path) / kHfAdapterName)) return describe_peft_folder(path);
     if (fs::exists(fs::path(path) / kHfConfigName)) return describe_hf_folder(path);
     if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);

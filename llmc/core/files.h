@@ -44,6 +44,14 @@ private:
     int number_;
 };
 
+// Whether `path` still leads to `file`. Of one that could not be opened, only whether it leads anywhere.
+inline bool is_open_at(const Descriptor& file, const fs::path& path) {
+    struct stat own {
+    }, named{};
+    if (::stat(path.c_str(), &named) != 0) return false;
+    return ::fstat(file.get(), &own) != 0 || (own.st_dev == named.st_dev && own.st_ino == named.st_ino);
+}
+
 // For reading.
 inline Descriptor open_regular_file(const fs::path& path, struct stat& status) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.

@@ -31,14 +31,15 @@ inline DocumentBoundary document_boundary(const Tokenizer& tokenizer, TextOption
                                           const std::vector<TokenData>& data = {}) {
     size_t shards = 0, appending = 0;
     for (const TokenData& part : data) {
-        shards += part.shards().size();
+        // The flag speaks for another tool's shards.
+        shards += options.append_eod ? part.shards_with_records() : part.shards().size();
         appending += part.shards_that_append_eod();
     }
-    if (appending > 0 && appending < shards && !options.append_eod)
-        warn_once(
-            "only some of the data was tokenized with --append-eod, so --mask-documents cuts the other "
-            "documents one token late.");
     options.append_eod |= appending > 0;
+    if (options.append_eod && appending < shards)
+        warn_once(
+            "not all shards record that they were made with --append-eod. In any that were not, "
+            "--mask-documents cuts the documents one token late.");
     if (!tokenizer.has_end_token()) {
         refuse(
             "--mask-documents finds documents by their end token, and the {} tokenizer has none. Leave the "

@@ -64,7 +64,10 @@ inline ShardListing list_shards(const std::string& name, DataRole role) {
     ShardListing listing;
     std::vector<fs::path>& shards = listing.shards;
     for (const ListedFile& file : files) {
-        if (lower_extension(file.path) == ".bin") {
+        if (!file.named && lower_extension(file.path) == ".bin" &&
+            is_recognized([&] { return magic_of(MappedFile(file.path).bytes()) == kLlmcModelMagic; })) {
+            listing.others.push_back(file.path);
+        } else if (lower_extension(file.path) == ".bin") {
             shards.push_back(file.path);
         } else if (is_megatron_index(file.path) || (file.named && file.path.extension() == ".idx")) {
             shards.push_back(fs::path(file.path).replace_extension(".bin"));

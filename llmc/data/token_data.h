@@ -29,6 +29,7 @@ public:
             const std::optional<ShardRecord> record = find_shard_record(path, shard.size());
             stream->appending += record && record->appends_eod ? 1 : 0;
             if (!record) continue;
+            ++stream->recorded;
             if (stream->record && stream->record->tokenizer != record->tokenizer) {
                 refuse(
                     "{} was made by the tokenizer {}, but other files of {} by {}. Use one tokenizer for "
@@ -44,6 +45,7 @@ public:
     int64_t size() const { return size_; }  // in tokens
     const std::vector<TokenShard>& shards() const { return stream_->shards; }
 
+    size_t shards_with_records() const { return stream_->recorded; }
     size_t shards_that_append_eod() const { return stream_->appending; }
 
     TokenData slice(int64_t first, int64_t count) const {
@@ -131,7 +133,7 @@ private:
         std::vector<TokenShard> shards;
         std::vector<int64_t> starts;  // the position of each shard's first token
         std::optional<ShardRecord> record;
-        size_t appending = 0;
+        size_t recorded = 0, appending = 0;
     };
 
     std::string name_;

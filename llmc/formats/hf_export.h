@@ -54,13 +54,10 @@ inline void adapt_token_ids(Json& settings, const Tokenizer& tokenizer) {
     settings = ids;
 }
 
-// The generic class takes tokenizer.json as it is, where GPT-2's own would assume bytes and an end token.
 inline Json hf_tokenizer_config(const Tokenizer& tokenizer, int context) {
     const Vocabulary& vocabulary = tokenizer.vocabulary();
-    Json config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
-                   {"model_max_length", context},
-                   {"model_input_names", Json::array({"input_ids", "attention_mask"})},
-                   {"clean_up_tokenization_spaces", false}};
+    Json config = generic_tokenizer_settings();
+    config["model_max_length"] = context;
     for (const auto& [role, id] : tokenizer.named_tokens()) config[role] = vocabulary.find_added(id)->text;
     const auto& templates = vocabulary.usage.chat_templates;
     for (const auto& [name, text] : templates) {
@@ -140,19 +137,13 @@ struct HfExport {
         }
         files["tokenizer.json"] = json_text(tokenizer_document(tokenizer->vocabulary()));
         Json settings = hf_tokenizer_config(*tokenizer, model.spec.context);
-        if (!has_tokenizer_files(source_files)) {
-            leave_out_what_the_source_lacks(settings);
-            add_class_defaults(settings);
-            add_batch_defaults(settings);
-            add_older_settings(settings);
-            settings.update(
-                select_keys(source(kHfTokenizerConfigName),
-                            {"model_max_length", "model_input_names", "padding_side", "truncation_side",
-                             "clean_up_tokenization_spaces", "split_special_tokens",
-                             "additional_special_tokens", "extra_special_tokens", "response_template",
-                             "chat_control_tokens", "sanitize_control_tokens",
-                             "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}));
-        }
+        if (!has_tokenizer_files(source_files)) leave_out_what_the_source_lacks(settings);
+        add_class_defaults(settings);
+        add_batch_defaults(settings);
+        add_older_settings(settings);
+        const Json own = source(kHfTokenizerConfigName);
+        settings.update(select_keys(own, {"model_max_length"}));
+        for (const char* key : kPassedTokenizerSettings) settings.update(select_keys(own, {key}));
         add(kHfTokenizerConfigName, settings);
         if (has_template_file && settings["chat_template"].is_string())
             settings["chat_template"].get_to(files[kChatTemplateName]);
@@ -160,7 +151,17 @@ struct HfExport {
     }
 
 private:
-    Json source(const char* name) const { return source_settings(source_files, name); }
+    // A tokenizer that did not come with the model has brought its own settings.
+    Json source(std::string_view name) const {
+        const bool is_models = source_files.contains(std::string(name)) && !has_tokenizer_files(source_files);
+        if (!tokenizer || is_models || (name != kHfTokenizerConfigName && name != kSpecialTokensName))
+            return source_settings(source_files, std::string(name));
+        Json settings = Json::object();
+        if (name == kSpecialTokensName) return settings;
+        for (const auto& [key, text] : tokenizer->vocabulary().usage.hf_settings)
+            settings[key] = parse_json(text, "the tokenizer's " + key);
+        return settings;
+    }
 
     void leave_out_what_the_source_lacks(Json& settings) const {
         if (source_files.contains(kHfConfigName)) settings.erase("model_max_length");

@@ -6,6 +6,7 @@
 #include <map>
 #include <string_view>
 
+#include "llmc/core/crc32.h"
 #include "llmc/formats/byte_reader.h"
 
 namespace llmc {
@@ -41,8 +42,9 @@ inline std::string_view zip64_field(ByteReader fields) {
     return {};
 }
 
-// Each entry's bytes by its name.
-inline std::map<std::string_view, std::string_view> zip_entries(const MappedFile& file) {
+// Each entry's bytes by its name. `verifies` reads them all.
+inline std::map<std::string_view, std::string_view> zip_entries(const MappedFile& file,
+                                                                bool verifies = false) {
     const ZipDirectory directory = find_zip_directory(file);
     if (directory.entries > kMaxZipEntries)
         refuse("{} holds more than {} files. Is it the right file?", file.path(), kMaxZipEntries);
@@ -69,6 +71,11 @@ inline std::map<std::string_view, std::string_view> zip_entries(const MappedFile
         local.require(local_header.starts_with("PK\3\4") && size == compressed_size);
         local.take(value_at<uint16_t>(local_header, 26) + value_at<uint16_t>(local_header, 28));
         entries[name] = local.take(size);
+        // torch can be told to write no checksums.
+        if (const auto crc = value_at<uint32_t>(header, 16);
+            verifies && crc != 0 && crc != crc32_of(entries[name]))
+            refuse("{} is damaged: its entry {:.200} fails its checksum. Get the file again.", file.path(),
+                   name);
     }
     return entries;
 }

@@ -17,6 +17,7 @@
 #include "llmc/core/console.h"
 #include "llmc/core/json.h"
 #include "llmc/core/links.h"
+#include "llmc/core/python_json.h"
 #include "llmc/core/read_number.h"
 #include "llmc/core/utf8.h"
 #include "llmc/text/json_lines.h"
@@ -65,7 +66,7 @@ inline std::string shortened_sample(std::string_view text) {
 inline bool read_metrics_line(std::string_view line, RunHistory& run) {
     constexpr size_t kMostCurves = 256;
     try {
-        const Json event = parse_json(line, run.path);
+        const Json event = parse_json(from_python_json(line, NonFinite::to_null), run.path);
         const int64_t step = JsonView(event, run.path)["step"].integer(0, kMaxSteps);
         // No line of ours has both. pandas writes null for each key that a line lacks.
         const bool has_all_keys = event.contains("loss") && event.contains("val_loss");

@@ -31,16 +31,10 @@ inline TrainInputs open_named_inputs(TrainOptions& options, const Program& progr
     if (model) take_lora_defaults(options.lora, model->spec);
     if (model) chosen_lora(options, model->spec);  // likewise
     TokenizerChoice choice = tokenizer_choice(options, model);
-    const bool lacks_tokenizer = !model || !model->tokenizer;
-    const auto complete_model = [&](const std::optional<Tokenizer>& tokenizer) {
-        if (base) model = new_model(*base, options, tokenizer);
-        if (lacks_tokenizer)
-            adopt_tokenizer_settings(model.value(), options.tokenizer, hub_options(options.offline));
-    };
     if (trains_on_conversations(options)) {
         const Tokenizer own = choice.required();
         const ChatFormat format = chat_format_for(options, own);
-        complete_model(format.tokenizer());
+        if (base) model = new_model(*base, options, format.tokenizer());
         if (model.value().spec.lora && format.tokenizer().vocab_size() > model->spec.vocab)
             say("note: the adapter is merged into its base, since the template needs more tokens.");
         adopt_tokenizer(*model, format.tokenizer());
@@ -52,7 +46,7 @@ inline TrainInputs open_named_inputs(TrainOptions& options, const Program& progr
     const std::optional<Tokenizer> tokenizer =
         options.loop.sample_every > 0 ? choice.for_samples() : choice.known();
     for (const Corpus& source : data.train.sources()) choice.agree_with(*source.text());
-    complete_model(tokenizer);
+    if (base) model = new_model(*base, options, tokenizer);
     model.value().tokenizer = tokenizer;
     return {.model = *model, .model_name = name, .data = data};
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "llmc/hub/hub.h"
 #include "llmc/model/families/tokenizer_class.h"
@@ -45,11 +46,12 @@ inline void read_companion_files(OpenedModel& model, const FindModelFile& find, 
     model.source_files = read_source_files(find_settings, !model.tokenizer_fault.empty());
     model.unread_files = nullptr;
     if (!model.tokenizer && model.tokenizer_fault.empty() &&
-        model.source_files.contains(kHfTokenizerConfigName))
+        model.source_files.erase(kHfTokenizerConfigName) + model.source_files.erase(kSpecialTokensName) > 0)
         warn_once(
-            fmt::format("{} has a {} but no vocabulary, so its special tokens and any chat template are left "
+            fmt::format("{} has a tokenizer's settings but no vocabulary, so its special tokens and any chat "
+                        "template are left "
                         "out. Put its tokenizer.json beside it.",
-                        name, kHfTokenizerConfigName));
+                        name));
     drop_token_without_embedding(model);
 }
 
@@ -100,11 +102,11 @@ inline std::string pinned_hub_name(const std::string& repository) {
 
 inline OpenedModel open_hub_model(const std::string& repository, const HubOptions& hub, bool with_companions,
                                   const ModelCheck& check = {}) {
-    std::string missing;  // the first file of weights that was not found
+    std::vector<std::string> missing;  // the files of weights that were not found since one was
     const auto find = [&](const std::string& name) {
         std::optional<fs::path> path = hub_file_if_any(repository, name, hub);
         const bool is_weights = name.ends_with(".safetensors") || name.ends_with(".bin") || is_hf_index(name);
-        if (is_weights && (path || missing.empty())) missing = path ? "" : name;
+        if (is_weights) path ? missing.clear() : missing.push_back(name);
         return path;
     };
     try {
@@ -116,13 +118,15 @@ inline OpenedModel open_hub_model(const std::string& repository, const HubOption
         throw;
     } catch (const Error& error) {
         if (missing.empty()) throw;
-        try {
-            // This says if it is not cached, or is denied.
-            if (HubModel files(repository, hub); !files.is_known_absent(missing)) files.file(missing);
-        } catch (const Unavailable& cause) {
-            if (cause.reason() != Unavailable::Reason::not_found) throw;
+        HubModel files(repository, hub);
+        for (const std::string& name : missing) {
+            try {
+                if (!files.is_known_absent(name)) files.file(name);  // says if it is not cached, or is denied
+            } catch (const Unavailable& cause) {
+                if (cause.reason() != Unavailable::Reason::not_found) throw;
+            }
         }
-        refuse("{}{}", error.what(), HubModel(repository, hub).pin_advice());
+        refuse("{}{}", error.what(), files.pin_advice());
     }
 }
 

@@ -90,13 +90,16 @@ inline void read_peft_companions(OpenedModel& model, const PeftFolder& folder) {
         return;
     }
     const std::optional<fs::path> settings = folder.find(kHfTokenizerConfigName);
-    const bool has_template =
-        settings && is_recognized([&] { return is_set(read_json_file(*settings), "chat_template"); });
+    const auto names_template = [](const std::optional<fs::path>& path) {
+        return path && is_recognized([&] { return is_set(read_json_file(*path), "chat_template"); });
+    };
+    const bool has_template = names_template(settings);
     const auto find = [&](const std::string& name) {
         const std::optional<fs::path> own = name == kHfConfigName ? std::nullopt : folder.find(name);
         const bool is_template = name == kChatTemplateName || name.starts_with(kMoreTemplatesName);
-        const bool may_inherit = (!has_own && !(is_template && has_template)) || name == kHfConfigName ||
-                                 name == kHfGenerationName;
+        const bool may_inherit =
+            (!has_own && !(is_template && has_template) && !(settings && name == kSpecialTokensName)) ||
+            name == kHfConfigName || name == kHfGenerationName;
         return !own && may_inherit && in_base ? in_base(name) : own;
     };
     Metadata inherited = model.source_files;
@@ -104,6 +107,12 @@ inline void read_peft_companions(OpenedModel& model, const PeftFolder& folder) {
     read_companion_files(model, find, folder.name);
     for (const char* name : kHfSettingsNames) model.source_files.insert(inherited.extract(name));
     model.has_adapters_tokenizer |= has_own;
+    const std::optional<fs::path> hidden =
+        settings && !has_own ? in_base(kHfTokenizerConfigName) : std::nullopt;
+    if (names_template(hidden) && model.tokenizer &&
+        model.tokenizer->vocabulary().usage.chat_templates.empty())
+        warn_once(
+            fmt::format("{} takes the place of the base's, whose chat template is so left out.", *settings));
 }
 
 inline fs::path find_peft_weights(const PeftFolder& folder) {

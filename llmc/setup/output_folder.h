@@ -155,22 +155,25 @@ inline void keep_steps_of_old_validation(const ResumedRun& run, const TrainOptio
                                          bool new_validation, uint32_t probe) {
     const auto keep = [&](int64_t step, const char* kind) {
         if (!fs::exists(run.folder / mark_name(step)) ||
-            !keep_step(run.folder, step, fmt::format("This was the {} step when validation changed.", kind)))
+            !keep_step(run.folder, step,
+                       fmt::format("This was the {} step when a resume changed what is scored.", kind)))
             return;
         say("note: step {}, the {} so far, stays until you delete {}.", step, kind,
             run.folder / keep_name(step));
     };
     if (new_validation && run.progress.best) keep(run.progress.best->step, "best");
-    if (now.loop.saving.keep_last == 0) return;
+
     LastGoodCheckpoint last_good(before.spares_by_validation());
     offer_saved_checkpoints(last_good, run.folder, run.progress.step + 1, run.checkpoint.model.spec.vocab);
     const std::optional<int64_t> step = last_good.step();
     const bool is_best = progress.best && step == progress.best->step;
     const bool loses_its_rule = (before.spares_by_validation() && !now.spares_by_validation() && !is_best) ||
                                 (progress.health.probe && progress.health.probe->data != probe);
-    if (step &&
-        ((new_validation && before.spares_by_validation()) || (loses_its_rule && step != progress.step)))
-        keep(*step, "last good");
+    const bool is_needed =
+        step == progress.step
+            ? now.loop.saving.keep_last > 0 && new_validation && before.spares_by_validation()
+            : loses_its_rule || (new_validation && before.spares_by_validation());
+    if (step && is_needed) keep(*step, "last good");
 }
 
 // `resumed` is unset for a run that starts at step 0.

@@ -271,6 +271,7 @@ inline std::optional<BestCheckpoint> best_so_far(const ResumedRun& run) {
 inline Progress resumed_progress(const ResumedRun& run, const TrainOptions& options, bool new_validation) {
     Progress progress = run.progress;
     if (run.checkpoint.is_from_llmc()) progress.tokens = progress.step * options.step_tokens;
+    if (run.is_branch) progress.health.count_from(progress.step);
     // A branch has none of the other run's files.
     if (run.is_branch || new_validation || !options.loop.keep_best) {
         progress.best.reset();

@@ -44,7 +44,6 @@ public:
             }
         } else if (!options.tokenizer.empty()) {
             tokenizer_.take_flag(options.tokenizer, named_tokenizer(options.tokenizer, hub_));
-            if (!model_.tokenizer) adopt_tokenizer_settings(model_, options.tokenizer, hub_);
         }
     }
 

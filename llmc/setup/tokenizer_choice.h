@@ -183,22 +183,6 @@ private:
     HubOptions hub_;
 };
 
-// Those of a --tokenizer go with a model that has no tokenizer, and so reach its export.
-inline void adopt_tokenizer_settings(OpenedModel& model, const std::string& flag, const HubOptions& hub) {
-    if (flag.empty() || flag == "gpt2" || flag == "byte" || flag == "char" || !model.tokenizer_fault.empty())
-        return;
-    const fs::path name = fs::path(flag).filename();
-    const bool is_vocabulary = name == kTokenizerName || name == "vocab.json" || name == "merges.txt";
-    const FindModelFile find = flag.starts_with("hf:")
-                                   ? files_on_hub(flag.substr(3), hub)
-                                   : files_in(is_vocabulary ? fs::path(flag).parent_path() : fs::path(flag));
-    const auto find_settings = [&](const std::string& file) {
-        return file == kHfTokenizerConfigName || file == kSpecialTokensName ? find(file) : std::nullopt;
-    };
-    for (auto& [file, bytes] : read_source_files(find_settings, false))
-        model.source_files[file] = std::move(bytes);
-}
-
 // For a model of which only the small files are there. `flag` is --tokenizer.
 inline void check_tokenizer_flag(const OpenedModel& model, const std::string& flag, const HubOptions& hub) {
     if (!flag.empty() && flag != "char")

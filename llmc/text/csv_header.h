@@ -101,7 +101,9 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
         if (!row.has_any(names)) row = split_csv_header(rest, text.size(), separators, names);
         row.offset = offset;
         row.line = line;
-        offset += text.size() + (start.substr(offset + text.size()).starts_with("\r\n") ? 2 : 1);
+        // Python on Windows may end each row in two carriage returns.
+        const std::string_view end = rest.substr(text.size());
+        offset += text.size() + (end.starts_with("\r\r\n") ? 3 : end.starts_with("\r\n") ? 2 : 1);
         const int64_t cells = row.named_columns();
         if (line == 1 && text.starts_with("sep=") && text.size() == 5) {  // Excel's hint
             separators = text.substr(4);
@@ -109,7 +111,9 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
         }
         if (cells > 0 && follows_cells) break;
         // Below an empty row, a row of data may have one of the names as a value.
-        if (first && first->columns.size() == row.columns.size() && row.has_number()) break;
+        if (first && first->named_columns() > 1 && first->columns.size() == row.columns.size() &&
+            row.has_number())
+            break;
         if (row.has_any(names) && (!first || cells > 1)) return row;
         follows_cells = row.columns.size() > 1 && (cells > 1 || (cells > 0 && row.columns[0].name.empty()));
         if (cells > 0 && (!first || (follows_cells && first->named_columns() == 1))) first = row;

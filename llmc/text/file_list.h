@@ -205,7 +205,7 @@ inline bool describes_data_set(const fs::path& path) {
     constexpr std::array kRecordEndings{".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"};
     if (std::ranges::count(kRecordEndings, lower_extension(path)) > 0) return false;
     const std::string stem = lower_case(path.stem().string());
-    return stem == "readme" || stem == "license" || stem.starts_with("dataset_info");
+    return stem == "readme" || stem == "license";
 }
 
 // Hugging Face's datasets writes these beside the records.

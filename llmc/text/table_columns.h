@@ -57,7 +57,8 @@ inline std::vector<ChosenColumn> choose_columns(const std::vector<TableColumn>& 
             if (std::ranges::count(taken, *name) > 0)
                 refuse("{} has two columns named {}. Rename one.", file, json_text(*name));
             // An id may be a UUID or a hash.
-            const bool is_binary_id = wanted.as_records && *name == "id" && columns[i].has_bytes;
+            const bool is_binary_id = wanted.as_records && *name == "id" && columns[i].has_bytes &&
+                                      std::ranges::count(wanted.in_header, "id") == 0;
             chosen.push_back({i, taken.emplace_back(*name), !is_binary_id});
         } else if (wanted.as_records && !trimmed(own).empty()) {
             const bool is_read = wanted.others_too && !columns[i].has_bytes;

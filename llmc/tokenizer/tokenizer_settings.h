@@ -33,6 +33,27 @@ inline FindModelFile files_in(const fs::path& folder) {
     };
 }
 
+// The generic class takes tokenizer.json as it is, where GPT-2's own would assume bytes and an end token.
+inline Json generic_tokenizer_settings() {
+    return {{"tokenizer_class", "PreTrainedTokenizerFast"},
+            {"model_input_names", Json::array({"input_ids", "attention_mask"})},
+            {"clean_up_tokenization_spaces", false}};
+}
+
+// The keys of a tokenizer_config.json that an export copies.
+constexpr std::array kPassedTokenizerSettings = {
+    "model_input_names",
+    "padding_side",
+    "truncation_side",
+    "clean_up_tokenization_spaces",
+    "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
+    "split_special_tokens",
+    "additional_special_tokens",
+    "extra_special_tokens",
+    "response_template",
+    "chat_control_tokens",
+    "sanitize_control_tokens"};
+
 // From a config.json's model_type to the name of a tokenizer class.
 using TokenizerClassOf = std::string (*)(const std::string& model_type);
 
@@ -107,6 +128,7 @@ private:
                  path_);
         }
         read_class(config);
+        keep_hf_settings(config);
         adds_prefix_space_ = is_set(config, "add_prefix_space");
         if (vocabulary_.characters && config.value("add_prefix_space", Json()).is_boolean() &&
             adds_prefix_space_ != vocabulary_.characters->strips_first_space) {
@@ -138,6 +160,18 @@ private:
         }
         for (const Json& entry : chat)
             entry.at("template").get_to(templates[entry.at("name").get<std::string>()]);
+    }
+
+    // The tokenizer may go on to shards and to other models, without its folder.
+    void keep_hf_settings(const Json& config) {
+        auto& kept = vocabulary_.usage.hf_settings;
+        kept.clear();
+        const Json usual = generic_tokenizer_settings();
+        for (const auto& [key, value] : config.items()) {
+            if (usual.contains(key) && usual[key] == value) continue;
+            if (key == "tokenizer_class" || std::ranges::count(kPassedTokenizerSettings, key) > 0)
+                kept[key] = json_text(value);
+        }
     }
 
     void read_class(const Json& config) {

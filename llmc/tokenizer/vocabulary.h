@@ -27,6 +27,9 @@ struct TokenizerUsage {
     std::map<std::string, std::string> chat_templates;  // by name; as a rule there is only kDefaultTemplate
     // What tokenizer.json's "padding" and "truncation" give transformers, by tokenizer_config.json's keys.
     std::map<std::string, std::string> batch_defaults;
+    // Those of its tokenizer_config.json that only transformers needs, each as JSON. An export passes them
+    // on.
+    std::map<std::string, std::string> hf_settings;
 
     bool operator==(const TokenizerUsage&) const = default;
 };

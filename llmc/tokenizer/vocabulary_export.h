@@ -126,6 +126,7 @@ inline std::string to_tokenizer_json(const Vocabulary& vocabulary) {
                                     {"named_tokens", usage.named_tokens},
                                     {"chat_templates", usage.chat_templates}};
         if (!usage.batch_defaults.empty()) root["model"][kUsageKey]["batch_defaults"] = usage.batch_defaults;
+        if (!usage.hf_settings.empty()) root["model"][kUsageKey]["hf_settings"] = usage.hf_settings;
     }
     return json_text(root);
 }

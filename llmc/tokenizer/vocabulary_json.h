@@ -181,6 +181,7 @@ private:
         usage.at("chat_templates").get_to(vocabulary_.usage.chat_templates);
         if (usage.contains("batch_defaults"))
             usage["batch_defaults"].get_to(vocabulary_.usage.batch_defaults);
+        if (usage.contains("hf_settings")) usage["hf_settings"].get_to(vocabulary_.usage.hf_settings);
     }
 
     void add_tokens(const Json& vocab) {

@@ -168,7 +168,7 @@ private:
     static constexpr int64_t kThreadBytes = 16 * kMiB;
 
     bool has_lost_folder() {
-        const bool is_new = folder_->follow();
+        const bool is_new = folder_->follow(settings_text(identity_));
         const fs::path& path = folder_->path();
         if (!fs::exists(path / kSettingsName)) {
             try {

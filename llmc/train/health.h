@@ -28,6 +28,12 @@ struct Health {
     std::optional<Measurement> lowest_probe;       // of the steps that -n saves
 
     bool is_validated_at(int64_t step) const { return validation && validation->step == step; }
+
+    // For a branch, which is compared with the checkpoint of `step` as a new run is with its model.
+    void count_from(int64_t step) {
+        if (probe && !has_diverged) start_loss = probe->loss;
+        first_validation = lowest_validation = is_validated_at(step) ? validation : std::nullopt;
+    }
 };
 
 // The loss of a uniform distribution.
@@ -112,7 +118,9 @@ public:
     bool offer(int64_t step, const Health& health) {
         // A new probe first scored the checkpoint that the run resumed from, which does not record that.
         if (lowest_probe_ && health.probe && health.probe->data != lowest_probe_->data)
-            lowest_probe_ = {lowest_probe_->step, health.start_loss, health.probe->data};
+            lowest_probe_ = {lowest_probe_->step, health.start_loss - probe_excess_, health.probe->data};
+        probe_excess_ =
+            probe_has_risen(health) && lowest_probe_ ? health.probe->loss - lowest_probe_->loss : 0;
         const bool is_validated =
             uses_validation_ && health.is_validated_at(step) &&
             (!lowest_validation_ || lowest_validation_->data == health.validation->data);
@@ -120,13 +128,11 @@ public:
             return false;
         step_ = step;
         health_ = health;
+        probe_excess_ = 0;
         keep_lower(lowest_probe_, health.probe);
         keep_lower(lowest_validation_, health.validation);
         return true;
     }
-
-    // For one that is not in the folder. Later ones still have to match its losses.
-    void forget_step() { step_.reset(); }
 
     std::optional<int64_t> step() const { return step_; }
     const Health& health() const { return health_; }
@@ -148,6 +154,7 @@ private:
     Health health_;
     Loss lowest_probe_;
     Loss lowest_validation_;
+    double probe_excess_ = 0;  // over the lowest, of the latest checkpoint if that has risen
 };
 
 }  // namespace llmc

@@ -95,9 +95,10 @@ public:
             if (!health_.has_diverged && is_finite()) health_.start_loss = health_.probe->loss;
         }
         if (!job_.is_leader()) return;
-        if (!setup_.folder.empty())
+        if (setup_.has_checkpoint) {
             offer_saved_checkpoints(last_good_, setup_.folder, progress_.step, vocab());
-        if (setup_.has_checkpoint) last_good_.offer(progress_.step, health_);
+            last_good_.offer(progress_.step, health_);
+        }
         if (health_.has_diverged)
             warn("the run had diverged by step {}, from which it goes on.{}", progress_.step, what_is_left());
     }
@@ -140,7 +141,7 @@ public:
 
     void follow_folder(const fs::path& folder, bool has_lost_checkpoints) {
         setup_.folder = folder;
-        if (has_lost_checkpoints) last_good_.forget_step();
+        if (has_lost_checkpoints) last_good_ = LastGoodCheckpoint(setup_.uses_validation);
     }
 
     // Follows `assess`. Returns the last good step, which is this one if it is good.
@@ -165,7 +166,9 @@ public:
         if (health_.has_diverged) fail_as_ruined(health_, setup_.folder, last_good_.step(), model_.spec());
         if (!job_.is_leader()) return;
         const std::optional<Measurement>& lowest = health_.lowest_validation;
-        if (progress_.best && lowest && lowest->step == 0 && lowest->loss < progress_.best->loss)
+        if (progress_.best && lowest &&
+            lowest->step == health_.first_validation.value_or(Measurement()).step &&
+            lowest->loss < progress_.best->loss)
             warn("no step reached the validation loss of the model that the run began from, {:.4f}.",
                  lowest->loss);
         const double loss = health_.probe->loss;

@@ -106,12 +106,12 @@ inline Json unverified_run_record(const fs::path& folder, int64_t step) {
 }
 
 // The run that the one in `folder` branched off, and at which step.
-inline std::optional<std::pair<fs::path, int64_t>> recorded_parent(const fs::path& folder) {
+inline std::optional<std::pair<fs::path, std::string>> recorded_parent(const fs::path& folder) {
     try {
         const Json saved = read_json_file(folder / kSettingsName);
         const JsonView settings(saved, kSettingsName);
         return std::pair(fs::path(unescape_invalid_utf8(settings["--branch"].text())),
-                         int64_t{std::strtoll(settings["--step"].text().c_str(), nullptr, 10)});
+                         settings["--step"].text());
     } catch (const Error&) {
         return std::nullopt;
     }
@@ -141,11 +141,6 @@ inline std::optional<Progress> recorded_progress(const fs::path& folder, int64_t
 // Offers the folder's checkpoints before step `end`, as the run that wrote them did.
 inline void offer_saved_checkpoints(LastGoodCheckpoint& last_good, const fs::path& folder, int64_t end,
                                     int vocab) {
-    if (const auto parent = recorded_parent(folder)) {
-        if (const std::optional<Progress> start = recorded_progress(parent->first, parent->second, vocab))
-            last_good.offer(start->step, start->health);
-        last_good.forget_step();
-    }
     for (const int64_t step : marked_steps_in(folder)) {
         if (step >= end) break;
         if (const std::optional<Progress> progress = recorded_progress(folder, step, vocab))

@@ -30,13 +30,12 @@ public:
         if (!file_) refuse("cannot write {}: {}. Choose another folder with -o.", path, last_os_error());
     }
 
-    // After the folder has been deleted or emptied. Returns whether it was.
-    bool reopen_if_deleted(const fs::path& folder) {
-        struct stat status {};
-        if (::fstat(file_.get(), &status) != 0 || status.st_nlink > 0) return false;
+    // Returns whether the file had been deleted, moved away or replaced.
+    bool reopen_if_lost(const fs::path& folder) {
         path_ = folder / path_.filename();
+        if (!file_ || is_open_at(file_, path_)) return false;
         file_ = open_for_appending(path_);
-        warn("{} was deleted, and begins again.", path_);
+        warn("{} was deleted, moved or replaced, and lacks the steps since then.", path_);
         return true;
     }
 
@@ -111,9 +110,9 @@ public:
     }
 
     void follow_folder(const fs::path& folder) {
-        main_.reopen_if_deleted(folder);
-        metrics_.reopen_if_deleted(folder);
-        if (events_.reopen_if_deleted(folder)) events_.append_record(tensorboard::first_record());
+        main_.reopen_if_lost(folder);
+        metrics_.reopen_if_lost(folder);
+        if (events_.reopen_if_lost(folder)) events_.append_record(tensorboard::first_record());
     }
 
     void training(const StepReport& report) {
