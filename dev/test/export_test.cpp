@@ -466,6 +466,7 @@ TEST_F(Export, AModelAndATokenizerFromTwoFoldersKeepTheSettingsOfBoth) {
     Tokenizer(plain).save(at("tok/tokenizer.json"));
     put("tok/tokenizer_config.json",
         R"({"eos_token":"<|end|>","padding_side":"left","model_max_length":99})");
+    put("tok/special_tokens_map.json", R"({"additional_special_tokens":[{"content":"<|turn|>"}]})");
     for (const char* name : {kTokenizerName, kHfTokenizerConfigName}) fs::remove(at("hf/") + name);
     succeed("export -e hf --tokenizer tok --format hf -o both");
     EXPECT_EQ(json("both/tokenizer_config.json").at("padding_side"), "left");
@@ -474,6 +475,7 @@ TEST_F(Export, AModelAndATokenizerFromTwoFoldersKeepTheSettingsOfBoth) {
     succeed("export -e new --format hf -o fresh");
     EXPECT_EQ(json("fresh/tokenizer_config.json").at("padding_side"), "left");
     EXPECT_EQ(json("fresh/tokenizer_config.json").at("model_max_length"), 8);
+    EXPECT_EQ(json("fresh/tokenizer_config.json").at("additional_special_tokens"), Json::array({"<|turn|>"}));
     succeed("export -e hf --tokenizer tok --format gguf -o both.gguf");
     EXPECT_NE(contents("both.gguf").find("eot_token_id"), std::string::npos);
 }

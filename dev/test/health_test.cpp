@@ -3,6 +3,7 @@
 
 #include "dev/test/tool_support.h"
 #include "llmc/data/training_order.h"
+#include "llmc/train/progress.h"
 
 namespace llmc {
 namespace health_test {
@@ -302,6 +303,18 @@ TEST_F(RunHealth, ABranchIsComparedWithWhereItBegan) {
     const Outcome outcome = run("--branch run -x 210 -l 0.15 -o twig");
     EXPECT_TRUE(outcome.warns("of its start") && !outcome.says("decay now stretches")) << outcome;
     EXPECT_TRUE(run("--branch run -x 210 -l 0.15 -v 5 --keep-best -o best").warns("no step reached"));
+}
+
+TEST_F(RunHealth, AChangeOfMeasureIsRememberedByAResumeThatDeletes) {
+    succeed(kTinyRun + "-x 200 -o run");
+    run("-y 1 -o run -x 210 -m 2 -l 0.15");
+    run("-y 1 -o run -x 214 -nk 1");
+    EXPECT_TRUE(exists("run/DONE_00000200"));
+
+    succeed(kTinyRun + "-m 0 -x 200 -n 50 -o seed");
+    run("-y 1 -o seed -x 201 -nk 1 --seed 5");
+    const Health health = recorded_progress(at("seed"), 201, 257).value().health;
+    EXPECT_EQ(health.lowest_probe.value().data, health.probe.value().data);
 }
 
 }  // namespace health_test

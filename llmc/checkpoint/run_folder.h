@@ -176,7 +176,8 @@ public:
         const fs::path old = path_, stem = (old / "").parent_path();
         for (int number = 1; holds_run() || !lock_anew(); ++number)
             path_ = fmt::format("{}_{}", stem.string(), number);
-        warn("{} was deleted, with the run's logs and checkpoints. From now on they go to {}.", old, path_);
+        warn("{} was deleted, or holds another run's settings. From now on logs and checkpoints go to {}.",
+             old, path_);
         return true;
     }
 

@@ -240,7 +240,11 @@ public:
             } else if (i + 1 == arguments.size() ||
                        names_option(flag == "--prompt" ? arguments[i + 1] : flag_in(arguments[i + 1]))) {
                 // Scripts pass any text as a prompt, so only a bare flag ends that one.
-                refuse("{} needs a value: {} {}.", flag, flag, option.placeholder);
+                const bool may_be_text = i + 1 < arguments.size() && option.placeholder == "TEXT";
+                refuse("{} needs a value: {} {}.{}", flag, flag, option.placeholder,
+                       may_be_text
+                           ? fmt::format(" A text that begins with a flag goes after {}=.", option.long_name)
+                           : "");
             } else {
                 option.parse(flag, arguments[++i]);
             }

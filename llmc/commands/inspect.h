@@ -170,7 +170,9 @@ inline std::string describe_file(const fs::path& path) {
     }
     if (path.extension() == ".safetensors" || is_hf_weights_file(path)) {
         const bool is_foreign =
-            is_foreign_safetensors(path) || (file.bytes().starts_with("PK\3\4") && !is_weights_name(name));
+            is_foreign_safetensors(path) ||
+            (!is_weights_name(name) &&
+             (is_zip(file) || is_recognized([&] { return !TorchFile(file).tensors().empty(); })));
         try {
             if (is_foreign) open_model_file(path);
         } catch (const Error& error) {
@@ -229,11 +231,12 @@ inline void refuse_dangling_model_files(const fs::path& folder) {
 inline void verify_torch_files(const fs::path& path) {
     const auto verify = [](const fs::path& name) {
         if (!fs::is_regular_file(name)) return;
-        if (const MappedFile file(name); file.bytes().starts_with("PK\3\4")) zip_entries(file, true);
+        if (const MappedFile file(name); is_zip(file)) zip_entries(file, true);
     };
     if (fs::is_regular_file(path) && is_hf_weights_file(path)) verify(path);
-    for (const std::string& name : names_in(path)) {
-        if (is_weights_name(name)) verify(path / name);
+    const fs::path folder = is_hf_index(path) ? fs::absolute(path).parent_path() : path;
+    for (const std::string& name : names_in(folder)) {
+        if (is_weights_name(name)) verify(folder / name);
     }
 }
 

@@ -54,9 +54,9 @@ inline bool is_uncheckable(const fs::path& path) {
                                          // transformers' Trainer leaves these beside a model or an adapter.
                                          "training_args.bin", "trainer_state.json", "optimizer.pt",
                                          "scheduler.pt", "scaler.pt", "optimizer.bin", "scheduler.bin"};
-    const std::set<std::string> endings = {".gguf", ".jsonl", ".log",     ".html", ".jinja",
-                                           ".meta", ".md",    ".model",   ".txt",  ".ndjson",
-                                           ".csv",  ".tsv",   ".parquet", ".gz",   ".zst"};
+    const std::set<std::string> endings = {".gguf",    ".jsonl", ".log", ".html",   ".jinja", ".meta",
+                                           ".md",      ".model", ".txt", ".ndjson", ".csv",   ".tsv",
+                                           ".parquet", ".gz",    ".zst", ".zip",    ".npz"};
     std::error_code ignored;
     if (!fs::is_regular_file(path, ignored) || name == "merges.txt") return false;
     if (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix) ||

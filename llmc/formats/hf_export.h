@@ -199,7 +199,7 @@ private:
                 name);
         }
         // A model that was trained here keeps the ids of training instead.
-        if (defaults.builds_pipeline && is_untrained) {
+        if (defaults.builds_pipeline && is_untrained && source_files.contains(kHfTokenizerConfigName)) {
             settings["tokenizer_class"] = name;
             settings.update(
                 select_keys(own, {"legacy", "add_prefix_space", "add_bos_token", "add_eos_token"}));

@@ -170,9 +170,7 @@ inline void keep_steps_of_old_validation(const ResumedRun& run, const TrainOptio
     const bool loses_its_rule = (before.spares_by_validation() && !now.spares_by_validation() && !is_best) ||
                                 (progress.health.probe && progress.health.probe->data != probe);
     const bool is_needed =
-        step == progress.step
-            ? now.loop.saving.keep_last > 0 && new_validation && before.spares_by_validation()
-            : loses_its_rule || (new_validation && before.spares_by_validation());
+        (new_validation && before.spares_by_validation()) || (loses_its_rule && step != progress.step);
     if (step && is_needed) keep(*step, "last good");
 }
 

@@ -91,8 +91,8 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
     if (step == 0 || step > before.steps || step >= now.steps || now.steps <= before.steps) return;
     const Schedule& old = before.loop.schedule;
     const float last = old.rate(step - 1, before.steps), next = now.loop.schedule.rate(step, now.steps);
-    // Other flags of the schedule have their own notes.
-    if (next != old.rate(step, now.steps)) return;
+    // Otherwise the cause is another flag of the schedule, which has its own note.
+    if (old.rate(step, now.steps) <= 1.5F * last) return;
     if (step <= old.warmup_steps || last >= static_cast<float>(old.peak) || next <= 1.5F * last) return;
     say("note: the learning rate jumps from {:.2e} to {:.2e}, because the decay now stretches over {} steps, "
         "and the loss may rise for a while. To "

@@ -87,7 +87,7 @@ public:
         };
         read_json("tokenizer_config.json", &TokenizerSettings::read_tokenizer_config);
         if (!lists_added_tokens_) {
-            read_json(kSpecialTokensName, &TokenizerSettings::read_special_tokens);
+            read_json(kSpecialTokensName, &TokenizerSettings::read_special_tokens_map);
             read_json(kAddedTokensName, &TokenizerSettings::read_ids_by_text);
         }
         add_special_tokens();
@@ -169,7 +169,10 @@ private:
         const Json usual = generic_tokenizer_settings();
         for (const auto& [key, value] : config.items()) {
             if (usual.contains(key) && usual[key] == value) continue;
-            if (key == "tokenizer_class" || std::ranges::count(kPassedTokenizerSettings, key) > 0)
+            const bool is_absent_role =
+                value.is_null() && std::ranges::count(kRoles, key) > 0 && !has_generic_class();
+            if (key == "tokenizer_class" || is_absent_role ||
+                std::ranges::count(kPassedTokenizerSettings, key) > 0)
                 kept[key] = json_text(value);
         }
     }
@@ -286,6 +289,16 @@ private:
             for (const fs::directory_entry& entry : fs::directory_iterator(*folder)) {
                 if (entry.path().extension() == ".jinja") read(entry.path().stem(), entry.path());
             }
+        }
+    }
+
+    void read_special_tokens_map(const Json& map) {
+        read_special_tokens(map);
+        for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+            if (!map.contains(list) || !map[list].is_array()) continue;
+            Json texts = Json::array();
+            for (const Json& token : map[list]) texts.push_back(special_token(token).text);
+            vocabulary_.usage.hf_settings.emplace(list, json_text(texts));
         }
     }
 

@@ -93,6 +93,8 @@ public:
             // A new run, or other data: the loss counts from here.
             measure_probe();
             if (!health_.has_diverged && is_finite()) health_.start_loss = health_.probe->loss;
+            // No checkpoint records this one, and later starts have to compare with it too.
+            if (setup_.has_checkpoint) keep_lower(health_.lowest_probe, health_.probe);
         }
         if (!job_.is_leader()) return;
         if (setup_.has_checkpoint) {
@@ -169,8 +171,10 @@ public:
         if (progress_.best && lowest &&
             lowest->step == health_.first_validation.value_or(Measurement()).step &&
             lowest->loss < progress_.best->loss)
-            warn("no step reached the validation loss of the model that the run began from, {:.4f}.",
-                 lowest->loss);
+            warn(
+                "no step reached the validation loss of step {}, {:.4f}, which --keep-best has no checkpoint "
+                "of.",
+                lowest->step, lowest->loss);
         const double loss = health_.probe->loss;
         if (last_good_.step() != progress_.step && last_good_.probe_has_risen(health_)) {
             warn("the run ends with a training loss of {:.4g}, well above that of earlier checkpoints.{}",
