@@ -212,7 +212,8 @@ TEST_F(TextTables, ATextColumnAloneIsNotDecodedToTellTheKindOfData) {
     std::string bytes = read_file(kChatsParquet);
     bytes[bytes.find("Say ")] = 'x';
     const auto first_chunk = [&, path = put("a", bytes)](const Strings& names) {
-        const WantedColumns wanted{.names = names, .as_records = true, .telling_alone = {"prompt", "id"}};
+        const WantedColumns wanted{
+            .names = names, .as_records = true, .telling_alone = {"prompt", "messages"}};
         return TextReader({{path, true}}, {}, byte_tokenizer(), ignore_notice, wanted).next().value().text;
     };
     EXPECT_TRUE(first_chunk({"prompt", "id"}).starts_with(R"({"id":{},"prompt":{},)"));

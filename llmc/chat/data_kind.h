@@ -56,7 +56,7 @@ inline void sample_record_kinds(const std::vector<ListedFile>& files, TextOption
     constexpr int kRecords = 100;
     options.skip_invalid = true;  // faults are reported when the data is read
     WantedColumns wanted = record_columns(options, ChatOptions());
-    wanted.telling_alone = {options.field, "id"};
+    wanted.telling_alone = {options.field, "messages", "conversations"};
     TextReader reader(files, options, byte_tokenizer(), ignore_notice, wanted);
     for (int seen = 0; seen < kRecords && reader.bytes_read() < kMiB;) {
         std::optional<TextChunk> chunk = reader.next();

@@ -12,6 +12,7 @@
 
 #include "llmc/text/byte_stream.h"
 #include "llmc/text/json_lines.h"
+#include "llmc/text/table_library.h"
 
 namespace llmc {
 
@@ -77,15 +78,13 @@ private:
 
     // Returns the comma or the bracket that follows the record.
     char append_record(std::string& text, int64_t first_line, const RejectLong& reject_long) {
-        const auto is_special = [](char letter) { return letter == '"' || letter == '\\' || letter == '\n'; };
         const size_t start = text.size();
         int64_t depth = 0;
         bool in_string = false, is_escaped = false, is_long = false;
         for (std::string_view rest; !(rest = stream_->peek(1)).empty();) {
             size_t at = 0;
             for (; at < rest.size(); ++at) {
-                if (in_string && !is_escaped)
-                    at = std::find_if(rest.begin() + at, rest.end() - 1, is_special) - rest.begin();
+                if (in_string && !is_escaped) at = std::min(find_escaped_byte(rest, at), rest.size() - 1);
                 const char letter = rest[at];
                 if (letter == '\n' && in_string) reject(line_, "a JSON string has no closing quote");
                 if (letter == '\n') ++line_;
@@ -105,6 +104,8 @@ private:
                 text.replace(start, text.npos, " ");
                 is_long = true;
             }
+            // Doubling would copy a huge record again and again, and touch twice its memory.
+            if (!is_long && text.size() > 16 * kMiB) text.reserve(start + longest_ + 1);
             if (!is_long) text += rest.substr(0, at);
             stream_->skip(std::min(at + 1, rest.size()));
             if (at == rest.size()) continue;

@@ -63,10 +63,11 @@ public:
 private:
     // A page may be huge, and would be decompressed a second time for its texts.
     void skip_telling_columns(const std::vector<std::string>& names) {
-        const auto is_other = [&](const ChosenColumn& column) {
-            return column.is_read && std::ranges::count(names, column.name) == 0;
-        };
-        if (std::ranges::any_of(chosen_, is_other)) return;
+        std::vector<std::string> wanted;
+        for (const ChosenColumn& column : chosen_) {
+            if (column.is_read && column.name != "id") wanted.push_back(column.name);
+        }
+        if (wanted.size() != 1 || std::ranges::count(names, wanted[0]) == 0) return;
         for (ChosenColumn& column : chosen_) column.is_read = false;
     }
 

@@ -14,7 +14,9 @@ namespace llmc {
 
 // People who type a header add capitals and spaces.
 inline bool is_same_column_name(std::string_view a, std::string_view b) {
-    return lower_case(std::string(trimmed(a))) == lower_case(std::string(trimmed(b)));
+    a = trimmed(a);
+    b = trimmed(b);
+    return a.size() == b.size() && lower_case(std::string(a)) == lower_case(std::string(b));
 }
 
 struct WantedColumns {
@@ -22,7 +24,8 @@ struct WantedColumns {
     std::vector<std::string> in_header;  // the header of a CSV file has one of these
     bool as_records = false;             // rows become JSON objects; otherwise the one column is text
     bool others_too = false;             // but for those that hold bytes
-    // To tell what kind of data it is: Parquet with no other wanted columns than these is not decoded.
+    // To tell what kind of data it is: Parquet whose one wanted column, beside "id", is among these is not
+    // decoded.
     std::vector<std::string> telling_alone;
 };
 
