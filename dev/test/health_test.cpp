@@ -301,7 +301,7 @@ TEST_F(RunHealth, AnotherSeedAfterDamageSparesTheLastGoodCheckpoint) {
 TEST_F(RunHealth, ABranchIsComparedWithWhereItBegan) {
     succeed(kTinyRun + "-x 200 -o run");
     const Outcome outcome = run("--branch run -x 210 -l 0.15 -o twig");
-    EXPECT_TRUE(outcome.warns("of its start") && !outcome.says("decay now stretches")) << outcome;
+    EXPECT_TRUE(outcome.warns("of its start")) << outcome;
     EXPECT_TRUE(run("--branch run -x 210 -l 0.15 -v 5 --keep-best -o best").warns("no step reached"));
 }
 
@@ -315,6 +315,13 @@ TEST_F(RunHealth, AChangeOfMeasureIsRememberedByAResumeThatDeletes) {
     run("-y 1 -o seed -x 201 -nk 1 --seed 5");
     const Health health = recorded_progress(at("seed"), 201, 257).value().health;
     EXPECT_EQ(health.lowest_probe.value().data, health.probe.value().data);
+}
+
+TEST_F(RunHealth, AKeepFileThatListsNoRunBlocksNoResume) {
+    succeed(kTinyRun + "-x 4 -n 2 -o run");
+    put("run/KEEP_00000004", "");
+    put("run/" + state_name(4, 0, ".safetensors"), "damaged");
+    EXPECT_TRUE(succeed("-y 1 -o run -x 6").says("from step 2"));
 }
 
 }  // namespace health_test

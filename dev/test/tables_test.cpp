@@ -409,7 +409,7 @@ TEST_F(ChatTables, AShortRowIsNamed) {
 
 TEST_F(TextTables, AnEmptyRowAfterEachDoesNotMakeTheHeaderATitle) {
     for (const auto& [bytes, line] : {std::pair("from,type,body\r\r\nal,text,Hi\r\r\n", 1),
-                                      {"Survey,,\n,,\ntext,2023,2024\n", 3},
+                                      {"Survey,wave 3,\n,,\ntext,2023,2024\n", 3},
                                       {",type,body\n,,\n0,text,Hi\n", 1},
                                       {"Survey,2024\n\nid,text\n\n1,Hi\n", 3}}) {
         MemoryStream file(std::make_shared<const std::string>(bytes));

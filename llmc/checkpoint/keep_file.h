@@ -27,8 +27,9 @@ inline bool is_kept(const fs::path& folder, int64_t step) {
 constexpr const char* kKeepFileHeading =
     "While this file is here, its step is not deleted. These runs need that model:\n";
 
+// Each run is a line with its absolute path. The user's own file may hold anything.
 inline bool keep_file_lists_runs(const fs::path& path) {
-    return !read_file(path).ends_with(kKeepFileHeading);
+    return fs::is_regular_file(path) && ("\n" + read_file(path)).find("\n/") != std::string::npos;
 }
 
 // For a step that its own run wants. Returns whether the file is new.

@@ -10,6 +10,7 @@
 
 namespace llmc {
 
+constexpr int32_t kLlmcModelMagic = 20240326;
 constexpr int32_t kTokensMagic = 20240520;
 constexpr int32_t kWideTokensMagic = 20240801;
 constexpr int32_t kTokenizerMagic = 20240328;
@@ -60,7 +61,7 @@ inline const char* describe_content(std::string_view bytes) {
             return "a tokenizer";
         case kChoicesMagic:
             return "a file of multiple-choice questions";
-        case 20240326:
+        case kLlmcModelMagic:
             return "a model";
         default:
             return kUnknownContent;

@@ -64,10 +64,8 @@ inline ShardListing list_shards(const std::string& name, DataRole role) {
     ShardListing listing;
     std::vector<fs::path>& shards = listing.shards;
     for (const ListedFile& file : files) {
-        if (!file.named && lower_extension(file.path) == ".bin" &&
-            is_recognized([&] { return magic_of(MappedFile(file.path).bytes()) == kLlmcModelMagic; })) {
-            listing.others.push_back(file.path);
-        } else if (lower_extension(file.path) == ".bin") {
+        const auto is_model = [&] { return magic_of(MappedFile(file.path).bytes()) == kLlmcModelMagic; };
+        if (lower_extension(file.path) == ".bin" && (file.named || !is_recognized(is_model))) {
             shards.push_back(file.path);
         } else if (is_megatron_index(file.path) || (file.named && file.path.extension() == ".idx")) {
             shards.push_back(fs::path(file.path).replace_extension(".bin"));

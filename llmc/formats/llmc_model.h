@@ -14,7 +14,6 @@
 
 namespace llmc {
 
-constexpr int32_t kLlmcModelMagic = 20240326;
 constexpr int32_t kLlmcModelFp32 = 3;  // the version says the precision
 constexpr int32_t kLlmcModelBf16 = 5;
 

@@ -82,7 +82,8 @@ inline void refuse_blocked_names(const fs::path& folder, int64_t after_step) {
             if (step > after_step && fs::is_directory(folder / name))
                 refuse("{} is a folder, and has the name of a file that the run will save. Move it away.",
                        folder / name);
-            if (step > after_step && name.starts_with("model_") && is_kept(folder, step)) {
+            if (step > after_step && name.starts_with("model_") &&
+                keep_file_lists_runs(folder / keep_name(step))) {
                 refuse(
                     "the checkpoint of step {} is not whole, so the run may save it anew, but the runs in {} "
                     "need its model as it is. Go on in another folder with --branch {} -o NEW_FOLDER, or "

@@ -91,13 +91,10 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
     if (step == 0 || step > before.steps || step >= now.steps || now.steps <= before.steps) return;
     const Schedule& old = before.loop.schedule;
     const float last = old.rate(step - 1, before.steps), next = now.loop.schedule.rate(step, now.steps);
-    // Otherwise the cause is another flag of the schedule, which has its own note.
-    if (old.rate(step, now.steps) <= 1.5F * last) return;
     if (step <= old.warmup_steps || last >= static_cast<float>(old.peak) || next <= 1.5F * last) return;
-    say("note: the learning rate jumps from {:.2e} to {:.2e}, because the decay now stretches over {} steps, "
-        "and the loss may rise for a while. To "
-        "avoid that, go on from a checkpoint before the decay: --branch {} --step N -x {} -o NEW_FOLDER.",
-        last, next, now.steps, folder_argument(run.folder), now.steps);
+    say("note: the learning rate jumps from {:.2e} to {:.2e}, and the loss may rise for a while. To avoid "
+        "that, go on from a checkpoint before the earlier decay: --branch {} --step N -x {} -o NEW_FOLDER.",
+        last, next, folder_argument(run.folder), now.steps);
 }
 
 inline void note_epochs_of_other_data(const ResumedRun& run, const TrainOptions& options,

@@ -111,7 +111,8 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
         }
         if (cells > 0 && follows_cells) break;
         // Below an empty row, a row of data may have one of the names as a value.
-        if (first && first->named_columns() > 1 && first->columns.size() == row.columns.size() &&
+        // A title is padded with empty cells, and a header is not.
+        if (first && first->columns.size() == row.columns.size() && !first->columns.back().name.empty() &&
             row.has_number())
             break;
         if (row.has_any(names) && (!first || cells > 1)) return row;

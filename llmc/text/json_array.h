@@ -58,6 +58,7 @@ public:
             block.lines.push_back(line);
             ++records_;
         }
+        if (block.text.capacity() > longest_) block.text.shrink_to_fit();
         if (is_closed_ && skip_spaces()) reject(line_, "more follows the end of the JSON array");
         return block;
     }
