@@ -2,6 +2,7 @@
 #include "llmc/train/health.h"
 
 #include "dev/test/tool_support.h"
+#include "llmc/checkpoint/keep_file.h"
 #include "llmc/data/training_order.h"
 #include "llmc/train/progress.h"
 
@@ -322,6 +323,8 @@ TEST_F(RunHealth, AKeepFileThatListsNoRunBlocksNoResume) {
     put("run/KEEP_00000004", "");
     put("run/" + state_name(4, 0, ".safetensors"), "damaged");
     EXPECT_TRUE(succeed("-y 1 -o run -x 6").says("from step 2"));
+    const std::string own = put("KEEP", "my best");
+    EXPECT_TRUE(add_to_keep_file(own, at("other")) && keep_file_lists_runs(own));
 }
 
 }  // namespace health_test

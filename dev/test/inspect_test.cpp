@@ -313,10 +313,10 @@ TEST_F(Inspect, ASecondSetOfWeightsIsReadToo) {
     }
 }
 
-TEST_F(Inspect, WholeJsonThatIsNoTokenizerIsNotCalledDamaged) {
+TEST_F(Inspect, OtherJsonAndOtherArchivesAreNotCalledDamaged) {
     put("set/merges.txt", "#version: 0.2\n");
-    for (const std::string& file :
-         {put("set/all_results.json", R"({"loss":1.2})"), put("a.json", R"([{"tag":"merges"}])")})
+    for (const std::string& file : {put("set/all_results.json", R"({"loss":1.2})"),
+                                    put("a.json", R"([{"tag":"merges"}])"), put("a.xlsx", "PK\3\4sheet")})
         EXPECT_TRUE(succeed("inspect " + file).says("not checked"));
 }
 

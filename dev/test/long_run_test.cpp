@@ -321,5 +321,28 @@ TEST_F(LongRun, ARunLeavesAloneAnotherThatTookItsEmptiedFolder) {
     EXPECT_EQ(marked_steps("run_1").size(), 1);
 }
 
+TEST_F(LongRun, ABestCheckpointThatIsDeletedIsNoLongerNamed) {
+    Process process = start(kEndless + "-l 0 -v 1 -m 1 --keep-best -o run");
+    ASSERT_TRUE(process.wait_until([&] { return exists("run/DONE_00000001"); }) &&
+                process.wait_for("step    5/"));
+    fs::remove(at("run/DONE_00000001"));
+    process.send(SIGTERM);
+    const Outcome outcome = process.finish();
+    EXPECT_TRUE(outcome.warns("step 1, is gone") && !outcome.says("of run/model_00000001")) << outcome;
+}
+
+TEST_F(LongRun, ASaveSurvivesTheLossOfTheWorkingFolder) {
+    fs::create_directory(at("work"));
+    const std::string flags = kEndless + "--offline -i ../train.bin -j ../val.bin -o run";
+    std::vector<std::string> words = split(flags, ' ');
+    words.insert(words.begin(), trainer_path(trainer));
+    Process process(words, at("work"), at("log"), RLIM_INFINITY);
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    fs::remove_all(at("work"));
+    process.send(SIGTERM);
+    const Outcome outcome = process.finish();
+    EXPECT_EQ(marked_steps("work/run").size(), 1) << outcome;
+}
+
 }  // namespace long_run_test
 }  // namespace llmc

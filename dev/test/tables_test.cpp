@@ -403,6 +403,8 @@ TEST_F(TextTables, AColumnsNameMayHoldAQuote) {
 TEST_F(ChatTables, AShortRowIsNamed) {
     read_path(put("a.csv", "prompt,completion,source,\nHi,Yes,web\nHi,Not\nso,web\n"));
     EXPECT_NE(notices_.find("line 3 is the first with fewer cells"), std::string::npos) << notices_;
+    read_path(put("c.csv", "Survey\nprompt,completion\nHi,Yes\n"));
+    EXPECT_NE(notices_.find("the lines above are left out"), std::string::npos) << notices_;
     read_path(put("b.csv", "prompt,completion,\nHi,Yes, of course\n"));
     EXPECT_NE(notices_.find("line 2 is the first with more cells"), std::string::npos) << notices_;
 }

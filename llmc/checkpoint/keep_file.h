@@ -44,7 +44,7 @@ inline bool add_to_keep_file(const fs::path& path, const fs::path& run) {
     const std::string text = fs::exists(path) ? read_file(path) : kKeepFileHeading;
     const std::string line = run.string() + "\n";
     if (("\n" + text).find("\n" + line) != std::string::npos) return false;
-    write_file(path, text + line);
+    write_file(path, text + (text.empty() || text.ends_with('\n') ? "" : "\n") + line);
     return true;
 }
 

@@ -114,7 +114,8 @@ inline bool is_run_going(const fs::path& folder) {
 // Files that are no part of a run are never touched.
 class RunFolder {
 public:
-    explicit RunFolder(fs::path path) : path_(std::move(path)), created_(path_) {
+    explicit RunFolder(fs::path path)
+        : path_(std::move(path)), absolute_(fs::absolute(path_)), created_(path_) {
         refuse_dangling_folder(path_);
         std::error_code error;
         // A holder may remove the file as it leaves, and a lock on a file without a name keeps nobody out.
@@ -170,10 +171,12 @@ public:
             if (!is_taken && lock_anew()) return false;
         } else if (const fs::path place = platform::path_of(folder_.get()); is_open_at(folder_, place)) {
             warn("{} has moved to {}, so the run saves there.", path_, place);
-            path_ = place;
+            path_ = absolute_ = place;
             return false;
         }
-        const fs::path old = path_, stem = (old / "").parent_path();
+        const fs::path old = path_;
+        if (std::error_code ignored; fs::current_path(ignored).empty()) path_ = absolute_.lexically_normal();
+        const fs::path stem = (path_ / "").parent_path();
         for (int number = 1; holds_run() || !lock_anew(); ++number)
             path_ = fmt::format("{}_{}", stem.string(), number);
         warn("{} was deleted, or holds another run's settings. From now on logs and checkpoints go to {}.",
@@ -317,6 +320,7 @@ private:
     }
 
     fs::path path_;
+    fs::path absolute_;  // for when the working folder is deleted too
     NewFolders created_;
     Descriptor folder_;
     Descriptor lock_;

@@ -41,8 +41,11 @@ inline bool is_other_json(const fs::path& path) {
 // Such as a LICENSE, a script or a picture. Under the name of weights, tokens or a mark, that is damage.
 inline bool is_other_file(const fs::path& path, std::string_view bytes) {
     const std::set<std::string> endings = {".bin", ".idx", ".json", ".pt", ".pth", ".safetensors"};
+    // torch.save's archives begin with this entry, and a spreadsheet, say, is an archive too.
+    const bool is_other_zip =
+        bytes.starts_with("PK\3\4") && bytes.substr(0, 1024).find("data.pkl") == bytes.npos;
     return !endings.contains(lower_extension(path)) && !checkpoint_step(path.filename().string()) &&
-           std::string_view(describe_content(bytes)) == kUnknownContent &&
+           (is_other_zip || std::string_view(describe_content(bytes)) == kUnknownContent) &&
            (path.has_extension() || bytes.substr(0, 1024).find('\0') == std::string_view::npos);
 }
 
@@ -54,9 +57,9 @@ inline bool is_uncheckable(const fs::path& path) {
                                          // transformers' Trainer leaves these beside a model or an adapter.
                                          "training_args.bin", "trainer_state.json", "optimizer.pt",
                                          "scheduler.pt", "scaler.pt", "optimizer.bin", "scheduler.bin"};
-    const std::set<std::string> endings = {".gguf",    ".jsonl", ".log", ".html",   ".jinja", ".meta",
-                                           ".md",      ".model", ".txt", ".ndjson", ".csv",   ".tsv",
-                                           ".parquet", ".gz",    ".zst", ".zip",    ".npz"};
+    const std::set<std::string> endings = {".gguf", ".jsonl", ".log",     ".html", ".jinja",
+                                           ".meta", ".md",    ".model",   ".txt",  ".ndjson",
+                                           ".csv",  ".tsv",   ".parquet", ".gz",   ".zst"};
     std::error_code ignored;
     if (!fs::is_regular_file(path, ignored) || name == "merges.txt") return false;
     if (names.contains(name) || endings.contains(ending) || name.starts_with(kEventsPrefix) ||

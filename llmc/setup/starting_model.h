@@ -124,12 +124,15 @@ inline ModelSource planned_model(const TrainOptions& options, const Program& pro
         const std::vector<fs::path> paths = find_shards(pattern);
         if (paths.empty()) list_text_files(pattern);  // refuses what is missing
         note_gaps_of_glob(pattern, print_notice);
-        if (!paths.empty()) choice.agree_with(shards.emplace_back(pattern, paths));
+        if (!paths.empty()) shards.emplace_back(pattern, paths);
     }
     const std::string name = model_to_open(options, program);
     names_run_folder(name, options.step);
     const std::optional<ModelShape> base = descriptor_shape(name == "gpt2" ? "d12" : name);
-    if (base) return {new_shape(*base, options.shape, choice.known())};
+    if (base) {
+        for (const TokenData& data : shards) choice.agree_with(data);
+        return {new_shape(*base, options.shape, choice.known())};
+    }
     const std::optional<std::string> repository = hub_repository(name);
     if (!repository) return planned_local_model(name, options, shards);
     ModelSpec spec = hub_model_spec(*repository, hub_options(options.offline), options.base);

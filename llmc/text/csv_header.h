@@ -20,6 +20,7 @@ struct CsvHeader {
     char separator = ',';
     size_t offset = 0;  // in bytes
     int64_t line = 1;
+    bool has_titles = false;  // above it
 
     bool has(const std::string& name) const {
         return std::ranges::any_of(
@@ -101,6 +102,7 @@ inline CsvHeader find_csv_header(ByteStream& stream, const std::vector<std::stri
         if (!row.has_any(names)) row = split_csv_header(rest, text.size(), separators, names);
         row.offset = offset;
         row.line = line;
+        row.has_titles = first.has_value();
         // Python on Windows may end each row in two carriage returns.
         const std::string_view end = rest.substr(text.size());
         offset += text.size() + (end.starts_with("\r\r\n") ? 3 : end.starts_with("\r\n") ? 2 : 1);

@@ -34,6 +34,10 @@ public:
           is_tsv_(separator_ == '\t' || (separator_ == kNoSeparator && text_extension(path) == ".tsv")),
           lines_(skipped(std::move(stream), header.offset), options.keep_cr, kLongestCsvRow),
           next_line_(header.line) {
+        if (header.has_titles)
+            notice_(
+                fmt::format("note: line {} of {} is taken as its header, and the lines above are left out.",
+                            header.line, name_));
         if (!at_end()) header_ = next_row().cells;
         rows_are_padded_ = !at_end() && first_rows_outgrow_header();
         for (const std::string& name : header_) columns_.push_back({name});

@@ -60,11 +60,11 @@ private:
     // The first bytes that are not ASCII decide, wherever they come. A wide encoding garbles ASCII too.
     void look_for_utf8() {
         const std::string_view input = source_->peek(kLongestSequence);
-        const size_t first = unit_bytes_ > 1 && input.find('\0') == std::string_view::npos
-                                 ? 0
-                                 : std::ranges::find_if(input, [](unsigned char byte) {
-                                       return byte >= 0x80;
-                                   }) - input.begin();
+        const size_t first =
+            unit_bytes_ > 1 && std::ranges::none_of(input, [](unsigned char byte) { return byte < '\t'; })
+                ? 0
+                : std::ranges::find_if(input, [](unsigned char byte) { return byte >= 0x80; }) -
+                      input.begin();
         if (first == input.size()) return;
         const std::function<void()> tell = std::exchange(on_utf8_, nullptr);
         if (reads_as_utf8(source_->peek(first + kSniffBytes).substr(first, kSniffBytes))) tell();

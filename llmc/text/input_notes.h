@@ -29,15 +29,11 @@ inline void note_csv_files(const std::vector<ListedFile>& files, const TextOptio
     if (options.input_format != InputFormat::automatic) return;
     std::vector<fs::path> tables, plain;
     std::string columns;  // of the first that is plain text
-    bool has_titles = false;
+
     for (const ListedFile& file : files) {
         if (!reads_as_csv(file.path, options)) continue;
         const CsvHeader header = csv_header_of(file.path, options, {options.field});
         if (header.columns.empty()) continue;
-        if (header.line > 2 && header.has(options.field) && !std::exchange(has_titles, true))
-            notice(
-                fmt::format("note: line {} of {} is taken as its header, and the lines above are left out.",
-                            header.line, file.path));
         if (plain.empty()) columns = column_names(header.columns);
         (header.has(options.field) ? tables : plain).push_back(file.path);
     }

@@ -35,7 +35,7 @@ public:
         path_ = folder / path_.filename();
         if (!file_ || is_open_at(file_, path_)) return false;
         file_ = open_for_appending(path_);
-        warn("{} was deleted, moved or replaced, and lacks the steps since then.", path_);
+        warn("{} was deleted, moved or replaced, so some steps are missing from it.", path_);
         return true;
     }
 

@@ -305,11 +305,22 @@ private:
             return;
         }
         const bool is_lost = parts_.checkpointer->follow_folder();
-        if (is_lost && progress_.best && progress_.best->step != progress_.step) progress_.best.reset();
+        forget_best_if_gone();
         parts_.log.follow_folder(parts_.checkpointer->path());
         health_.follow_folder(parts_.checkpointer->path(), is_lost);
         parts_.display.begin_save(progress_.step);
         parts_.checkpointer->begin_save(progress_, only_as_best, health_.begin_save(is_last()));
+    }
+
+    void forget_best_if_gone() {
+        if (!progress_.best || progress_.best->step == progress_.step) return;
+        const fs::path mark = parts_.checkpointer->path() / mark_name(progress_.best->step);
+        const bool is_leader = parts_.job.is_leader();
+        if (parts_.job.all("the start of a save", !is_leader || fs::exists(mark))) return;
+        if (is_leader)
+            warn("the best checkpoint, that of step {}, is gone, so the best counts from here.",
+                 progress_.best->step);
+        progress_.best.reset();
     }
 
     void finish_save() {
