@@ -1,7 +1,6 @@
 // The benchmarks' prompts, and eval --choices through the real program. dev/reference/check_benchmarks.py
 // compares both with lm-evaluation-harness.
 #include "dev/test/fine_tuning_support.h"
-#include "dev/test/needs_linux.h"
 #include "llmc/infer/load_benchmarks.h"
 
 namespace llmc {
@@ -306,14 +305,6 @@ TEST_F(Benchmarks, APipeIsMeasuredBeforeItIsParsed) {
     put("first.jsonl", piqa("a", "b", "c") + "not a question\n");
     const Outcome outcome = shell("yes '' | cat first.jsonl - | \"$0\" eval -e run --choices -");
     EXPECT_TRUE(outcome.status == 2 && outcome.warns("standard input has over 256 MiB")) << outcome;
-}
-
-TEST_F(Benchmarks, ShortQuestionsNeedNoMemoryForALongContext) {
-    LLMC_NEEDS_LINUX("ulimit -v");
-    train("run", "-x 1 --context 131072");
-    put("a.jsonl", piqa("a", "b", "c"));
-    const Outcome outcome = shell("ulimit -v 500000; \"$0\" eval -e run --choices a.jsonl");
-    EXPECT_EQ(outcome.status, 0) << outcome;
 }
 
 }  // namespace benchmark_test

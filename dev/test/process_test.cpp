@@ -29,6 +29,13 @@ TEST_F(Capped, ThreadsLeaveRoomForLongLines) {
     EXPECT_TRUE(outcome.warns("using 3 thread(s), not 1024") && outcome.warns("--threads")) << outcome;
 }
 
+TEST_F(Capped, ShortQuestionsNeedNoMemoryForALongContext) {
+    train("run", "-x 1 --context 131072");
+    put("a.jsonl", R"({"goal":"a","sol1":"b","sol2":"c","label":0})");
+    const Outcome outcome = capped(500, "eval -e run --choices a.jsonl");
+    EXPECT_EQ(outcome.status, 0) << outcome;
+}
+
 TEST_F(Capped, OpenMpGetsNoMoreThreadsThanFit) {
     const std::string flags = kTinyRun + "-x 2 -m 1";
     const Outcome alone = succeed(flags);
