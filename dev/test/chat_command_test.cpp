@@ -433,7 +433,7 @@ TEST_F(PromptFiles, FieldsMayBeMissingAndIdsAreCopiedOrNamed) {
     for (const char* note : {"--field has no effect", kRewrittenNumberNote})
         EXPECT_TRUE(outcome.warns(note)) << outcome;
     put("p.jsonl", R"({"prompt":"a","id":[12345678901234567890123]})");
-    expect_refusal(command, {"over 64 bits"});
+    EXPECT_TRUE(succeed(command).warns(kRewrittenNumberNote));
 }
 
 TEST_F(PromptFiles, NoAnswerAtTheEndReachesTheModel) {

@@ -68,15 +68,8 @@ private:
         bool is_conversation = false;
     };
 
-    // The parser has rounded them already.
-    void check_numbers(const OrderedJson& id) {
-        if (id.is_structured()) {
-            for (const OrderedJson& part : id) check_numbers(part);
-        } else if (id.is_number_float()) {
-            if (std::abs(id.get<double>()) >= 0x1p63)
-                throw BadRecord("\"id\" is a number of over 64 bits, which can be copied only as a string");
-            encoder_.note_reading({.notes = {kRewrittenNumberNote}});
-        }
+    static bool has_float(const OrderedJson& value) {
+        return value.is_structured() ? std::ranges::any_of(value, has_float) : value.is_number_float();
     }
 
     void add(const OrderedJson& record) {
@@ -85,7 +78,10 @@ private:
             source.id = {};
             encoder_.note_unread_field("id");
         }
-        check_numbers(source.id);
+        // The parser has rounded it already.
+        if (source.id.is_number_float() && std::abs(source.id.get<double>()) >= 0x1p63)
+            throw BadRecord("\"id\" is a number of over 64 bits, which can be copied only as a string");
+        if (has_float(source.id)) encoder_.note_reading({.notes = {kRewrittenNumberNote}});
         const bool is_text = file_.chat.prompt_field.empty() && has_field(record, file_.text.field);
         const std::string prompt = file_.chat.prompt_field.empty() ? "prompt" : file_.chat.prompt_field;
         // Without a template, "Human:" and "Assistant:" are what makes a model answer.
