@@ -11,7 +11,8 @@ NEEDS_ARROW := [ -f $(TABLES_DIR)/version ] || exit 0;
 $(TABLES_DIR)/looked_for: dev/make/arrow.sh $(if $(filter deps,$(MAKECMDGOALS)),FORCE)
 	@CXX=$(call quote,$(CXX)) $< $(TABLES_DIR) $(DEPS_DIR)/archives && touch $@
 
-$(TABLES_DIR)/built: $(TABLES_DIR)/looked_for $(wildcard llmc/text/arrow_*.h) llmc/text/table_library.h dev/make/tables.mk
+$(TABLES_DIR)/built: $(TABLES_DIR)/looked_for $(wildcard llmc/text/arrow_*.h) llmc/text/table_library.h \
+    llmc/core/json_escapes.h dev/make/tables.mk
 	@$(NEEDS_ARROW) printf '  %-5s %s\n' c++ $(TABLES_DIR)/lib/libllmc_tables.so
 	$(QUIET)$(NEEDS_ARROW) echo '$(HASH)include "$(TABLES_SOURCE)"' | $(CXX) $(TABLES_FLAGS) -O1 -shared -fPIC \
 	    -fvisibility=hidden -x c++ - -x none $(TABLES_DIR)/lib/arrow/$(ARROW_FILES) -Wl,-rpath,'$(ORIGIN)/arrow' \

@@ -320,5 +320,26 @@ TEST_F(Inspect, OtherJsonAndOtherArchivesAreNotCalledDamaged) {
         EXPECT_TRUE(succeed("inspect " + file).says("not checked"));
 }
 
+TEST_F(Inspect, WeightsInASubfolderBelongToTheIndexThatNamesThem) {
+    train("run", "-x 1");
+    succeed("export -e run --format hf -o hf");
+    const std::string shard = "parts/model-00001-of-00001.safetensors";
+    put("hf/" + shard, contents("hf/model.safetensors"));
+    fs::remove(at("hf/model.safetensors"));
+    put("hf/model.safetensors.index.json", Json{{"weight_map", {{"transformer.wte.weight", shard}}}}.dump());
+    const Outcome outcome = succeed("inspect hf");
+    EXPECT_TRUE(outcome.says("hf: whole") && !outcome.says("parts")) << outcome;
+    EXPECT_TRUE(succeed("inspect hf/" + shard).says("it is intact"));
+    fs::resize_file(at("hf/" + shard), 5000);
+    EXPECT_EQ(run("inspect hf").status, 2);
+    EXPECT_EQ(run("inspect hf/" + shard).status, 2);
+}
+
+TEST_F(Inspect, AGitLfsPointerUnderTheNameOfWeightsIsNotTakenForData) {
+    put("pytorch_model.bin", "version https://git-lfs.github.com/spec/v1\n");
+    const Outcome outcome = run("inspect pytorch_model.bin");
+    EXPECT_TRUE(outcome.status == 2 && outcome.warns("git lfs pull") && !outcome.warns("token")) << outcome;
+}
+
 }  // namespace inspect_test
 }  // namespace llmc

@@ -12,6 +12,7 @@
 
 #include "llmc/chat/messages.h"
 #include "llmc/jinja/unicode.h"
+#include "llmc/text/table_columns.h"
 
 namespace llmc {
 
@@ -45,7 +46,7 @@ struct BenchmarkForm {
     bool prompt_lists_choices = false;
 
     bool knows(std::string_view field) const {
-        return field == fields[0] || field == fields[1] || field == "id" || field == "idx" ||
+        return field == fields[0] || field == fields[1] || field == kIdField || field == "idx" ||
                std::ranges::count(other_fields, field) > 0;
     }
 };

@@ -42,7 +42,7 @@ struct RecordKinds {
         const auto see = [&](int depth, Json::parse_event_t event, const Json& key) {
             if (depth != 1 || event != Json::parse_event_t::key) return true;
             is_text |= key == text_field;
-            has_form |= key != "id" && std::ranges::count(names, key.get<std::string>()) > 0;
+            has_form |= key != kIdField && std::ranges::count(names, key.get<std::string>()) > 0;
             return true;
         };
         std::ignore = Json::parse(line.substr(0, kSniffBytes), see, false);

@@ -62,7 +62,7 @@ inline WantedColumns record_columns(const TextOptions& text, const std::optional
     if (!chat) wanted.names.insert(wanted.names.end(), {"goal", "sentence", "ctx"});  // of benchmarks
     if (wanted.in_header.empty()) wanted.in_header = wanted.names;
     wanted.names.insert(wanted.names.end(), {"completion", "output", "rejected", "answer", "input", "history",
-                                             "system", "system_prompt", "tools", "id"});
+                                             "system", "system_prompt", "tools", kIdField});
     if (!chat) {
         wanted.names.insert(wanted.names.end(),
                             {"choices", "answerKey", "subject", "passage", "label", "sol1", "sol2", "option1",

@@ -25,10 +25,9 @@ public:
         sampling.backend = program.backend_defaults;
         list_model_options(table_, sampling.model);
         table_.section("Conversation");
-        list_free_text(table_, "--system", options_.system,
-                       "give the model these instructions first (default: the template's, if any)");
-        list_free_text(table_, "--prompt", sampling.prompt,
-                       "send this message first, before those of standard input");
+        table_.free_text("--system", options_.system,
+                         "give the model these instructions first (default: the template's, if any)");
+        table_.prompt("--prompt", sampling.prompt, "send this message first, before those of standard input");
         list_chat_template_option(table_, options_.chat_template);
         table_.flag("--parse-special", options_.parse_special,
                     "read a special token's name in a message as that token");

@@ -25,8 +25,7 @@ public:
         options_.backend = program.backend_defaults;
         list_model_options(table_, options_.model);
         table_.section("Text");
-        list_free_text(table_, "--prompt", options_.prompt,
-                       "continue this text (default: start a new document)");
+        table_.prompt("--prompt", options_.prompt, "continue this text (default: start a new document)");
         table_.flag("--interactive", options_.interactive, "continue each line of standard input");
         table_.number("--samples", options_.samples, {1}, "write this many continuations of each prompt");
         table_.section("Many prompts");

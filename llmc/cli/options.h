@@ -187,6 +187,22 @@ public:
         options_.back().takes_text = true;
     }
 
+    // Unlike a name, it may be empty.
+    template <class T>
+    void free_text(std::string_view names, T& variable, std::string help) {
+        custom(
+            names, "TEXT", std::move(help),
+            [&variable](std::string_view /*flag*/, const std::string& value) { variable = value; },
+            [&variable] { return variable == T() ? std::nullopt : std::optional<std::string>(variable); });
+    }
+
+    // Scripts pass any text as a prompt, so only a bare flag counts as a missing value.
+    template <class T>
+    void prompt(std::string_view names, T& variable, std::string help) {
+        free_text(names, variable, std::move(help));
+        options_.back().may_begin_with_flag = true;
+    }
+
     template <class T>
     void choice(std::string_view names, T& variable,
                 const std::vector<std::pair<std::string, typename Bare<T>::type>>& choices,
@@ -238,8 +254,8 @@ public:
             } else if (option.placeholder.empty()) {
                 option.parse(flag, "1");
             } else if (i + 1 == arguments.size() ||
-                       names_option(flag == "--prompt" ? arguments[i + 1] : flag_in(arguments[i + 1]))) {
-                // Scripts pass any text as a prompt, so only a bare flag ends that one.
+                       names_option(option.may_begin_with_flag ? arguments[i + 1]
+                                                               : flag_in(arguments[i + 1]))) {
                 const bool may_be_text = i + 1 < arguments.size() && option.placeholder == "TEXT";
                 refuse("{} needs a value: {} {}.{}", flag, flag, option.placeholder,
                        may_be_text
@@ -309,6 +325,7 @@ private:
         Parser parse;
         Printer print;
         bool takes_text = false;  // such as a path or a name
+        bool may_begin_with_flag = false;
         bool given = false;
         std::vector<std::string> earlier_values;  // if it was repeated
 

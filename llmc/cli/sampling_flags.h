@@ -1,24 +1,10 @@
 // The flags that generate and chat share.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-
 #include "llmc/cli/model_flags.h"
 #include "llmc/commands/generator.h"
 
 namespace llmc {
-
-// Unlike a name, a text may be empty.
-template <class T>
-void list_free_text(OptionTable& table, std::string_view names, T& variable, std::string help) {
-    table.custom(
-        names, "TEXT", std::move(help),
-        [&variable](std::string_view /*flag*/, const std::string& value) { variable = value; },
-        [&variable] { return variable == T() ? std::nullopt : std::optional<std::string>(variable); });
-}
 
 inline void list_sampling_options(OptionTable& table, SamplingOptions& options) {
     table.section("Sampling");

@@ -73,10 +73,10 @@ private:
     }
 
     void add(const OrderedJson& record) {
-        Source source{record.value("id", OrderedJson())};
+        Source source{record.value(kIdField, OrderedJson())};
         if (source.id == OrderedJson::object()) {  // a table's column of bytes
             source.id = {};
-            encoder_.note_unread_field("id");
+            encoder_.note_unread_field(kIdField);
         }
         // The parser has rounded it already.
         if (source.id.is_number_float() && std::abs(source.id.get<double>()) >= 0x1p63)
@@ -95,7 +95,7 @@ private:
                 throw BadRecord("\"{}\" is a JSON {}, not a string", field, record[field].type_name());
             prompts_.push_back(encoder_.encode(record[field].get<std::string>(), true));
             for (const auto& [name, value] : record.items()) {
-                if (name != field && name != "id" && !value.is_null()) encoder_.note_unread_field(name);
+                if (name != field && name != kIdField && !value.is_null()) encoder_.note_unread_field(name);
             }
         } else {
             if (file_.chat.prompt_field.empty() && field != TextOptions().field)
@@ -104,7 +104,7 @@ private:
             ChatRecord read = read_prompt_record(record, file_.chat);
             has_only_text_ = false;
             has_answer_field_ |= has_field(record, file_.chat.completion_field);
-            std::erase(read.unread_fields, "id");
+            std::erase(read.unread_fields, kIdField);
             encoder_.note_reading(read);
             Conversation& turns = read.conversation;
             answered_ += take_last_answer(turns) ? 1 : 0;
@@ -136,7 +136,7 @@ private:
         const Source& source = sources_[index];
         OrderedJson line{{"index", index}};
         if (options_.samples > 1) line["sample"] = i % options_.samples;
-        if (!source.id.is_null()) line["id"] = source.id;
+        if (!source.id.is_null()) line[kIdField] = source.id;
         line["completion"] = source.is_conversation
                                  ? without_first_space(encoder_.tokenizer(), completion.text)
                                  : completion.text;

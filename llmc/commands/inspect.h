@@ -142,6 +142,39 @@ inline std::string describe_tokenizer(const Tokenizer& tokenizer) {
                        tokenizer.vocabulary().usage.chat_templates.empty() ? "" : ", with a chat template");
 }
 
+inline void require_intact_weights(const MappedFile& file) {
+    if (file.path().extension() == ".safetensors") {
+        SafetensorsFile{file};
+    } else {
+        TorchFile{file};
+    }
+}
+
+inline std::string describe_weights_shard(const MappedFile& file, const fs::path& folder) {
+    if (fs::exists(folder / kHfConfigName) &&
+        weights_read_with(folder).contains(folder / file.path().filename()))
+        return "part of " + describe_model(open_model_folder(folder));
+    require_intact_weights(file);
+    throw NotChecked("it is intact, but not among the weights that its folder is loaded from");
+}
+
+inline std::string describe_weights(const MappedFile& file) {
+    const fs::path& path = file.path();
+    ModelSource model;
+    try {
+        model = open_model_file(path);
+    } catch (const Error& error) {
+        const bool is_foreign =
+            is_foreign_safetensors(path) ||
+            (!is_weights_name(path.filename()) &&
+             (is_zip(file.bytes()) || is_recognized([&] { return !TorchFile(file).tensors().empty(); })));
+        if (!is_foreign) throw;
+        throw NotChecked(
+            fmt::format("it is intact, but holds no model that can be read here: {}", error.what()));
+    }
+    return describe_model(model);
+}
+
 inline std::string describe_file(const fs::path& path) {
     const fs::path folder = fs::absolute(path).parent_path();
     const std::string name = path.filename().string();
@@ -154,33 +187,16 @@ inline std::string describe_file(const fs::path& path) {
     }
     if (is_peft_file(path)) return "part of " + describe_peft_folder(folder);
     // As in model-00001-of-00002.safetensors.
-    if (name.find("-of-") != std::string::npos && fs::exists(folder / kHfConfigName)) {
-        if (is_read_with_its_folder(path)) return "part of " + describe_model(open_model_folder(folder));
-        if (path.extension() == ".safetensors") {
-            SafetensorsFile{file};
-        } else {
-            TorchFile{file};
-        }
-        throw NotChecked("it is intact, but not among the weights that its folder is loaded from");
-    }
+    if (name.find("-of-") != std::string::npos &&
+        (is_weights_name(name) || fs::exists(folder / kHfConfigName)))
+        return describe_weights_shard(file, folder);
     const int32_t magic = magic_of(file.bytes());
     if (magic == kLlmcModelMagic) {
         return fmt::format("{}, {}", describe_model(open_llmc_model(path)),
                            name_of(read_llmc_model_header(FileParts(file)).dtype()));
     }
-    if (path.extension() == ".safetensors" || is_hf_weights_file(path)) {
-        const bool is_foreign =
-            is_foreign_safetensors(path) ||
-            (!is_weights_name(name) &&
-             (is_zip(file) || is_recognized([&] { return !TorchFile(file).tensors().empty(); })));
-        try {
-            if (is_foreign) open_model_file(path);
-        } catch (const Error& error) {
-            throw NotChecked(
-                fmt::format("it is intact, but holds no model that can be read here: {}", error.what()));
-        }
-        return describe_model(open_model_file(path));
-    }
+    if (path.extension() == ".safetensors" || is_hf_weights_file(path)) return describe_weights(file);
+    if (is_weights_name(name)) require_intact_weights(file);
     if (magic == kChoicesMagic)
         return fmt::format("{} multiple-choice questions", read_choices(path, INT32_MAX).size());
     if (name == kHfConfigName) return "the settings of a model: " + describe_shape(read_hf_config(path));
@@ -231,7 +247,7 @@ inline void refuse_dangling_model_files(const fs::path& folder) {
 inline void verify_torch_files(const fs::path& path) {
     const auto verify = [](const fs::path& name) {
         if (!fs::is_regular_file(name)) return;
-        if (const MappedFile file(name); is_zip(file)) zip_entries(file, true);
+        if (const MappedFile file(name); is_zip(file.bytes())) zip_entries(file, true);
     };
     if (fs::is_regular_file(path) && is_hf_weights_file(path)) verify(path);
     const fs::path folder = is_hf_index(path) ? fs::absolute(path).parent_path() : path;

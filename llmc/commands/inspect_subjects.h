@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -68,22 +69,25 @@ inline bool looks_like_model(const fs::path& folder) {
            });
 }
 
-// Whether opening the model or adapter in its folder reads this file, or fails anyway.
-inline bool is_read_with_its_folder(const fs::path& path) {
-    const fs::path folder = fs::absolute(path).parent_path(), name = path.filename();
-    if (name == kPeftWeightsName || (name == kPeftPickleName && !has_entry(folder, kPeftWeightsName)))
-        return true;
+// The files of weights that opening the model or adapter in `folder` reads. All of them, if that fails
+// anyway.
+inline std::set<fs::path> weights_read_with(const fs::path& folder) {
+    std::set<fs::path> paths{folder /
+                             (has_entry(folder, kPeftWeightsName) ? kPeftWeightsName : kPeftPickleName)};
     try {
         const Muted warnings(stderr);
         const Json settings = read_json_file(folder / kHfConfigName);
         const JsonView config(settings, kHfConfigName);
         const FindModelFile find = files_in(folder);
         const fs::path main = find_hf_weights(find, config, folder);
-        return main.filename() == name ||
-               std::ranges::count(hf_shards(main, find, read_hf_config(config)), folder / name) > 0;
+        paths.insert(main);
+        for (const fs::path& shard : hf_shards(main, find, read_hf_config(config))) paths.insert(shard);
     } catch (const Error&) {
-        return true;
+        for (const std::string& name : names_in(folder)) {
+            if (is_weights_name(name)) paths.insert(folder / name);
+        }
     }
+    return paths;
 }
 
 // Every folder and file is judged by itself, at any depth. Only shards wait for the end, to be grouped.
@@ -189,10 +193,10 @@ private:
         place.is_linked |= is_link;
         place.is_data &= is_top ? !has_line : is_matched || !(is_link || is_run_folder(folder));
         place.is_in_model |= has_line;
+        if (is_model) models_weights_.merge(weights_read_with(folder));
         for (const std::string& name : names_in(folder)) {
             const fs::path member = folder / name;
-            const bool is_covered = checkpoint_step(name) ||
-                                    (is_model && is_weights_name(name) && is_read_with_its_folder(member)) ||
+            const bool is_covered = checkpoint_step(name) || models_weights_.contains(member) ||
                                     (has_line && name == kTokenizerName);
             if (name.starts_with('.') || is_covered) continue;
             if (!fs::is_directory(member, ignored)) {
@@ -231,6 +235,7 @@ private:
     }
 
     std::vector<Subject> subjects_;
+    std::set<fs::path> models_weights_;  // the lines of their folders cover them
     std::vector<fs::path> data_;
     std::vector<fs::path> other_shards_;
     bool has_other_bin_ = false;  // which a run would take for a damaged shard

@@ -42,8 +42,7 @@ inline bool is_other_json(const fs::path& path) {
 inline bool is_other_file(const fs::path& path, std::string_view bytes) {
     const std::set<std::string> endings = {".bin", ".idx", ".json", ".pt", ".pth", ".safetensors"};
     // torch.save's archives begin with this entry, and a spreadsheet, say, is an archive too.
-    const bool is_other_zip =
-        bytes.starts_with("PK\3\4") && bytes.substr(0, 1024).find("data.pkl") == bytes.npos;
+    const bool is_other_zip = is_zip(bytes) && bytes.substr(0, 1024).find("data.pkl") == bytes.npos;
     return !endings.contains(lower_extension(path)) && !checkpoint_step(path.filename().string()) &&
            (is_other_zip || std::string_view(describe_content(bytes)) == kUnknownContent) &&
            (path.has_extension() || bytes.substr(0, 1024).find('\0') == std::string_view::npos);

@@ -44,12 +44,15 @@ private:
     int number_;
 };
 
+inline bool is_open_as(int descriptor, const struct stat& file) {
+    struct stat own {};
+    return ::fstat(descriptor, &own) == 0 && own.st_dev == file.st_dev && own.st_ino == file.st_ino;
+}
+
 // Whether `path` still leads to `file`. Of one that could not be opened, only whether it leads anywhere.
 inline bool is_open_at(const Descriptor& file, const fs::path& path) {
-    struct stat own {
-    }, named{};
-    if (::stat(path.c_str(), &named) != 0) return false;
-    return ::fstat(file.get(), &own) != 0 || (own.st_dev == named.st_dev && own.st_ino == named.st_ino);
+    struct stat named {};
+    return ::stat(path.c_str(), &named) == 0 && (!file || is_open_as(file.get(), named));
 }
 
 // For reading.
@@ -124,12 +127,8 @@ inline void sync_folder(const fs::path& folder) {
 }
 
 inline bool is_standard_stream(const struct stat& file) {
-    for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-        struct stat stream {};
-        if (::fstat(number, &stream) == 0 && stream.st_dev == file.st_dev && stream.st_ino == file.st_ino)
-            return true;
-    }
-    return false;
+    return is_open_as(STDIN_FILENO, file) || is_open_as(STDOUT_FILENO, file) ||
+           is_open_as(STDERR_FILENO, file);
 }
 
 // Renaming a file onto a device, such as /dev/null, would destroy the device. Likewise the link /dev/stdout,

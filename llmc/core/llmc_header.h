@@ -44,6 +44,8 @@ inline DataHeader read_data_header(const MappedFile& file) {
     return value_at<DataHeader>(file.bytes(), 0);
 }
 
+inline bool is_zip(std::string_view bytes) { return bytes.starts_with("PK\3\4"); }
+
 constexpr const char* kUnknownContent = "in an unknown format";
 
 // What a file seems to be, for the message that refuses it.
@@ -52,7 +54,7 @@ inline const char* describe_content(std::string_view bytes) {
     if (bytes.starts_with("version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
     if (bytes.starts_with("<")) return "a web page, perhaps from a failed download";
     if (bytes.starts_with("GGUF")) return "a GGUF file, which can be written here but not read";
-    if (bytes.starts_with("PK\3\4")) return "a zip archive, as PyTorch's pickled files are";
+    if (is_zip(bytes)) return "a zip archive, as PyTorch's pickled files are";
     switch (magic_of(bytes)) {
         case kTokensMagic:
         case kWideTokensMagic:

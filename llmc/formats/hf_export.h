@@ -105,8 +105,8 @@ struct HfExport {
     bool is_unchanged = false;           // `model` and `tokenizer` are those of the source
     bool is_untrained = false;           // `tokenizer` came with it, and no run has seen it
     DType dtype = DType::f32;
-    bool is_adapters_tokenizer =
-        false;                       // transformers loaded it without a config.json, so by its class alone
+    // transformers loaded it without a config.json, so by its class alone.
+    bool is_adapters_tokenizer = false;
     bool has_template_file = false;  // besides the template in tokenizer_config.json, which all versions read
 
     // All but the weights, by name. It refuses a model that transformers could not load.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "llmc/core/llmc_header.h"
 #include "llmc/formats/pickle.h"
 #include "llmc/formats/stored_tensor.h"
 #include "llmc/formats/zip_archive.h"
@@ -17,7 +18,7 @@ namespace llmc {
 
 inline bool is_torch_file(std::string_view bytes) {
     constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-    return bytes.starts_with("PK\3\4") || bytes.substr(0, 32).find(kLegacyMagic) != std::string_view::npos;
+    return is_zip(bytes) || bytes.substr(0, 32).find(kLegacyMagic) != std::string_view::npos;
 }
 
 class TorchFile {

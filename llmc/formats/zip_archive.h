@@ -13,8 +13,6 @@ namespace llmc {
 
 constexpr uint64_t kMaxZipEntries = 1'000'000;
 
-inline bool is_zip(const MappedFile& file) { return file.bytes().starts_with("PK\3\4"); }
-
 struct ZipDirectory {
     uint64_t entries = 0;
     uint64_t offset = 0;

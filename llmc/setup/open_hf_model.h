@@ -49,8 +49,7 @@ inline void read_companion_files(OpenedModel& model, const FindModelFile& find, 
         model.source_files.erase(kHfTokenizerConfigName) + model.source_files.erase(kSpecialTokensName) > 0)
         warn_once(
             fmt::format("{} has a tokenizer's settings but no vocabulary, so its special tokens and any chat "
-                        "template are left "
-                        "out. Put its tokenizer.json beside it.",
+                        "template are left out. Put its tokenizer.json beside it.",
                         name));
     drop_token_without_embedding(model);
 }

@@ -118,7 +118,6 @@ inline ModelSource planned_local_model(const std::string& name, const TrainOptio
 
 // For --dry-run on plain text, which tokenizes no data and downloads no weights. The result may have none.
 inline ModelSource planned_model(const TrainOptions& options, const Program& program) {
-    TokenizerChoice choice = planned_tokenizer(options, std::nullopt);
     std::vector<TokenData> shards;
     for (const std::string& pattern : options.all_data()) {
         const std::vector<fs::path> paths = find_shards(pattern);
@@ -129,12 +128,13 @@ inline ModelSource planned_model(const TrainOptions& options, const Program& pro
     const std::string name = model_to_open(options, program);
     names_run_folder(name, options.step);
     const std::optional<ModelShape> base = descriptor_shape(name == "gpt2" ? "d12" : name);
+    const std::optional<std::string> repository = hub_repository(name);
+    if (!base && !repository) return planned_local_model(name, options, shards);
+    TokenizerChoice choice = planned_tokenizer(options, std::nullopt);
     if (base) {
         for (const TokenData& data : shards) choice.agree_with(data);
         return {new_shape(*base, options.shape, choice.known())};
     }
-    const std::optional<std::string> repository = hub_repository(name);
-    if (!repository) return planned_local_model(name, options, shards);
     ModelSpec spec = hub_model_spec(*repository, hub_options(options.offline), options.base);
     refuse_reshaping(name, spec.base(), options.shape);
     return {.spec = spec, .exact_in_bf16 = declared_bf16(*repository, hub_options(options.offline))};

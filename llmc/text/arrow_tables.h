@@ -25,6 +25,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "llmc/core/json_escapes.h"
 #include "llmc/text/arrow_row_gauge.h"
 #include "llmc/text/table_library.h"
 

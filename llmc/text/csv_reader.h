@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/json_escapes.h"
 #include "llmc/text/csv_header.h"
 #include "llmc/text/input_format.h"
 #include "llmc/text/json_messages.h"

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/json_escapes.h"
 #include "llmc/text/byte_stream.h"
 #include "llmc/text/json_lines.h"
-#include "llmc/text/table_library.h"
 
 namespace llmc {
 

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/json_escapes.h"
 #include "llmc/text/json_lines.h"
 #include "llmc/text/line_reader.h"
 #include "llmc/text/table_loader.h"
@@ -65,7 +66,7 @@ private:
     void skip_telling_columns(const std::vector<std::string>& names) {
         std::vector<std::string> wanted;
         for (const ChosenColumn& column : chosen_) {
-            if (column.is_read && column.name != "id") wanted.push_back(column.name);
+            if (column.is_read && column.name != kIdField) wanted.push_back(column.name);
         }
         if (wanted.size() != 1 || std::ranges::count(names, wanted[0]) == 0) return;
         for (ChosenColumn& column : chosen_) column.is_read = false;

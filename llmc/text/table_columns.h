@@ -19,6 +19,9 @@ inline bool is_same_column_name(std::string_view a, std::string_view b) {
     return a.size() == b.size() && lower_case(std::string(a)) == lower_case(std::string(b));
 }
 
+// It names a record, and says nothing of the kind of data.
+constexpr const char* kIdField = "id";
+
 struct WantedColumns {
     std::vector<std::string> names;
     std::vector<std::string> in_header;  // the header of a CSV file has one of these
@@ -60,8 +63,8 @@ inline std::vector<ChosenColumn> choose_columns(const std::vector<TableColumn>& 
             if (std::ranges::count(taken, *name) > 0)
                 refuse("{} has two columns named {}. Rename one.", file, json_text(*name));
             // An id may be a UUID or a hash.
-            const bool is_binary_id = wanted.as_records && *name == "id" && columns[i].has_bytes &&
-                                      std::ranges::count(wanted.in_header, "id") == 0;
+            const bool is_binary_id = wanted.as_records && *name == kIdField && columns[i].has_bytes &&
+                                      std::ranges::count(wanted.in_header, kIdField) == 0;
             chosen.push_back({i, taken.emplace_back(*name), !is_binary_id});
         } else if (wanted.as_records && !trimmed(own).empty()) {
             const bool is_read = wanted.others_too && !columns[i].has_bytes;

@@ -84,7 +84,6 @@ public:
     // False if there is none.
     bool reserve(int64_t host_bytes) {
         const std::shared_ptr<void> room_to_save = hold_address_space(address_space_);
-
         return job_.all("the reserving of host memory", state_.reserve(host_bytes));
     }
 
@@ -94,8 +93,7 @@ public:
     }
     const std::optional<Progress>& saved() const { return saved_; }
 
-    // Before each save, once the one before it has been waited for. Returns whether the earlier ones are
-    // lost.
+    // Before each save, once the one before it has been waited for. Returns whether earlier ones are lost.
     bool follow_folder() {
         const bool is_lost = !job_.all("the start of a save", folder_ == nullptr || !has_lost_folder());
         path_ = job_.from_leader("the start of a save", folder_ != nullptr ? folder_->path() : path_);
@@ -107,8 +105,8 @@ public:
     }
     const fs::path& path() const { return path_; }
 
-    // A save that is `only_as_best` goes once it is
-    // neither the best nor the one to fall back on. The checkpoint of `last_good` is not deleted.
+    // A save that is `only_as_best` goes once it is neither the best nor the one to fall back on. The
+    // checkpoint of `last_good` is not deleted.
     void begin_save(const Progress& progress, bool only_as_best, std::optional<int64_t> last_good) {
         assert(!writer_.valid());
         writing_ = progress;

@@ -54,8 +54,8 @@ struct LoopParts {
     std::span<const SamplePrompt> prompts;
     int64_t steps;
     uint64_t seed;
-    int64_t earlier_steps =
-        0;  // where the run that it extends ended, which may have cut its validation short
+    // Where the run that it extends ended, which may have cut its validation short.
+    int64_t earlier_steps = 0;
     bool lacks_sample = false;  // the sample of the step at which it resumes was interrupted
 };
 
