@@ -301,6 +301,21 @@ TEST_F(AdapterFiles, OneBesideFullWeightsOnTheHubIsFoundAfterAPartOfTheModelWasD
     EXPECT_EQ(values_of(merged(open_model("hf:me/both"))), expected);
 }
 
+TEST_F(AdapterFiles, WhatAModelOnTheHubLacksIsToldFromWhatIsDeniedOrNotFetched) {
+    LoopbackServer server([&](const std::string& request, size_t) {
+        const std::vector<std::string> parts = split(split(request, ' ').at(1), '/');
+        const std::string file = "base/" + parts.back(),
+                          commit = "X-Repo-Commit: " + std::string(40, 'a') + "\r\n";
+        if (parts.at(1) == "gguf" || !exists(file)) return http_answer(404, "", commit);
+        return parts.back() == kHfWeightsName ? http_answer(403) : http_answer(200, contents(file), commit);
+    });
+    use_hub_at(server.url());
+    EXPECT_TRUE(is_refused([] { open_model("hf:me/gguf"); }, {"config.json", "GGUF", "subfolder"}));
+    EXPECT_TRUE(is_refused([] { open_model("hf:me/gated"); }, {"model.safetensors", "403", "hf auth login"}));
+    EXPECT_TRUE(
+        is_refused([] { open_model("hf:me/gated", {.offline = true}); }, {"model.safetensors", "offline"}));
+}
+
 TEST_F(AdapterFiles, OneOnTheHubFindsItsBaseThereAndKeepsToItsCommit) {
     const Floats expected = values_of(merged(save_peft()));
     change("peft/adapter_config.json", R"({"base_model_name_or_path": "me/base", "revision": "v1"})");

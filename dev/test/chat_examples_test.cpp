@@ -232,6 +232,40 @@ TEST_F(ChatExamples, WhatATemplateDropsIsSaid) {
     EXPECT_TRUE(mentions(notices_, {"unusual role \"asistant\""}));
 }
 
+TEST_F(ChatExamples, ADroppedToolResultOrSentenceIsSaid) {
+    const std::string line =
+        R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "Let me see.", )"
+        R"("tool_calls": [{"function": {"name": "a_function_with_a_long_name"}}]}, )"
+        R"({"role": "tool", "content": "{\"sky\": \"a\nb\"}"}, {"role": "assistant", "content": "Rain"}]})";
+    for (const LossOn loss_on : {LossOn::assistant, LossOn::all}) {
+        options_.chat.loss_on = loss_on;
+        use_template("{% for m in messages %}{{ m | tojson }}<|end|>{% endfor %}{# tool_calls #}");
+        notices_.clear();
+        read(line);
+        EXPECT_EQ(notices_.find("drops"), std::string::npos) << notices_;
+        use_template(
+            "{% for m in messages if m.role != 'tool' %}{{ m.tool_calls or m.content }}<|end|>{% endfor %}");
+        read(line);
+        EXPECT_TRUE(mentions(notices_, {"the role \"tool\"", "drops a part"}));
+        use_template(kPlainTemplate);
+        EXPECT_TRUE(mentions(describe_examples(read(line + "\n" + two_turns_).packed(100)),
+                             {"1 left out: a tool call"}));
+    }
+}
+
+TEST_F(ChatExamples, LossOnAllSaysWhatLaterTurnsTakeFromAnAnswer) {
+    use_template(
+        "{% for m in messages %}{{ m.content.replace('think>', 'why>') if loop.last else "
+        "m.content.split('</think>')[-1] }}<|end|>"
+        "{% endfor %}");
+    const std::string line = chat_line({"a", "<think>so</think>b", "c", "<think>thus</think>d"});
+    read(line);
+    EXPECT_EQ(notices_.find("drops"), std::string::npos) << notices_;
+    options_.chat.loss_on = LossOn::all;
+    read(line + chat_line({"a", "b", "c", ""}));
+    EXPECT_TRUE(mentions(notices_, {"1 record(s) have an earlier answer", "an empty answer"}));
+}
+
 TEST_F(ChatExamples, ADroppedAnswerIsSaidHoweverShort) {
     for (const LossOn loss_on : {LossOn::assistant, LossOn::all}) {
         options_.chat.loss_on = loss_on;

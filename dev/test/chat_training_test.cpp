@@ -253,5 +253,14 @@ TEST_F(ChatTraining, ADryRunOnTextRefusesWhatTheRunWould) {
     expect_refusal("-e base -i a.txt --keep-best --holdout 0 -o run --dry-run", {"--keep-best"});
 }
 
+TEST_F(ChatTraining, ARefusalOfNewDataNamesTheFieldsThatTheRunStillReads) {
+    put("qa.jsonl", R"({"q": "q1", "a": "yes"})");
+    succeed("-e base -i qa.jsonl --prompt-field q --completion-field a --holdout 0 -x 1 -s 0 -o run");
+    for (const std::string start : {"-y 1 -o run", "--branch run -o other"})
+        expect_refusal(start + " -x 2 -i chats.jsonl",
+                       {"--prompt-field q --completion-field a", "-e run -o"});
+    expect_refusal("--config run -i chats.jsonl -o other", {"which --prompt-field names"});
+}
+
 }  // namespace chat_training_test
 }  // namespace llmc

@@ -34,6 +34,19 @@ TEST(DivergenceDetector, TellsARecordedSpikeFromDivergence) {
         << "a model that starts on text foreign to it";
 }
 
+TEST(LossHistory, TellsARelapseFromAHardBatch) {
+    LossHistory history;
+    history.add(5.5);
+    EXPECT_FALSE(history.has_relapsed(5.5, 257));
+    for (int step = 0; step < 30; ++step) history.add(step == 15 ? NAN : 3);
+    EXPECT_EQ(history.lowest(), 3);
+    EXPECT_FALSE(history.has_relapsed(5, 257)) << "an odd probe";
+    history.add(5);
+    EXPECT_FALSE(history.has_relapsed(3, 257));
+    EXPECT_FALSE(history.has_relapsed(4, 257));
+    EXPECT_TRUE(history.has_relapsed(4.5, 257));
+}
+
 Health measured(int64_t step, double probe, std::optional<double> validation, uint32_t data = 1) {
     Health health{.start_loss = 5.5, .probe = Measurement{step, probe, data}};
     if (validation) health.validation = {step, *validation, data};

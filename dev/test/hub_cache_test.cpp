@@ -20,6 +20,8 @@ TEST_F(HubCache, AllFilesComeFromTheCommitOfTheFirst) {
     EXPECT_TRUE(server.requests().back().starts_with("GET /me/model/resolve/refs%2Fpr%2F1/a "));
     EXPECT_EQ(read_file(hub_file("me/model@" + kLaterCommit, "b", {.offline = true})), kLaterCommit);
     EXPECT_EQ(read_file(hub_file("me/model@main", "a", {.offline = true})), kCommit);
+    hub_file("me/model@lr=3e-4,b=8", "a");
+    EXPECT_TRUE(server.requests().back().starts_with("GET /me/model/resolve/lr=3e-4,b=8/a "));
     for (const char* name : {"me/model@", "me/model@../x"})
         EXPECT_TRUE(is_refused([&] { hub_file(name, "a"); }, {"@REVISION"}));
 }

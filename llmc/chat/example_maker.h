@@ -83,7 +83,7 @@ private:
     std::vector<Document> documents_of(const Conversation& conversation, size_t first_answer) {
         const std::vector<size_t> turns = answer_turns(conversation, first_answer);
         checks_.check_conversation(conversation);
-        if (loss_on_ == LossOn::all) return {whole_document(conversation, turns.front())};
+        if (loss_on_ == LossOn::all) return {whole_document(conversation, turns)};
         std::vector<Document> documents;
         for (const size_t turn : turns) {
             const MarkedText prompt = format_.render(conversation, turn, true);
@@ -104,18 +104,29 @@ private:
         return documents;
     }
 
+    // Each answer as it would be generated, and as `whole` has it.
+    void check_answers(const Conversation& conversation, const std::vector<size_t>& turns,
+                       std::string_view whole) {
+        size_t at = 0;
+        for (const size_t turn : turns) {
+            const MarkedText prompt = format_.render(conversation, turn, true);
+            checks_.check_answer(conversation, turn,
+                                 find_answer(format_.chat_template(), conversation, turn, prompt));
+            if (turn + 1 < conversation.size()) checks_.check_earlier_answer(conversation, turn, whole, at);
+            if (std::ssize(encode_prompt(prompt)) > longest_) break;
+        }
+    }
+
     // The conversation as the template renders it, with every token but the first a target.
-    Document whole_document(const Conversation& conversation, size_t first_answer) {
+    Document whole_document(const Conversation& conversation, const std::vector<size_t>& turns) {
         const MarkedText whole = format_.render(conversation, conversation.size(), false);
         checks_.check_prompt(conversation, conversation.size(), whole.text);
+        check_answers(conversation, turns, whole.text);
         if (std::ranges::any_of(conversation.messages, has_no_weight))
             checks_.note("an answer of weight 0, which --loss-on all trains on too");
         Document document{.ids = encode_prompt(whole)};
         std::vector<int32_t>& ids = document.ids;
-        const MarkedText question = format_.render(conversation, first_answer, true);
-        checks_.check_answer_text(conversation, first_answer,
-                                  find_answer(format_.chat_template(), conversation, first_answer, question));
-        const std::vector<int32_t> prompt = encode_prompt(question);
+        const std::vector<int32_t> prompt = encode_prompt(format_.render(conversation, turns.front(), true));
         document.prompt_size = std::max<int32_t>(std::ranges::mismatch(prompt, ids).in2 - ids.begin(), 1);
         int32_t first = 1;
         for (int32_t at = document.prompt_size; at < std::ssize(ids); ++at) {

@@ -52,9 +52,9 @@ public:
     }
 
     ChatRecord read(bool needs_answer) {
-        if (!options_.prompt_field.empty()) require_field(record_, options_.prompt_field);
+        if (!options_.prompt_field.empty()) require_named_field("--prompt-field", options_.prompt_field);
         if (!options_.completion_field.empty() && needs_answer)
-            require_field(record_, options_.completion_field);
+            require_named_field("--completion-field", options_.completion_field);
         // A table's row with an empty cell has half of a form.
         if (!has_form() && needs_answer && (has_field(record_, "chosen") || has_field(record_, "rejected"))) {
             for (const char* half : {"chosen", "rejected"}) require_field(record_, half);
@@ -91,6 +91,11 @@ public:
     }
 
 private:
+    void require_named_field(const char* flag, const std::string& name) const {
+        if (!has_field(record_, name))
+            throw BadRecord("no field \"{}\" (it has {}), which {} names", name, field_names(record_), flag);
+    }
+
     // Empty if the record has none of them.
     std::string first_of(std::initializer_list<const char*> names) const {
         const auto* found = std::ranges::find_if(names, [&](auto name) { return has_field(record_, name); });

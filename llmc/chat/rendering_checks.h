@@ -11,8 +11,31 @@
 #include "llmc/chat/chat_format.h"
 #include "llmc/chat/messages.h"
 #include "llmc/chat/record_notes.h"
+#include "llmc/core/json_escapes.h"
 
 namespace llmc {
+
+// Whether `rendered` has all of `text` from `at` on, and then `at` is its end. A template may trim the text,
+// write it as JSON, or replace tags such as <think>, so those parts do not count.
+inline bool find_rendered(std::string_view text, std::string_view rendered, size_t& at) {
+    constexpr size_t kPiece = 32;  // short, so that the time is linear
+    size_t next = at;
+    while (!text.empty()) {
+        std::string_view piece = text.substr(0, kPiece);
+        if (const size_t end = piece.find('>'); piece.starts_with('<') && end != piece.npos) {
+            text.remove_prefix(end + 1);
+            continue;
+        }
+        piece = piece.substr(0, std::min(find_escaped_byte(piece, 0), piece.find('<', 1)));
+        text.remove_prefix(std::max<size_t>(piece.size(), 1));
+        piece = trimmed(piece);
+        next = rendered.find(piece, next);
+        if (next == rendered.npos) return false;
+        next += piece.size();
+    }
+    at = next;
+    return true;
+}
 
 // Each note completes "N records have ...".
 class RenderingChecks {
@@ -41,7 +64,7 @@ public:
         }
     }
 
-    // `prompt` is the rendering of the first `turns`. Those of the assistant and of tools may be rewritten.
+    // `prompt` is the rendering of the first `turns`. Those of the assistant may be rewritten.
     void check_prompt(const Conversation& conversation, size_t turns, std::string_view prompt) {
         constexpr size_t kSample = 16, kMostDropped = 16;
         // Each search goes on from the last, and few may fail, so the time is linear in the turns.
@@ -49,20 +72,13 @@ public:
         std::set<std::string> dropped;
         for (size_t turn = 0; turn < turns && dropped.size() < kMostDropped; ++turn) {
             const std::string role = conversation.messages[turn]["role"].dump();
-            if (conversation.has_role(turn, "assistant") || conversation.has_role(turn, "tool") ||
-                dropped.contains(role))
-                continue;
+            if (conversation.has_role(turn, "assistant") || dropped.contains(role)) continue;
             const std::string content = conversation.text_of(turn);
-            const std::string_view line = trimmed(content).substr(0, kSample);
-            const bool is_switch = line.starts_with('/');  // such as SmolLM3's "/no_think"
-            if (is_switch) continue;
-            const std::string_view start = trimmed(line.substr(0, line.find('\n')));
-            size_t found = prompt.find(start, at);
-            if (found == prompt.npos) found = prompt.find(start);  // a template may move a turn
-            if (found != prompt.npos) {
-                at = found;
-                continue;
-            }
+            const std::string_view start = trimmed(content).substr(0, kSample);
+            const bool is_switch = start.starts_with('/');  // such as SmolLM3's "/no_think"
+            if (is_switch || find_rendered(start, prompt, at)) continue;
+            at = 0;  // a template may move a turn
+            if (find_rendered(start, prompt, at)) continue;
             dropped.insert(role);
             note(fmt::format("a turn with the role {}, which the chat template drops", role));
         }
@@ -81,22 +97,36 @@ public:
         check_answer_text(conversation, turn, answer);
     }
 
+    // For --loss-on all. `whole` has an answer from `at` on, though perhaps not as it was generated.
+    void check_earlier_answer(const Conversation& conversation, size_t turn, std::string_view whole,
+                              size_t& at) {
+        if (!renders_answer(conversation, turn, whole, at))
+            note(
+                "an earlier answer of which the chat template drops a part, such as its thinking, which "
+                "--loss-on all then does not train");
+    }
+
+private:
+    static bool renders_answer(const Conversation& conversation, size_t turn, std::string_view rendered,
+                               size_t& at) {
+        size_t thinking_at = at;
+        return find_rendered(conversation.text_of(turn, "reasoning_content"), rendered, thinking_at) &&
+               find_rendered(conversation.text_of(turn), rendered, at);
+    }
+
     void check_answer_text(const Conversation& conversation, size_t turn, const AnswerText& answer) {
-        size_t bytes = 0;
-        for (const char* field : {"content", "reasoning_content"})
-            bytes += trimmed(conversation.text_of(turn, field)).size();
         const std::vector<ByteRange>& from_data = answer.marked.from_data;
-        if (bytes == 0) {
+        size_t at = answer.begin;
+        if (trimmed(conversation.text_of(turn) + conversation.text_of(turn, "reasoning_content")).empty()) {
             if (conversation.messages[turn].value("tool_calls", OrderedJson::array()).empty())
                 note("an empty answer");
         } else if (from_data.empty() || from_data.back().end <= answer.begin) {
             note("an answer that the chat template drops, which teaches the model to say nothing");
-        } else if (answer.marked.text.size() - answer.begin < bytes) {
+        } else if (!renders_answer(conversation, turn, answer.marked.text, at)) {
             note("an answer of which the chat template drops a part, such as its thinking");
         }
     }
 
-private:
     // It is past any context, and the template's own limit would refuse the whole file.
     static void check_size(const Conversation& conversation) {
         constexpr int64_t kMostText = 4 * kMiB;

@@ -26,7 +26,7 @@ inline bool is_offline(const HubOptions& options) { return options.offline || hu
 inline bool is_safe_hub_name(std::string_view name) {
     const auto allowed = [](char c) {
         return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-' ||
-               c == '+' || c == '_' || c == '.' || c == '/';
+               c == '+' || c == '=' || c == ',' || c == '_' || c == '.' || c == '/';
     };
     const std::string parts = fmt::format("/{}/", name);
     return std::ranges::all_of(name, allowed) && parts.find("//") == std::string::npos &&
@@ -61,7 +61,8 @@ public:
             !is_safe_hub_name(revision_)) {
             refuse(
                 "\"{}\" is not the name of a model on the Hub. Write it as OWNER/NAME or "
-                "OWNER/NAME@REVISION.{}",
+                "OWNER/NAME@REVISION, in letters, digits and -_.+=, alone. For any other revision, give its "
+                "commit.{}",
                 name, hub_name_hint(name));
         }
         options_.offline = is_offline(options_);

@@ -44,10 +44,11 @@ inline bool hub_has_adapter(const std::string& repository, const HubOptions& hub
     } catch (const Unavailable& error) {
         if (error.reason() != Unavailable::Reason::not_found) throw;
         if (hub_file_if_any(repository, kHfAdapterName, hub)) return true;
-        if (lower_case(repository).find("gguf") == std::string::npos) throw;
-        refuse(
-            "{} has no config.json, and GGUF files cannot be read. Name the model that they were made from.",
-            repository);
+        throw Unavailable(error.reason(),
+                          fmt::format("{} A model needs that file at the top of its repository. GGUF files "
+                                      "cannot be read: name the model that they were made from. For a model "
+                                      "in a subfolder, download it and name that folder.",
+                                      error.what()));
     }
     return hub_file_if_any(repository, kHfAdapterName, hub).has_value();
 }

@@ -40,8 +40,24 @@ inline std::vector<Benchmark> open_benchmarks(const TrainOptions& options, const
     }
 }
 
+// They were meant for the run's earlier data, and the user may not think of them.
+inline std::string inherited_reading_flags(const TrainOptions& options, const ResumedRun& run) {
+    const auto is_given = [&](const char* flag) { return options.given.contains(flag); };
+    if (std::ranges::none_of(std::array{"--train-data", "--val-data", "--mix"}, is_given)) return "";
+    const std::string changed = changed_text_flags(options.text) + changed_chat_flags(options.chat);
+    std::string flags;
+    for (const char* flag :
+         {"--input-format", "--encoding", "--field", "--prompt-field", "--completion-field"}) {
+        if (options.inherited.contains(flag) && run.settings.contains(flag) &&
+            changed.find(flag) != changed.npos)
+            flags += fmt::format(" {} {}", flag, run.settings.at(flag));
+    }
+    return flags;
+}
+
 inline TrainInputs open_model_and_data(TrainOptions& options, const Program& program,
-                                       const std::optional<OpenedModel>& saved) {
+                                       const std::optional<OpenedModel>& saved,
+                                       const std::optional<ResumedRun>& resumed) {
     try {
         return options.is_demo() ? open_demo_inputs(options, program, saved)
                                  : open_named_inputs(options, program, saved);
@@ -50,6 +66,13 @@ inline TrainInputs open_model_and_data(TrainOptions& options, const Program& pro
         if (std::ranges::none_of(std::array{"--train-data", "--val-data", "--mix"}, is_inherited)) throw;
         refuse("{} If the run's data has moved, name its new place with {}{}.", error.what(),
                options.mix.empty() ? "-i" : "--mix", options.val_data.empty() ? "" : " and -j");
+    } catch (const Error& error) {
+        const std::string flags = resumed ? inherited_reading_flags(options, *resumed) : "";
+        if (flags.empty() || error.exit_status() != kExitBadInput) throw;
+        refuse(
+            "{} The run reads its data with{}. For data of another form, start a new run from its weights: "
+            "-e {} -o ANOTHER_FOLDER.",
+            error.what(), flags, resumed->weights);
     }
 }
 
@@ -60,7 +83,7 @@ inline TrainInputs open_run_inputs(TrainOptions& options, const Program& program
     const std::string tokenizer = options.tokenizer;
     if (resumed && takes_saved_tokenizer(options, *resumed, run_settings(options, codec)))
         options.tokenizer.clear();
-    TrainInputs inputs = open_model_and_data(options, program, saved);
+    TrainInputs inputs = open_model_and_data(options, program, saved, resumed);
     note_shared_files(options);
     mask_documents(options, inputs);
     options.tokenizer = tokenizer;

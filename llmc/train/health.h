@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 namespace llmc {
 
@@ -91,6 +92,33 @@ constexpr double kChosenRise = 0.5;
 inline bool has_risen_by(double share, double before, double now) {
     return now > before + share * std::max(before, 1.0);
 }
+
+// Finds a run that learned and then forgot, which may have no checkpoint to compare with.
+class LossHistory {
+public:
+    void add(double loss) {
+        if (!std::isfinite(loss)) return;
+        latest_ = loss;
+        sum_ += loss;
+        if (++count_ % kSteps == 0) lowest_ = std::min(lowest_, std::exchange(sum_, 0) / kSteps);
+    }
+
+    // The mean of so many steps that no easy batch decides it.
+    double lowest() const { return lowest_; }
+
+    // Whether the latest step and the probe have both lost half of that lead over blind guessing.
+    bool has_relapsed(double probe_loss, int vocab) const {
+        const double loss = std::min(latest_, probe_loss);
+        return has_risen_by(kProbeRise, lowest_, loss) && loss > (lowest_ + blind_loss(vocab)) / 2;
+    }
+
+private:
+    static constexpr int kSteps = 10;
+    double latest_ = 0;
+    double sum_ = 0;
+    int64_t count_ = 0;
+    double lowest_ = INFINITY;
+};
 
 inline void keep_lower(std::optional<Measurement>& lowest, const std::optional<Measurement>& now) {
     if (now && (!lowest || now->data != lowest->data || now->loss < lowest->loss)) lowest = now;

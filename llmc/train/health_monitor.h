@@ -107,6 +107,7 @@ public:
 
     void after_step(float loss, float gradient_norm) {
         watch_gradient(loss, gradient_norm);
+        losses_.add(loss);
         if (progress_.step == 1 && std::isfinite(loss) && !setup_.has_dropout)
             health_.start_loss = std::max<double>(health_.start_loss, loss);
         if (!detector_.add(loss, divergence_limit(health_.start_loss, vocab())) ||
@@ -193,6 +194,9 @@ public:
                 "the run ends with a training loss of {:.4g}, about that of blind guessing ({:.4g}), though "
                 "it began at {:.4g}. {}",
                 loss, blind_loss(vocab()), health_.start_loss, kDivergenceAdvice);
+        } else if (!setup_.has_pairs && losses_.has_relapsed(loss, vocab())) {
+            warn("the run ends with a training loss of {:.4g}, though it had reached {:.4g}. {}", loss,
+                 losses_.lowest(), kDivergenceAdvice);
         } else if (validates_worse_than_at_first()) {
             warn(
                 "the run ends with a validation loss of {:.4g}, well above the {:.4g} of step {}. If it has "
@@ -261,6 +265,7 @@ private:
     uint32_t probe_data_;
     std::optional<bool> is_blind_everywhere_;  // on the probe; unset while that is the checkpoint's
     DivergenceDetector detector_;
+    LossHistory losses_;
     bool has_warned_ = false;
     int64_t stuck_steps_ = 0;
     bool has_warned_of_gradient_ = false;
