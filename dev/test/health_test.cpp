@@ -34,24 +34,28 @@ TEST(DivergenceDetector, TellsARecordedSpikeFromDivergence) {
         << "a model that starts on text foreign to it";
 }
 
-TEST(LossHistory, TellsARelapseFromAHardBatch) {
-    LossHistory history;
-    history.add(5.5);
-    EXPECT_FALSE(history.has_relapsed(5.5, 257));
-    for (int step = 0; step < 30; ++step) history.add(step == 15 ? NAN : 3);
-    EXPECT_EQ(history.lowest(), 3);
-    EXPECT_FALSE(history.has_relapsed(5, 257)) << "an odd probe";
-    history.add(5);
-    EXPECT_FALSE(history.has_relapsed(3, 257));
-    EXPECT_FALSE(history.has_relapsed(4, 257));
-    EXPECT_TRUE(history.has_relapsed(4.5, 257));
-}
-
 Health measured(int64_t step, double probe, std::optional<double> validation, uint32_t data = 1) {
     Health health{.start_loss = 5.5, .probe = Measurement{step, probe, data}};
     if (validation) health.validation = {step, *validation, data};
     health.has_diverged = is_diverged(health, 257);
     return health;
+}
+
+TEST(LossHistory, TellsARelapseFromAHardBatch) {
+    LossHistory history;
+    const auto has_relapsed = [&](double probe, std::optional<double> validation = {}) {
+        return history.has_relapsed(measured(1, probe, validation), 257);
+    };
+    history.add(5.5);
+    EXPECT_FALSE(has_relapsed(5.6));
+    for (int step = 0; step < 30; ++step) history.add(step == 15 ? NAN : 3);
+    EXPECT_EQ(history.lowest(), 3);
+    EXPECT_FALSE(has_relapsed(5)) << "an odd probe";
+    EXPECT_FALSE(has_relapsed(1, 9)) << "overfitting";
+    EXPECT_TRUE(has_relapsed(5, 5) && has_relapsed(5.6)) << "ruined by the last update";
+    history.add(5);
+    EXPECT_FALSE(has_relapsed(4) || has_relapsed(4.5, 3));
+    EXPECT_TRUE(has_relapsed(4.5));
 }
 
 TEST(LastGoodCheckpoint, FollowsTheLowestLossOnTheSameData) {

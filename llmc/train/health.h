@@ -106,10 +106,14 @@ public:
     // The mean of so many steps that no easy batch decides it.
     double lowest() const { return lowest_; }
 
-    // Whether the latest step and the probe have both lost half of that lead over blind guessing.
-    bool has_relapsed(double probe_loss, int vocab) const {
-        const double loss = std::min(latest_, probe_loss);
-        return has_risen_by(kProbeRise, lowest_, loss) && loss > (lowest_ + blind_loss(vocab)) / 2;
+    // Whether the probe has lost all of that lead over blind guessing, or half of it. A probe may be a hard
+    // batch, so for half, validation or else the latest step has to agree.
+    bool has_relapsed(const Health& health, int vocab) const {
+        const Measurement& probe = health.probe.value();
+        const double blind = blind_loss(vocab), halfway = (lowest_ + blind) / 2;
+        const double other = health.is_validated_at(probe.step) ? health.validation->loss : latest_;
+        return has_risen_by(kProbeRise, lowest_, probe.loss) &&
+               (probe.loss > blind || std::min(probe.loss, other) > halfway);
     }
 
 private:

@@ -194,7 +194,7 @@ public:
                 "the run ends with a training loss of {:.4g}, about that of blind guessing ({:.4g}), though "
                 "it began at {:.4g}. {}",
                 loss, blind_loss(vocab()), health_.start_loss, kDivergenceAdvice);
-        } else if (!setup_.has_pairs && losses_.has_relapsed(loss, vocab())) {
+        } else if (!setup_.has_pairs && losses_.has_relapsed(health_, vocab())) {
             warn("the run ends with a training loss of {:.4g}, though it had reached {:.4g}. {}", loss,
                  losses_.lowest(), kDivergenceAdvice);
         } else if (validates_worse_than_at_first()) {
