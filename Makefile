@@ -39,7 +39,7 @@ clean:
 
 # Programs are linked inside the build folder, so that several configurations can exist side by side.
 $(EVERY_PROGRAM): %: $(BIN)/% FORCE
-	@cmp -s $< $@ || { rm -f $@ && cp $< $@; }
+	@cmp -s $< $@ || { rm -f $@ && cp $< $@ && echo '  ready ./$@'; }
 
 $(BIN)/train_gpt2: $(COMMANDS) $(BUILD)/train_gpt2.o $(EMBEDDED_TEXT) $(CPU_BACKEND)
 	$(call link)

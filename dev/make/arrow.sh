@@ -47,7 +47,7 @@ fetch() {
 }
 
 [[ $(cat "$folder/version" 2>/dev/null) != "$VERSION" ]] || exit 0
-echo "  fetch arrow from pip's index"
+echo "  fetch Apache Arrow, an optional library that reads Parquet and CSV files"
 rm -rf "${folder:?}"/{work,include,lib,version} && mkdir -p "$work" || exit
 if ! (fetch) >"$log" 2>&1 </dev/null; then
     echo "        Parquet and CSV tables are left out: $(tail -n 1 "$log") (see $log). \`make deps\` tries again." >&2

@@ -357,7 +357,7 @@ TEST_F(Checkpoints, ANewRunMovesTheOldOneAsideWhole) {
     put("run/notes.txt", "mine");
     expect_refusal(kTinyRun + "-o run -d 100", {"-d"});
     EXPECT_EQ(marked_steps("run"), (Steps{2, 4}));
-    EXPECT_TRUE(succeed("-e run -i train.bin -x 3 -o run").says("run/previous_1"));
+    EXPECT_TRUE(succeed("-e run -i train.bin -x 3 -o run").says("use -y 1 -o run/previous_1."));
     EXPECT_EQ(marked_steps("run"), Steps{3});
     EXPECT_TRUE(exists("run/notes.txt"));
     EXPECT_TRUE(succeed("-y 1 -x 5 -o run/previous_1").says("from step 4"));

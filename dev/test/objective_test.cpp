@@ -124,7 +124,7 @@ TEST_F(Objective, ABranchHasTheSameBitsInEitherPhase) {
     succeed(kTinyRun + kEarly + "-x 8 -n 3 -o whole");
     for (const char* step : {"3", "6"}) {
         const Outcome branch = succeed(fmt::format("--branch whole --step {0} -o from{0}", step));
-        EXPECT_EQ(branch.says("take a sampled softmax"), std::string_view(step) == "3");
+        EXPECT_EQ(branch.says("score only part of the vocabulary"), std::string_view(step) == "3");
         EXPECT_EQ(weights(fmt::format("from{}", step)), weights("whole"));
     }
 }

@@ -52,7 +52,7 @@ TEST_F(OnTerminal, ARunHasASummaryABarAndAClosingNote) {
     EXPECT_EQ(summary_lines(screen), 8U);
     const std::vector<double> losses = piped.val_losses();
     for (const std::string& text : std::vector<std::string>{
-             "train.bin: 4000 tokens", "499 tokens of val.bin, scored every 10 steps",
+             "train.bin has 4000 tokens", "499 tokens of val.bin, scored every 10 steps",
              "30, each on 4 sequences of 16 tokens: 48% of the data",
              fmt::format("\nstep 10  validation loss {:.3f}, training loss ", losses[1]),
              "\nstep 20  saving a checkpoint\nstep 20  a sample of what the model writes:\n  | ",
@@ -187,7 +187,9 @@ TEST(ClosingNote, SaysWhereTheValidationLossTurned) {
     EXPECT_NE(closing::result_text({{20, 1}}, {{0, 5}, {10, 3}, {20, 4}}).find("lowest, 3.000, at step 10"),
               std::string::npos);
     EXPECT_EQ(closing::result_text({{1, 2}, {2, 4}}, {}),
-              "The training loss rose from 2.000 to 3.000. That is the mean of the last 2 steps.");
+              "The training loss rose from 2.000 to 3.000 (the first step, and the mean of the last 2).");
+    EXPECT_EQ(closing::duration_text(76), "1 min 16 s");
+    EXPECT_EQ(closing::duration_text(3725), "1 h 2 min");
 }
 
 TEST(Wrapping, BreaksAtSpacesAndBetweenCharacters) {

@@ -84,7 +84,7 @@ inline std::string first_page(const std::string& program, std::span<const Comman
          " -e hf:HuggingFaceTB/SmolLM2-135M-Instruct \\\n      -i chats.jsonl --lora 16 -o runs/mine");
     task("Pretrain a new model on your text:",
          " --recipe fast -i texts/ --tokenizer byte \\\n      --layers 2 --tokens 1M -o runs/new");
-    task("Go on after Ctrl-C or a crash:", " -y 1 -o runs/new");
+    task("Go on after Ctrl-C or a crash (-x N makes it N steps long):", " -y 1 -o runs/new");
     text += "\n" + paragraph("Without a command it trains, and takes llm.c's flags. The commands:", columns);
     for (const CommandListing& command : commands)
         text += definition(fmt::format("  {}", command.page.name), command.page.purpose, kIndent, columns);

@@ -138,7 +138,7 @@ inline void warn_of_unreadable_text(const TrainOptions& options) {
             continue;
         }
         warn(
-            "the first records of {} are no conversations and have no field \"text\", so a run would refuse "
+            "the first records of {} are not conversations and have no field \"text\", so a run would refuse "
             "them. Name their fields with --prompt-field and --completion-field, or with --field.",
             pattern);
     }

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "llmc/commands/export_adapter.h"
+#include "llmc/core/amounts.h"
+#include "llmc/core/terminal.h"
 #include "llmc/formats/gguf.h"
 #include "llmc/formats/merge_rounding.h"
 
@@ -89,6 +91,12 @@ inline void require_fit_for_format(const ExportOptions& options, const OpenedMod
         refuse("llm.c's format has no place for an untied head. Use --format hf or --format gguf.");
 }
 
+// Scripts get the whole shape, which means little to most people at a terminal.
+inline std::string describe_exported(const ModelSpec& spec) {
+    if (!is_terminal(stdout)) return describe_shape(spec);
+    return "a model of " + counted(ParameterTable(spec).count(), "parameter");
+}
+
 inline void run_export(const ExportOptions& options) {
     const bool is_quantized = options.precision == ExportPrecision::q8_0;
     if (is_quantized && options.format != ExportFormat::gguf)
@@ -112,7 +120,7 @@ inline void run_export(const ExportOptions& options) {
     const bool is_apart = options.format == ExportFormat::peft;
     is_apart ? export_peft(options, saved, rule) : export_merged(options, saved, rule);
     say("wrote {}: {}{}, {}", options.output,
-        is_apart ? describe_adapter(opened.spec) : describe_shape(saved.model().spec),
+        is_apart ? describe_adapter(opened.spec) : describe_exported(saved.model().spec),
         opened.spec.lora && !is_apart ? ", with its adapter merged" : "",
         is_quantized ? "Q8_0" : name_of(options.dtype()));
 }

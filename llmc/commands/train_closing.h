@@ -16,6 +16,13 @@
 
 namespace llmc::closing {
 
+inline std::string duration_text(double seconds) {
+    const auto whole = static_cast<int64_t>(seconds);
+    if (whole < 60) return fmt::format("{:.1f} s", seconds);
+    return whole < 3600 ? fmt::format("{} min {} s", whole / 60, whole % 60)
+                        : fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
 inline std::string progress_text(const TrainOptions& options, const LiveDisplay& display, int64_t step) {
     std::string text = step < options.steps ? fmt::format("Stopped at step {} of {}.", step, options.steps)
                                             : fmt::format("Finished at step {}.", step);
@@ -24,8 +31,7 @@ inline std::string progress_text(const TrainOptions& options, const LiveDisplay&
     const double seconds = display.seconds();
     return fmt::format("{} {} took {}; steps ran at {} tokens/s.", text,
                        times.count() == step ? "The run" : "The last " + counted(times.count(), "step"),
-                       seconds < 60 ? fmt::format("{:.1f} s", seconds) : clock_text(seconds),
-                       rounded_count(times.mean_speed()));
+                       duration_text(seconds), rounded_count(times.mean_speed()));
 }
 
 inline std::string change_text(const char* kind, double first, double last) {
@@ -40,8 +46,8 @@ inline std::string result_text(const Curve& losses, const Curve& validations) {
     if (validations.size() < 2 && !losses.empty()) {
         std::string text = change_text("training", losses.begin()->second, recent_loss(losses));
         if (losses.size() == 1) return text;
-        return fmt::format("{} That is the mean of the last {} steps.", text,
-                           std::min(std::ssize(losses), kRecentSteps));
+        return text.insert(text.size() - 1, fmt::format(" (the first step, and the mean of the last {})",
+                                                        std::min(std::ssize(losses), kRecentSteps)));
     }
     if (validations.empty()) return "";
     const double last = validations.rbegin()->second;
@@ -106,6 +112,12 @@ inline void print(const Program& program, const TrainOptions& options, const Tra
         text += plot + "\n";
     text += paragraph(progress_text(options, display, progress.step), columns);
     text += paragraph(result_text(display.losses(), display.validations()), columns);
+    if (inputs.has_conversations() && options.loop.sample_every > 0 && progress.step >= options.steps) {
+        text += paragraph(
+            "The samples always take the likeliest token, so a small model may repeat itself in them. chat "
+            "chooses at random, unless you add --temperature 0.",
+            columns);
+    }
     if (options.output.empty())
         return print_to(stdout,
                         text + paragraph("Nothing was saved. Add -o FOLDER to keep the model.", columns));

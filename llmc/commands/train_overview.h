@@ -58,27 +58,33 @@ inline std::string model_text(const TrainInputs& inputs) {
                              : !descriptor_shape(inputs.model_name) ? short_path(inputs.model_name)
                              : spec.attention().rope                ? "a new Llama"
                                                                     : "a new GPT-2";
-    return fmt::format("{}: {}, {} of {}", name, counted(ParameterTable(spec.base()).count(), "parameter"),
+    return fmt::format("{}: {}, {}, {} wide", name, counted(ParameterTable(spec.base()).count(), "parameter"),
                        counted(spec.depth(), "layer"), counted(spec.channels, "channel"));
 }
 
 inline std::string adapter_text(const ModelSpec& spec) {
     const size_t tokens = spec.lora->trained_tokens.size();
-    return fmt::format("LoRA of rank {}{}: {} train, the model is frozen{}", spec.lora->rank,
+    const std::string_view format = describe_base_format(*spec.lora);
+    return fmt::format("LoRA of rank {}{}: {} train, the model is frozen{}{}", spec.lora->rank,
                        tokens > 0 ? " and " + counted(static_cast<int64_t>(tokens), "new token") : "",
-                       counted(ParameterTable(spec).count(), "parameter"), describe_base_format(*spec.lora));
+                       counted(ParameterTable(spec).count(), "parameter"),
+                       format.empty() ? "" : " and stored", format);
+}
+
+inline std::string examples_text(const Corpus& data) {
+    int64_t records = 0;
+    for (const Corpus& source : data.sources()) records += std::ssize(source.examples()->all());
+    return counted(records, data.has_pairs() ? "pair" : "example");
 }
 
 inline std::string size_text(const Corpus& data) {
-    std::string tokens = counted(data.size(), "token");
-    if (!data.has_examples()) return tokens;
-    int64_t records = 0;
-    for (const Corpus& source : data.sources()) records += std::ssize(source.examples()->all());
-    return fmt::format("{}, {}", counted(records, data.has_pairs() ? "pair" : "example"), tokens);
+    const std::string tokens = counted(data.size(), "token");
+    return data.has_examples() ? fmt::format("{}, {}", examples_text(data), tokens) : tokens;
 }
 
 inline std::string data_text(const Corpus& data) {
-    if (!data.is_mixture()) return fmt::format("{}: {}", short_path(data.name()), size_text(data));
+    if (!data.is_mixture())
+        return fmt::format("{} has {} for training", short_path(data.name()), size_text(data));
     std::vector<std::string> shares;
     for (size_t i = 0; i < data.sources().size(); ++i)
         shares.push_back(
@@ -97,8 +103,12 @@ inline std::string validation_text(const TrainOptions& options, const CorpusSpli
         return is_too_small ? "none: too little data to hold any out; -j names other data" : "none";
     }
     const int64_t period = options.loop.validate_every;
+    const std::string amount =
+        data.validation.has_examples()
+            ? fmt::format("{} from {}", counted(scored, "answer token"), examples_text(data.validation))
+            : counted(scored, "token");
     return fmt::format(
-        "{} {}, scored {}", counted(scored, data.train.has_examples() ? "answer token" : "token"),
+        "{} {}, scored {}", amount,
         options.val_data.empty() ? "held out from the data" : "of " + short_path(data.validation.name()),
         period > 0 && period < options.steps ? every_text(period) : "before and after");
 }
@@ -108,6 +118,7 @@ inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
     std::string steps =
         fmt::format("{}, {} {} of {}", options.steps, options.has_smaller_steps() ? "growing to" : "each on",
                     counted(options.step_sequences(), "sequence"), counted(seq_len, "token"));
+    if (data.has_examples()) steps += ", filled with whole examples";
     if (data.is_mixture() || options.overfit) return steps;
     const double epochs =
         static_cast<double>(options.all_sequences() * seq_len) /
@@ -121,7 +132,7 @@ inline std::string optimizer_text(const TrainOptions& options) {
     const double rate = options.loop.schedule.peak;
     const std::string text =
         options.optimizer.is_muon()
-            ? fmt::format("Muon and AdamW, with learning rates up to {:g} and {:g}",
+            ? fmt::format("Muon for matrices and AdamW for the rest, with learning rates up to {:g} and {:g}",
                           options.optimizer.applied_to({}, rate).muon->rate_factor * rate, rate)
         : options.optimizer.is_galore()
             ? fmt::format("GaLore of rank {} and AdamW, with a learning rate up to {:g}",
@@ -175,7 +186,8 @@ inline void add_example(std::vector<Row>& rows, const TrainInputs& inputs, int c
         add("Rejected", 1, 2);
     } else {
         add("Example", 0, 3);
-        rows.push_back({"", "(the model learns to write the part between ⟦ and ⟧)"});
+        rows.push_back(
+            {"", "(the model learns to write the part between ⟦ and ⟧; markers separate the turns)"});
     }
 }
 

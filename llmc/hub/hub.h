@@ -109,10 +109,10 @@ public:
             if (!find_cached(name) && !is_known_absent(name)) names += (names.empty() ? "" : ", ") + name;
         }
         if (names.empty()) return;
-        options_.notice(
-            fmt::format("note: {} is used without these files, which it may have but were never fetched: {}. "
-                        "Run once with the network to settle that.",
-                        repository_, names));
+        options_.notice(fmt::format(
+            "note: offline, the Hub cannot be asked whether {} has these optional files, which were never "
+            "fetched: {}. It is used without them. One run with the network gets any that exist.",
+            repository_, names));
     }
 
     bool is_known_absent(const std::string& name) const {

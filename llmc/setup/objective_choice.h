@@ -41,9 +41,9 @@ inline void resolve_objective(TrainOptions& options, const ModelSpec& spec, bool
 
 inline void note_objective(const ObjectiveSchedule& objective, int64_t first_step) {
     if (!objective.samples(first_step) || objective.steps == 0) return;
-    say("note: the first {:.0f}% of the steps may take a sampled softmax, which saves time by scoring only "
-        "part of the vocabulary. In them the training loss can read low, the validation loss high, and "
-        "samples can hold stray tokens.",
+    say("note: to save time, the first {:.0f}% of the steps score only part of the vocabulary where they can "
+        "(--sampled-softmax, which --recipe fast sets). Until then, losses are rough and samples can hold "
+        "odd characters; after that, both are as usual.",
         100 * objective.sampled_softmax);
 }
 
