@@ -221,5 +221,13 @@ TEST_F(Export, ALinkedFolderOfTemplatesIsLeftAlone) {
     EXPECT_TRUE(exists("other/tools.jinja"));
 }
 
+TEST_F(Export, AnotherProgramsSettingsMakeNoRunFolder) {
+    train("run", "-x 1");
+    put("project/settings.json", R"({"theme": "dark"})");
+    EXPECT_FALSE(run("inspect project").warns("run folder"));
+    succeed("export -e run --format hf -o project");
+    EXPECT_EQ(contents("project/settings.json"), R"({"theme": "dark"})");
+}
+
 }  // namespace export_test
 }  // namespace llmc

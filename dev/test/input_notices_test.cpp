@@ -193,4 +193,19 @@ TEST_F(InputNotices, OurOwnOutputsMakeNoShardsStale) {
     succeed("-y 1 -o run -x 2");
 }
 
+TEST_F(InputNotices, NulBytesAfterTheStartAreNamed) {
+    put("a.txt", lines(20000) + std::string(100, '\0'));
+    EXPECT_TRUE(succeed(tokenize_ + "a.txt -o a").says("line 20001 has many NUL bytes"));
+}
+
+TEST_F(InputNotices, BlankLinesThatEndNoParagraphAreNamed) {
+    const auto tokenize = [&](const std::string& text) {
+        put("a.txt", text);
+        return succeed(tokenize_ + "a.txt --split paragraphs -o a");
+    };
+    EXPECT_FALSE(tokenize("a\n\nb\n\n\nc\n").says("paragraph"));
+    EXPECT_TRUE(tokenize("a\n \nb\n").says("line 2: only an empty line"));
+    EXPECT_TRUE(tokenize("a\r\n\r\n\r\n\r\nb").says("line 4: only an empty line"));
+}
+
 }  // namespace llmc::input_notices_test

@@ -344,5 +344,16 @@ TEST_F(LongRun, ASaveSurvivesTheLossOfTheWorkingFolder) {
     EXPECT_EQ(marked_steps("work/run").size(), 1) << outcome;
 }
 
+TEST_F(LongRun, AValidationShardThatChangesIsNamedAndABrokenOneLosesNoStep) {
+    Process process = start(kEndless + "-v 1 -m 1 -o run");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    fs::last_write_time(at("val.bin"), fs::last_write_time(at("val.bin")) + std::chrono::seconds(1));
+    ASSERT_TRUE(process.wait_for_warning("was written to"));
+    std::fstream(at("val.bin")).seekp(1024) << std::string(500, '\xff');
+    const Outcome outcome = process.finish();
+    EXPECT_TRUE(outcome.status == 2 && outcome.warns("has the id")) << outcome;
+    EXPECT_EQ(marked_steps("run"), std::vector{static_cast<int>(outcome.losses().size())});
+}
+
 }  // namespace long_run_test
 }  // namespace llmc

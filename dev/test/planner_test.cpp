@@ -142,5 +142,12 @@ TEST(MemoryPlan, CountsTheBytesOfEachParameter) {
     EXPECT_NEAR(each(&MemoryPlan::weights), 2.0 / 8 + 2 * 0.092, 0.01);
 }
 
+TEST(Planner, BlamesQuestionsThatAreLongerThanASequence) {
+    MemoryNeeds needs = on_gpu("d12", 64, 1);
+    EXPECT_TRUE(is_refused([&] { flags(needs, kMiB); }, {"a shorter -t"}));
+    needs.other_rows = 1000;
+    EXPECT_TRUE(is_refused([&] { flags(needs, kMiB); }, {"--choices", "1000 tokens"}));
+}
+
 }  // namespace planner_test
 }  // namespace llmc

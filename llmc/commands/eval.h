@@ -126,7 +126,12 @@ private:
             static_cast<int>(std::min<int64_t>(row_length(), round_up(longest + 1, kUsualLength)));
         const int64_t rows =
             std::max(data ? data->batch(0).rows() : int64_t{batch_for(length)} * length, longest);
-        require_memory(backend, FrozenModel::bytes(backend, saved_.model(), rows), "Lower -b or -t.");
+        require_memory(
+            backend, FrozenModel::bytes(backend, saved_.model(), rows),
+            rows > longest
+                ? "Lower -b or -t."
+                : fmt::format("The longest question has {} tokens: leave it out, or lower --shots.",
+                              longest));
         FrozenModel frozen(backend, saved_.model(), rows);
         if (data) score(frozen.model(), *data);
         if (!data) is_finite_ = gives_finite_logits(frozen.model());

@@ -121,7 +121,7 @@ inline void check_export_path(const ExportOptions& options, const OverwriteRule&
     if (fs::equivalent(path, options.model.name, ignored) && !is_run_file(path.filename()))
         refuse("-o {} is the model itself. Name a new path.", path);
     if ((is_run_file(path.filename()) && is_run(fs::absolute(path).parent_path())) ||
-        (is_folder && (is_run(path) || fs::exists(path / kSettingsName, ignored)))) {
+        (is_folder && (is_run(path) || holds_our_settings(path)))) {
         refuse("-o {} belongs to a training run. Name a new path.", path);
     }
     if (!fs::exists(path, ignored)) {

@@ -262,7 +262,7 @@ inline std::string describe_path(const std::string& path) {
     if (fs::exists(fs::path(path) / kHfAdapterName)) return describe_peft_folder(path);
     if (fs::exists(fs::path(path) / kHfConfigName)) return describe_hf_folder(path);
     if (fs::exists(path) && !fs::is_directory(path)) return describe_file(path);
-    if (fs::exists(fs::path(path) / kSettingsName)) refuse("it is a run folder with no checkpoint.");
+    if (holds_our_settings(path)) refuse("it is a run folder with no checkpoint.");
     return describe_shards(path, {find_shards(path)});
 }
 

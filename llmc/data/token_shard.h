@@ -10,6 +10,7 @@
 #include <span>
 #include <string_view>
 
+#include "llmc/core/console.h"
 #include "llmc/core/format.h"
 #include "llmc/core/llmc_header.h"
 #include "llmc/core/numbers.h"
@@ -48,7 +49,7 @@ inline bool has_tokens_magic(std::string_view bytes) {
 // Holds no file descriptor, and keeps no page resident.
 class TokenShard {
 public:
-    explicit TokenShard(const fs::path& path) : file_(path), inode_(status().st_ino) {
+    explicit TokenShard(const fs::path& path) : file_(path), opened_(status()) {
         advise(0, file_.bytes().size(), MADV_RANDOM);
         if (has_tokens_magic(file_.bytes())) {
             read_llmc_header();
@@ -68,11 +69,7 @@ public:
     int64_t size() const { return size_; }
 
     void read(int64_t first, std::span<int32_t> ids, int32_t vocab_size) const {
-        // Touching a mapped page that the file no longer has would kill the process.
-        if (const struct stat now = status();
-            now.st_ino == inode_ && now.st_size < std::ssize(file_.bytes())) {
-            fail("{} was cut short while it was in use. Restore it, and resume the run.", path());
-        }
+        check_unchanged();
         const size_t begin = body_ + first * id_bytes_;
         // Without read-ahead, a long read would wait for the disk at every page.
         constexpr size_t kLongRead = 1 << 16;
@@ -148,6 +145,21 @@ private:
         return result;
     }
 
+    // A file that replaces this one under its name leaves the mapping as it was.
+    void check_unchanged() const {
+        const struct stat now = status();
+        if (now.st_ino != opened_.st_ino) return;
+        // Touching a mapped page that the file no longer has would kill the process.
+        if (now.st_size < std::ssize(file_.bytes()))
+            fail("{} was cut short while it was in use. Restore it, and resume the run.", path());
+        const timespec before = platform::modification_time(opened_),
+                       after = platform::modification_time(now);
+        if (after.tv_sec != before.tv_sec || after.tv_nsec != before.tv_nsec)
+            warn_once(fmt::format(
+                "{} was written to while it was in use, so losses from here on may be those of other data.",
+                path()));
+    }
+
     // Pages go back to the page cache, along with the neighbours that the kernel mapped beside them.
     void release(size_t begin, size_t end) const {
         constexpr size_t kNeighbourhood = 2 * kMiB;
@@ -160,7 +172,7 @@ private:
     }
 
     MappedFile file_;
-    ino_t inode_;
+    struct stat opened_;
     size_t body_ = 0;  // where the ids start
     int id_bytes_ = 2;
     int64_t size_ = 0;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "llmc/setup/model_choice.h"
 #include "llmc/setup/program.h"
@@ -89,7 +90,7 @@ inline std::unique_ptr<Backend> open_inference_backend(const Program& program, c
     return backend;
 }
 
-inline void require_memory(const Backend& backend, int64_t bytes, const char* remedy) {
+inline void require_memory(const Backend& backend, int64_t bytes, std::string_view remedy) {
     if (bytes <= backend.free_bytes()) return;
     refuse("this needs {}, and {} MiB are free on {}. {}", format_mib(bytes), backend.free_bytes() / kMiB,
            backend.device().name, remedy);

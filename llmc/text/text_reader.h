@@ -20,6 +20,7 @@
 #include "llmc/text/json_lines.h"
 #include "llmc/text/line_reader.h"
 #include "llmc/text/parquet_reader.h"
+#include "llmc/text/plain_text_notes.h"
 #include "llmc/text/text_chunk.h"
 #include "llmc/text/text_options.h"
 #include "llmc/text/text_stream.h"
@@ -275,6 +276,7 @@ private:
     }
 
     void append_valid_lines(const LineBlock& block, TextChunk& chunk) {
+        plain_notes_.check(block, chunk.path, options_.split, notice_);
         std::string_view rest = block.text;
         for (int64_t line = block.first_line;; ++line) {
             const size_t valid = valid_utf8_length(rest);
@@ -302,6 +304,7 @@ private:
     bool json_lines_ = false;
     std::string encoding_;  // empty for UTF-8
     SkippedFiles skipped_;
+    PlainTextNotes plain_notes_;
     std::set<std::string> skipped_formats_;
     bool met_json_lines_ = false;
     bool met_csv_ = false;

@@ -229,7 +229,13 @@ private:
                !is_blind(health_.start_loss, vocab());
     }
     std::string what_is_left() const {
-        return describe_last_good(setup_.folder, last_good_.step(), model_.spec());
+        const std::optional<BestCheckpoint>& best = progress_.best;
+        // With --keep-best, validation has no say in which is the last good one.
+        return describe_last_good(setup_.folder, last_good_.step(), model_.spec()) +
+               (best && best->step != last_good_.step()
+                    ? fmt::format(" The lowest validation loss is that of step {}, which --step best takes.",
+                                  best->step)
+                    : "");
     }
 
     // A model that has learned its data by heart may have no gradient either, but its loss is low.

@@ -268,6 +268,14 @@ private:
         return largest_plan(needs, 1, policy);
     }
 
+    std::string what_to_shorten() const {
+        if (needs_.other_rows <= needs_.seq_len) return "a shorter -t";
+        return fmt::format(
+            "shorter questions (--choices, --shots) and samples (-g), which take up to {} tokens whatever -t "
+            "is",
+            needs_.other_rows);
+    }
+
     std::string last_advice(const MemoryPlan& refused) const {
         const MemoryPlan smallest = smallest_plan();
         const bool lacks_host = smallest.to_allocate() <= free_.device;
@@ -275,7 +283,7 @@ private:
             fmt::format("Even {} needs {}: choose", smallest.flags(),
                         lacks_host ? "more host memory than is free" : format_mib(smallest.to_allocate()));
         const std::string text = (smallest.to_allocate() < refused.to_allocate() ? even : "Choose") +
-                                 " a smaller model (-e) or a shorter -t";
+                                 " a smaller model (-e) or " + what_to_shorten();
         if (needs_.spec.lora) {
             return text + (needs_.spec.lora->base_precision == BasePrecision::nf4
                                ? "."

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <exception>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -22,6 +23,11 @@ struct PreferenceScore {
     double accuracy = 0;  // how often that is above 0
 };
 
+// A fault that reading met in the middle of a run. Null on the ranks that did not meet it.
+struct BadData {
+    std::exception_ptr error;
+};
+
 // Every rank makes the same calls, and gets the same answers.
 class SharedWork {
 public:
@@ -38,6 +44,18 @@ public:
     }
     bool take_save_request() const {
         return !job_.all("the check for signals", !SignalRequests::take_save_request());
+    }
+
+    // If `read` fails on any rank, all throw BadData, so that they can still save together.
+    template <class Read>
+    void read_together(const char* meeting, const Read& read) const {
+        std::exception_ptr error;
+        try {
+            read();
+        } catch (const Error&) {
+            error = std::current_exception();
+        }
+        if (!job_.all(meeting, !error)) throw BadData{error};
     }
 
     double validation_loss(Transformer& model, ValidationLoader& data, const BetweenBatches& between) const {
@@ -107,7 +125,12 @@ private:
                          const Score& score) const {
         for (int64_t first = 0; first < data.batch_count(); first += mesh_.replicas) {
             between();
-            if (first + mesh_.replica() < data.batch_count()) score(data.batch(first + mesh_.replica()));
+            const TokenBatch* batch = nullptr;
+            read_together("a batch of validation", [&] {
+                if (first + mesh_.replica() < data.batch_count())
+                    batch = &data.batch(first + mesh_.replica());
+            });
+            if (batch != nullptr) score(*batch);
             model.finish_scoring();
         }
     }

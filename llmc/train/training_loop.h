@@ -75,8 +75,8 @@ public:
     // Returns the signal that stopped the run early, or 0. The caller holds a SignalRequests.
     int run() {
         health_.begin();
-        pause(what_is_due());
         try {
+            pause(what_is_due());
             while (!is_last() && shared_.stop_signal() == 0) step_and_pause();
         } catch (const Interrupted&) {
             say("note: step {} was under way, and is left for the next start.", progress_.step + 1);
@@ -109,10 +109,6 @@ private:
 
     // A scheduler that has sent its signal will not wait long, so the save interrupts a pause or a long step.
     struct Interrupted {};
-    // Null on the ranks that did not meet it.
-    struct BadData {
-        std::exception_ptr error;
-    };
 
     void step_and_pause() {
         StepReport report =
@@ -133,13 +129,7 @@ private:
     }
 
     void read_batches(int64_t index) {
-        std::exception_ptr error;
-        try {
-            parts_.batches.read(index);
-        } catch (const Error&) {
-            error = std::current_exception();
-        }
-        if (!parts_.job.all("the start of a step", !error)) throw BadData{error};
+        shared_.read_together("the start of a step", [&] { parts_.batches.read(index); });
     }
 
     // The stages of a pipeline reach a micro-batch at different times, so they cannot meet there.
