@@ -1,5 +1,6 @@
 // No command destroys a file of the user's.
 #include "dev/test/tool_support.h"
+#include "llmc/checkpoint/run_folder.h"
 
 namespace llmc::overwrite_test {
 
@@ -145,6 +146,22 @@ TEST_F(Overwriting, APathThroughAMissingFolderHidesNoFile) {
 TEST_F(Overwriting, AnEmptyVariableDoesNotMakeAFlagTheOutput) {
     expect_refusal(kTinyRun + "-o --steps=2", {"-o needs a value"});
     EXPECT_TRUE(shell("\"$0\" -o '--val-data=my file'").warns("-o needs a value"));
+}
+
+TEST_F(Overwriting, ALinkedCopyOfARunResumesWithoutTouchingTheOriginalsLogs) {
+    train("run", "-x 2");
+    for (const char* copy : {"hard", "soft"}) fs::create_directory(at(copy));
+    for (const std::string& name : names_in(at("run"))) {
+        fs::create_hard_link(at("run/" + name), at("hard/" + name));
+        fs::create_symlink(at("run/" + name), at("soft/" + name));
+    }
+    succeed("-y 1 -o run -x 6");
+    const std::string before = contents("run/main.log") + contents("run/metrics.jsonl");
+    for (const std::string copy : {"hard", "soft"}) {
+        succeed("-y 1 -x 3 -o " + copy);
+        EXPECT_NE(contents(copy + "/main.log").find("s:3 tel"), std::string::npos);
+        EXPECT_EQ(contents("run/main.log") + contents("run/metrics.jsonl"), before) << copy;
+    }
 }
 
 }  // namespace llmc::overwrite_test

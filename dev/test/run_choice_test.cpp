@@ -190,5 +190,18 @@ TEST_F(RunChoice, TheBestStepNamesCheckpointsThatWereNotCompared) {
     EXPECT_FALSE(succeed("generate -g 1 -e falling --step best").warns("not compared"));
 }
 
+TEST_F(RunChoice, TheBestStepIsFoundWithoutTheLogs) {
+    train("run", "-n 10 -v 10");
+    const std::string command = "eval -j val.bin -e run --step best", whole = contents("run/metrics.jsonl");
+    const Outcome expected = succeed(command);
+    ASSERT_TRUE(expected.warns("step 30 in")) << expected;
+    EXPECT_TRUE(expected.warns("Give -t 16") && !succeed(command + " -t 32").warns("Give -t")) << expected;
+    fs::remove(at("run/main.log"));
+    put("run/metrics.jsonl", whole.substr(0, whole.find(R"({"step":15,)")));
+    EXPECT_EQ(succeed(command).out, expected.out);
+    fs::remove(at("run/metrics.jsonl"));
+    EXPECT_EQ(succeed(command).out, expected.out);
+}
+
 }  // namespace run_choice_test
 }  // namespace llmc

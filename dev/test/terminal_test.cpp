@@ -90,6 +90,14 @@ TEST_F(OnTerminal, VerboseHasTheTableAndStepLinesAndIsNotSaved) {
     EXPECT_TRUE(watch("-y 1 -o run -x 4").says("Finished at step 4."));
 }
 
+TEST_F(OnTerminal, ATypedTabStaysInThePrompt) {
+    PseudoTerminal terminal = open("generate -e base --interactive -g 1 > out.txt");
+    ASSERT_TRUE(terminal.wait_for("> "));
+    terminal.type("a\tb\n");
+    ASSERT_TRUE(terminal.wait_for("b\r\n> "));
+    EXPECT_TRUE(contents("out.txt").starts_with("a\tb")) << contents("out.txt");
+}
+
 TEST_F(OnTerminal, CtrlCSavesAndTheResumePlotsTheWholeRun) {
     PseudoTerminal terminal = open(kTinyRun + "-x 1000000 -v 5 -o run");
     ASSERT_TRUE(terminal.wait_for(", training loss"));

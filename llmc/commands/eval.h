@@ -52,6 +52,7 @@ public:
             !options_.data.empty() &&
             holds_conversations(options_.data, options_.text, options_.chat, print_aside);
         note_unused_flags(has_conversations);
+        if (!options_.data.empty() && !has_conversations && !options_.seq_len) note_shorter_training();
         const std::unique_ptr<Backend> backend =
             open_inference_backend(program, options_.backend, options_.given);
         std::optional<ValidationLoader> data;
@@ -88,6 +89,18 @@ private:
             refuse("-t {} is beyond the model's context. Use -t {} or less.", *options_.seq_len,
                    spec.context);
         }
+    }
+
+    void note_shorter_training() const {
+        const fs::path file = saved_.unmerged().origin.name;
+        const std::optional<int64_t> step = checkpoint_step(file.filename());
+        const std::optional<int64_t> trained =
+            step ? recorded_number(file.parent_path(), *step, "--seq-len") : std::nullopt;
+        if (!trained || *trained >= row_length()) return;
+        print_aside(
+            fmt::format("note: rows have {0} tokens here, and the run trained with -t {1}. Give -t {1} to "
+                        "compare with its validation.",
+                        row_length(), *trained));
     }
 
     void note_unused_flags(bool has_conversations) const {

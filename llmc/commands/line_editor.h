@@ -39,6 +39,7 @@ public:
         ::history(history_.get(), &event, H_SETSIZE, kHistoryLines);
         ::el_set(editor_.get(), EL_HIST, ::history, history_.get());
         ::el_set(editor_.get(), EL_EDITOR, "emacs");
+        ::el_set(editor_.get(), EL_BIND, "^I", "ed-insert", nullptr);  // or a pasted Tab is lost
         ::el_set(
             editor_.get(), EL_PROMPT, +[](EditLine* /*editor*/) { return "> "; });
         ::el_set(editor_.get(), EL_SIGNAL, 1);  // so that a signal leaves the terminal as it was

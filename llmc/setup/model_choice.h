@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
@@ -24,6 +25,32 @@ inline std::string describe_saved_steps(const std::vector<int64_t>& steps) {
     constexpr size_t kMostShown = 12;
     if (steps.size() <= kMostShown) return fmt::format("{}", fmt::join(steps, ", "));
     return fmt::format("{}, {}, ... {}, {}", steps[0], steps[1], steps.rbegin()[1], steps.back());
+}
+
+// What the checkpoints up to step `last` record of their own validation, where that compares with `latest`.
+inline Curve recorded_validations(const fs::path& folder, int64_t last, const Measurement& latest) {
+    Curve losses;
+    for (const int64_t step : marked_steps_in(folder)) {
+        if (step > last) break;
+        const Health health = recorded_progress(folder, step, kMaxVocab).value_or(Progress{}).health;
+        if (health.is_validated_at(step) && health.validation->data == latest.data)
+            losses[step] = health.validation->loss;
+    }
+    return losses;
+}
+
+// The logs know of more steps than the checkpoints do, unless they are lost or stale.
+inline Curve known_validations(const fs::path& folder, int64_t newest) {
+    Curve logged = read_run_history(folder).comparable_validations();
+    const std::optional<Measurement> latest =
+        recorded_progress(folder, newest, kMaxVocab).value_or(Progress{}).health.validation;
+    if (!latest) return logged;
+    Curve recorded = recorded_validations(folder, newest, *latest);
+    if (logged.empty() || logged.rbegin()->first < latest->step) return recorded;
+    // A later start may have validated on other data. main.log has four decimals.
+    if (logged.contains(latest->step) && std::abs(logged[latest->step] - latest->loss) < 1e-4)
+        logged.merge(recorded);
+    return logged;
 }
 
 // The saved step with the lowest validation loss. The logs also know of a validation that came after its
@@ -58,7 +85,7 @@ inline void warn_of_unscored_steps(const fs::path& folder, const std::vector<int
 }
 
 inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& steps) {
-    const Curve losses = read_run_history(folder).comparable_validations();
+    const Curve losses = known_validations(folder, steps.back());
     if (const std::optional<BestCheckpoint> best = best_checkpoint(folder, steps, losses)) {
         warn_of_unscored_steps(folder, steps, losses, *best);
         return best->step;
@@ -94,9 +121,9 @@ inline void report_choice(const fs::path& folder, const Checkpoint& checkpoint, 
                                    : step == kBestStep ? ", which has the lowest validation loss"
                                                        : "");
     const std::optional<BestCheckpoint> best =
-        !step && progress.best ? best_checkpoint(folder, marked_steps_in(folder),
-                                                 read_run_history(folder).comparable_validations())
-                               : std::nullopt;
+        !step && progress.best
+            ? best_checkpoint(folder, marked_steps_in(folder), known_validations(folder, checkpoint.step))
+            : std::nullopt;
     if (best && best->step != checkpoint.step) {
         line += fmt::format(". Step {} had a lower validation loss, {:.4f}: --step best takes it", best->step,
                             best->loss);

@@ -258,12 +258,8 @@ inline std::optional<BestCheckpoint> best_so_far(const ResumedRun& run) {
     const std::optional<Measurement>& latest = run.progress.health.validation;
     if (!latest) return std::nullopt;
     std::optional<BestCheckpoint> best;
-    for (const int64_t step : marked_steps_in(run.folder)) {
-        if (step > run.progress.step) break;
-        const Health health =
-            recorded_progress(run.folder, step, run.checkpoint.model.spec.vocab).value_or(Progress{}).health;
-        if (!health.is_validated_at(step) || health.validation->data != latest->data) continue;
-        if (health.validation->loss < (best ? best->loss : INFINITY)) best = {step, health.validation->loss};
+    for (const auto& [step, loss] : recorded_validations(run.folder, run.progress.step, *latest)) {
+        if (loss < (best ? best->loss : INFINITY)) best = {step, loss};
     }
     return best;
 }

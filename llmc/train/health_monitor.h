@@ -34,7 +34,7 @@ inline std::string describe_last_good(const fs::path& folder, std::optional<int6
         " The last good checkpoint is that of step {0}, {1}: --branch {2} --step {0} -o NEW_FOLDER goes on "
         "from it{3}.",
         *step, (folder / model_name(*step, model_ending(spec))).string(), folder_argument(folder),
-        recorded_length(folder, *step) == step ? ", with a larger -x" : "");
+        recorded_number(folder, *step, "--steps") == step ? ", with a larger -x" : "");
 }
 
 constexpr const char* kDivergenceAdvice = "Lower -l, add warm-up with -u, or skip spikes with -sl and -sg.";

@@ -117,12 +117,11 @@ inline std::optional<std::pair<fs::path, std::string>> recorded_parent(const fs:
     }
 }
 
-// The steps that the run was to have, by its settings at `step`.
-inline std::optional<int64_t> recorded_length(const fs::path& folder, int64_t step) {
+// The value of a flag in the run's settings at `step`.
+inline std::optional<int64_t> recorded_number(const fs::path& folder, int64_t step, const char* flag) {
     try {
         const Json record = unverified_run_record(folder, step);
-        return std::strtoll(JsonView(record, mark_name(step))["settings"]["--steps"].text().c_str(), nullptr,
-                            10);
+        return std::strtoll(JsonView(record, mark_name(step))["settings"][flag].text().c_str(), nullptr, 10);
     } catch (const Error&) {
         return std::nullopt;
     }

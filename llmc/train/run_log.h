@@ -62,6 +62,11 @@ private:
     bool has_warned_ = false;
 };
 
+// As after `cp -al` or `cp -rs` of a run folder.
+inline bool is_shared_with_other_run(const fs::path& log) {
+    return fs::is_symlink(log) ? is_written_by_run(fs::canonical(log)) : fs::hard_link_count(log) > 1;
+}
+
 // Cuts both logs back to where they stood when a checkpoint was made, so that no step is in them twice.
 inline void rewind_logs(const fs::path& folder, const Progress& progress) {
     const auto rewind = [&](const char* name, std::string_view step_key, const auto& is_later) {
@@ -76,7 +81,8 @@ inline void rewind_logs(const fs::path& folder, const Progress& progress) {
             std::from_chars(line.data() + step_key.size(), line.data() + line.size(), step);
             if (is_later(step, line)) break;
         }
-        fs::resize_file(folder / name, kept);
+        if (!is_shared_with_other_run(folder / name)) return fs::resize_file(folder / name, kept);
+        write_file(folder / name, file.bytes().substr(0, kept));
     };
     // main.log numbers a training step by the steps done before it, and metrics.jsonl by those done after it.
     rewind(kMainLogName, "s:", [&](int64_t step, std::string_view line) {
