@@ -72,6 +72,17 @@ TEST_F(Hub, NeverJoinsTwoVersions) {
     EXPECT_EQ(get(), "abcdefghij");
 }
 
+TEST_F(Hub, AnExpiredLoginIsNamed) {
+    put("hf/stored_tokens",
+        "[old]\nexpires_at = 1000\nhf_token = one\n\n[key]\nhf_token = two\n\n"
+        "[new]\nhf_token = three\nexpires_at = 99999999999\n\n[last]\nhf_token = four\nexpires_at = 1\n");
+    for (const char* token : {"", "two", "three", "other"}) EXPECT_FALSE(is_expired_login(token)) << token;
+    EXPECT_TRUE(is_expired_login("four"));
+    put("hf/token", "one");
+    serve({http_answer(401)});
+    EXPECT_TRUE(is_refused([] { get(); }, {"login has expired", "401"}));
+}
+
 TEST_F(Hub, BadAnswersLeaveNothing) {
     struct Case {
         std::string answer;

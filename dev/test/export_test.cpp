@@ -229,5 +229,11 @@ TEST_F(Export, AnotherProgramsSettingsMakeNoRunFolder) {
     EXPECT_EQ(contents("project/settings.json"), R"({"theme": "dark"})");
 }
 
+TEST_F(Export, VersionedConfigsAreSaidNotToBeRead) {
+    train_chat_model();
+    change("hf/config.json", R"({"configuration_files": ["config.4.0.0.json"]})");
+    EXPECT_TRUE(succeed("export -e hf --format hf -o again").warns("configuration_files"));
+}
+
 }  // namespace export_test
 }  // namespace llmc

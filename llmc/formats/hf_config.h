@@ -33,6 +33,12 @@ inline ModelSpec read_hf_config(const JsonView& config) {
         warn("{} names code of its own in auto_map, which is not run. The model is taken as a plain {}.",
              config.origin(), family->architecture);
     }
+    if (config.has("configuration_files")) {
+        warn(
+            "{} names other files in configuration_files, which are not read. If transformers takes one of "
+            "them, copy it over this one.",
+            config.origin());
+    }
     return spec;
 }
 

@@ -330,6 +330,11 @@ private:
                       .is_genuine = is_genuine},
                      path, options_);
         } catch (const Unavailable& error) {
+            if (error.reason() == Reason::denied && !is_commit_gone && is_expired_login(token))
+                throw Unavailable(Reason::denied,
+                                  fmt::format("your saved login has expired: `hf auth whoami` or `hf auth "
+                                              "login` renews it. With it, {}",
+                                              error.what()));
             if (error.reason() != Reason::not_found && !is_commit_gone) throw;
             if (!is_commit_gone && !hub_answered_last_ && !commit.value_or("").empty())
                 throw Unavailable(

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <initializer_list>
 #include <sstream>
@@ -74,6 +76,20 @@ inline std::string hub_token() {
     if (token.empty()) token = read_trimmed(path_variable({"HF_TOKEN_PATH"}, hugging_face_home() / "token"));
     std::erase_if(token, [](char letter) { return letter == '\r' || letter == '\n'; });
     return token;
+}
+
+// A login through the browser expires. Only huggingface_hub renews it, since that rewrites its files.
+inline bool is_expired_login(const std::string& token) {
+    const fs::path saved = path_variable({"HF_TOKEN_PATH"}, hugging_face_home() / "token");
+    const std::string logins = read_trimmed(saved.parent_path() / "stored_tokens") + "\n";  // an INI file
+    const size_t at = logins.find(fmt::format("\nhf_token = {}\n", token));
+    if (at == std::string::npos) return false;
+    const size_t first = logins.rfind("\n[", at) + 1;
+    const std::string section = logins.substr(first, logins.find("\n[", at) - first);
+    constexpr std::string_view kKey = "\nexpires_at = ";
+    const size_t expiry = section.find(kKey);
+    return expiry != std::string::npos &&
+           std::strtoll(&section[expiry + kKey.size()], nullptr, 10) <= std::time(nullptr);
 }
 
 }  // namespace llmc
