@@ -197,6 +197,21 @@ TEST_F(ChatTraining, ARuinedModelFailsTheRun) {
     EXPECT_TRUE(run(kPairs + "-x 6 -v 2 -l 100 -s 0").warns("its loss on the chosen answers is"));
 }
 
+TEST_F(ChatTraining, ARuinedDpoModelIsNeitherTheBestStepNorTheBestRun) {
+    const std::string flags = kPairs + "-x 2 -v 1 -n 1 -s 0 -l 1e-3 --keep-best -o ";
+    for (const char* folder : {"good", "bad"}) succeed(flags + folder);
+    EXPECT_EQ(run("-y 1 -o bad -x 8 -l 3 -q 1 -nk 1").status, 1);
+    EXPECT_TRUE(succeed("generate -g 1 -e bad --step best").warns("checkpoint of step 2 in"));
+    const Outcome report = succeed("report bad good --json -o page.html");
+    const Json runs = Json::parse(report.out).at("runs");
+    ASSERT_LT(runs[0]["last"]["val_loss"], runs[1]["last"]["val_loss"]);
+    EXPECT_TRUE(report.warns("has diverged") && runs[0]["diverged"] == true && runs[1]["diverged"] == false)
+        << report;
+    EXPECT_TRUE(mentions(
+        contents("page.html"),
+        {"<small>diverged", fmt::format("<b>{:.4f}</b>", runs[1]["last"]["val_loss"].get<double>())}));
+}
+
 TEST_F(ChatTraining, AModelThatEndsWorseThanItBeganGetsAWarning) {
     EXPECT_EQ(succeed(kChats + "-x 80 -l 2e-2 -s 0 -o tuned").err, "");
     const Outcome outcome = succeed("-e tuned -i chats.jsonl --lora 4 -x 10 -l 1 -s 0");

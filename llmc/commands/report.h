@@ -8,6 +8,7 @@
 #include "llmc/core/overwrite.h"
 #include "llmc/report/find_runs.h"
 #include "llmc/report/report_page.h"
+#include "llmc/train/progress.h"
 
 namespace llmc {
 
@@ -32,10 +33,19 @@ inline void check_report_output(const ReportOptions& options) {
         .check(options.output, is_earlier_report);
 }
 
+// `path` is a run folder, or a log. The logs alone do not tell, least of all under DPO.
+inline bool ends_diverged(const fs::path& path) {
+    const fs::path folder = is_run_file(path.filename()) ? fs::absolute(path).parent_path() : path;
+    const std::vector<int64_t> steps = marked_steps_in(folder);
+    return !steps.empty() && had_diverged(folder, steps.back());
+}
+
 inline void run_report(const ReportOptions& options) {
     if (!options.output.empty()) check_report_output(options);
-    const std::vector<RunHistory> runs = read_runs(options.runs);
-    for (const RunHistory& run : runs) {
+    std::vector<RunHistory> runs = read_runs(options.runs);
+    for (RunHistory& run : runs) {
+        run.has_diverged = ends_diverged(run.path);
+        if (run.has_diverged) warn("the run {} has diverged, whatever its losses show.", fs::path(run.path));
         if (run.validation_change)
             warn("the validation of {} changed at step {}, so its best loss counts from there.",
                  fs::path(run.path), *run.validation_change);

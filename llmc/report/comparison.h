@@ -24,10 +24,11 @@ struct RunSummary {
     std::optional<double> tokens_per_s;                         // the median
     std::optional<std::pair<int64_t, double>> best_validation;  // its step and loss
     std::map<std::string, double> last;                         // of each curve
+    bool has_diverged = false;
 };
 
 inline RunSummary summary_of(const RunHistory& run) {
-    RunSummary summary;
+    RunSummary summary{.has_diverged = run.has_diverged};
     for (const auto& [key, curve] : run.curves) summary.last[key] = curve.rbegin()->second;
     if (const Curve* losses = run.find("loss")) summary.steps = losses->rbegin()->first;
     if (!run.tokens.empty()) summary.tokens = run.tokens.rbegin()->second;
@@ -127,6 +128,7 @@ inline Json comparison_json(std::span<const RunHistory> runs) {
                       {"tokens", whole(summary.tokens)},
                       {"seconds", or_null(summary.seconds)},
                       {"median_tokens_per_s", or_null(summary.tokens_per_s)},
+                      {"diverged", run.has_diverged},
                       {"last", summary.last},
                       {"best_validation", best ? validation(best->first, best->second) : Json()},
                       {"validations", Json::array()}};

@@ -154,15 +154,23 @@ inline std::vector<ReportColumn> result_columns(std::span<const RunHistory> runs
         const auto last = [&](const RunSummary& summary) {
             return summary.last.contains(key) ? std::optional(summary.last.at(key)) : std::nullopt;
         };
-        double lowest = INFINITY;
-        for (const RunSummary& summary : summaries)
-            lowest = std::fmin(lowest, last(summary).value_or(INFINITY));
-        add(heading, last, [&](double value) {
-            const bool is_winner = key == "val_loss" && runs.size() > 1 && value == lowest;
-            return is_winner ? "<b>" + metric_text(value) + "</b>" : metric_text(value);
-        });
+        add(heading, last, metric_text);
     };
-    add_last("Last validation <br>loss", "val_loss");
+    const auto validation = [](const RunSummary& summary) {
+        return summary.last.contains("val_loss") ? summary.last.at("val_loss") : NAN;
+    };
+    double lowest = INFINITY;
+    for (const RunSummary& summary : summaries) {
+        if (!summary.has_diverged) lowest = std::fmin(lowest, validation(summary));
+    }
+    add(
+        "Last validation <br>loss",
+        [](const RunSummary& summary) { return summary.last.contains("val_loss") ? &summary : nullptr; },
+        [&](const RunSummary& summary) {
+            const std::string text = metric_text(validation(summary));
+            if (summary.has_diverged) return text + " <small>diverged</small>";
+            return runs.size() > 1 && validation(summary) == lowest ? "<b>" + text + "</b>" : text;
+        });
     add("Best validation <br>loss", &RunSummary::best_validation, [](const std::pair<int64_t, double>& best) {
         return fmt::format("{} <small>at step {}</small>", metric_text(best.second), best.first);
     });

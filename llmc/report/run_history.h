@@ -37,6 +37,7 @@ struct RunHistory {
     Settings settings;                         // empty if the run has saved none
     Curve tokens, seconds;                     // of training so far; empty if the logs do not tell
     std::optional<int64_t> validation_change;  // the first step that was scored on the present data
+    bool has_diverged = false;                 // by its newest checkpoint
 
     const Curve* find(const std::string& key) const {
         return curves.contains(key) ? &curves.at(key) : nullptr;

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "llmc/core/shadowed_path.h"
@@ -61,8 +62,14 @@ inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
     std::optional<BestCheckpoint> best =
         recorded_progress(folder, steps.back(), kMaxVocab).value_or(Progress{}).best;
     if (best && !is_saved(best->step)) best.reset();
+    // DPO's validation loss can be lowest for a ruined model, which therefore comes after any other.
+    const bool is_dpo = recorded_number(folder, steps.back(), "--dpo-beta").has_value();
+    const auto order = [&](int64_t step, double loss) {
+        return std::pair(is_dpo && had_diverged(folder, step), loss);
+    };
     for (const auto& [step, loss] : losses) {
-        if (is_saved(step) && loss < (best ? best->loss : INFINITY)) best = {step, loss};
+        if (is_saved(step) && loss < INFINITY && (!best || order(step, loss) < order(best->step, best->loss)))
+            best = {step, loss};
     }
     return best;
 }

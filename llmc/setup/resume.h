@@ -259,7 +259,7 @@ inline std::optional<BestCheckpoint> best_so_far(const ResumedRun& run) {
     if (!latest) return std::nullopt;
     std::optional<BestCheckpoint> best;
     for (const auto& [step, loss] : recorded_validations(run.folder, run.progress.step, *latest)) {
-        if (loss < (best ? best->loss : INFINITY)) best = {step, loss};
+        if (loss < (best ? best->loss : INFINITY) && !had_diverged(run.folder, step)) best = {step, loss};
     }
     return best;
 }

@@ -30,6 +30,8 @@ struct Health {
 
     bool is_validated_at(int64_t step) const { return validation && validation->step == step; }
 
+    bool has_diverged_at(int64_t step) const { return has_diverged && probe && probe->step == step; }
+
     // For a branch, which is compared with the checkpoint of `step` as a new run is with its model.
     void count_from(int64_t step) {
         if (probe && !has_diverged) start_loss = probe->loss;

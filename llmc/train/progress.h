@@ -11,6 +11,7 @@
 
 #include "llmc/checkpoint/checkpoint.h"
 #include "llmc/core/json.h"
+#include "llmc/model/spec.h"
 #include "llmc/optim/update_guard.h"
 #include "llmc/train/health.h"
 
@@ -135,6 +136,10 @@ inline std::optional<Progress> recorded_progress(const fs::path& folder, int64_t
     } catch (const Error&) {
         return std::nullopt;
     }
+}
+
+inline bool had_diverged(const fs::path& folder, int64_t step) {
+    return recorded_progress(folder, step, kMaxVocab).value_or(Progress{}).health.has_diverged;
 }
 
 // Offers the folder's checkpoints before step `end`, as the run that wrote them did.

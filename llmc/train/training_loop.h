@@ -240,7 +240,9 @@ private:
             const double loss =
                 parts_.validation.score(shared_, parts_.learner, parts_.log, progress_.step, between);
             health_.after_validation(loss);
+            // DPO's validation loss can be lowest for a ruined model.
             is_best = settings_.keep_best && progress_.step > 0 &&
+                      !progress_.health.has_diverged_at(progress_.step) &&
                       loss < (progress_.best ? progress_.best->loss : INFINITY);
             if (is_best) finish_save();
             if (is_best) progress_.best = {progress_.step, loss};
