@@ -316,6 +316,17 @@ TEST_F(AdapterFiles, WhatAModelOnTheHubLacksIsToldFromWhatIsDeniedOrNotFetched) 
         is_refused([] { open_model("hf:me/gated", {.offline = true}); }, {"model.safetensors", "offline"}));
 }
 
+TEST_F(AdapterFiles, ARunSavedBesideOneDoesNotStandInForIt) {
+    const Floats expected = values_of(merged(save_peft()));
+    const std::string file = std::string("peft/") + kPeftWeightsName;
+    put("peft/backup.safetensors", contents(file));
+    succeed("-e peft --lora 0 -i train.bin -t 16 -x 1 -s 0 -l 1e-2 -o peft");
+    EXPECT_EQ(merged_values(file), expected);
+    const Outcome outcome = succeed("inspect peft");
+    EXPECT_TRUE(outcome.says("PEFT's files") && outcome.says("backup.safetensors: not checked")) << outcome;
+    expect_refusal("--branch peft/model_00000001.safetensors -o other", {"--step 1"});
+}
+
 TEST_F(AdapterFiles, OneOnTheHubFindsItsBaseThereAndKeepsToItsCommit) {
     const Floats expected = values_of(merged(save_peft()));
     change("peft/adapter_config.json", R"({"base_model_name_or_path": "me/base", "revision": "v1"})");

@@ -16,6 +16,7 @@
 #include "llmc/core/hf_names.h"
 #include "llmc/formats/hf_model.h"
 #include "llmc/formats/llmc_model.h"
+#include "llmc/formats/peft_config.h"
 #include "llmc/formats/safetensors.h"
 
 namespace llmc {
@@ -48,8 +49,9 @@ inline bool is_weights_name(const std::string& name) {
 inline bool is_foreign_safetensors(const fs::path& path) {
     return path.extension() == ".safetensors" && !is_weights_name(path.filename()) && is_recognized([&] {
                const SafetensorsIndex file(path);
-               return std::ranges::none_of(
-                   file.metadata(), [](const auto& entry) { return entry.first.starts_with("llmcpp."); });
+               return std::ranges::none_of(file.metadata(), [](const auto& entry) {
+                   return entry.first.starts_with("llmcpp.") && entry.first != kBasePrecisionKey;
+               });
            });
 }
 

@@ -104,6 +104,8 @@ inline int64_t best_step(const fs::path& folder, const std::vector<int64_t>& ste
 // The newest whole one, unless `step` is given.
 inline Checkpoint choose_checkpoint(const fs::path& folder, std::optional<int64_t> step) {
     const std::vector<int64_t> steps = marked_steps_in(folder);
+    if (const std::optional<int64_t> own = checkpoint_step(folder.filename()); own && steps.empty())
+        refuse("{} is a checkpoint's file. Name its run folder, and add --step {}.", folder, *own);
     if (steps.empty()) refuse("{} holds no checkpoint. Name the folder that -o gave a run.", folder);
     if (!step) return newest_checkpoint(folder).value();
     if (step == kBestStep) step = best_step(folder, steps);

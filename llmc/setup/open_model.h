@@ -128,7 +128,7 @@ public:
                 fs::exists(folder / kPeftWeightsName, ignored))
                 refuse("{} lies beside {}, which PEFT prefers. Move that away, or name the folder.",
                        fs::path(name), kPeftWeightsName);
-            return open_folder(folder);
+            return open_hf_folder(folder);
         }
         OpenedModel model = contents_of_file(name);
         verify_checkpoint_file(name, hub_.notice);
@@ -145,6 +145,19 @@ public:
         }
         refuse_folder_of_models(folder);
         return open_hf_folder(folder, check);
+    }
+
+    // Its Hugging Face or PEFT files, even if a run has been saved beside them.
+    OpenedModel open_hf_folder(const fs::path& folder, const ModelCheck& check = {}) const {
+        const FindModelFile find = files_in(folder);
+        const auto open_full = [&](bool with_companions) {
+            OpenedModel model = open_hf_files(find, in_quotes(folder), with_companions);
+            model.origin.name = lasting_path(folder);
+            return model;
+        };
+        if (!find(kHfAdapterName)) return open_full(depth_ == 0);
+        return open_peft(
+            {find, in_quotes(folder), lasting_path(folder)}, [&] { return open_full(false); }, check);
     }
 
     // For a name in a model's files. A checkpoint is named by its file, so a folder means Hugging Face's
@@ -185,18 +198,6 @@ public:
     }
 
 private:
-    OpenedModel open_hf_folder(const fs::path& folder, const ModelCheck& check = {}) const {
-        const FindModelFile find = files_in(folder);
-        const auto open_full = [&](bool with_companions) {
-            OpenedModel model = open_hf_files(find, in_quotes(folder), with_companions);
-            model.origin.name = lasting_path(folder);
-            return model;
-        };
-        if (!find(kHfAdapterName)) return open_full(depth_ == 0);
-        return open_peft(
-            {find, in_quotes(folder), lasting_path(folder)}, [&] { return open_full(false); }, check);
-    }
-
     ModelOpener deeper(const std::string& base = "") const {
         constexpr int kMostAdapters = 8;
         if (depth_ == kMostAdapters)
@@ -281,9 +282,9 @@ inline OpenedModel open_model(const std::string& name, const HubOptions& hub = {
     return model;
 }
 
-// It downloads no base.
+// A Hugging Face or PEFT folder. It downloads no base.
 inline OpenedModel open_model_folder(const fs::path& folder) {
-    return ModelOpener({.offline = true}).open_folder(folder);
+    return ModelOpener({.offline = true}).open_hf_folder(folder);
 }
 
 inline OpenedModel model_of(const Checkpoint& checkpoint, const HubOptions& hub = {},
