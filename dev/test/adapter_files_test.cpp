@@ -322,7 +322,7 @@ TEST_F(AdapterFiles, ARunSavedBesideOneDoesNotStandInForIt) {
     put("peft/backup.safetensors", contents(file));
     succeed("-e peft --lora 0 -i train.bin -t 16 -x 1 -s 0 -l 1e-2 -o peft");
     EXPECT_EQ(merged_values(file), expected);
-    const Outcome outcome = succeed("inspect peft");
+    const Outcome outcome = succeed("inspect peft peft/backup.safetensors");
     EXPECT_TRUE(outcome.says("PEFT's files") && outcome.says("backup.safetensors: not checked")) << outcome;
     expect_refusal("--branch peft/model_00000001.safetensors -o other", {"--step 1"});
 }
