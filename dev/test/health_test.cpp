@@ -162,7 +162,7 @@ TEST_F(RunHealth, KeepBestMayBeTurnedOnOrOffByAResume) {
 
 TEST_F(RunHealth, AValidationAfterItsStepsSaveCountsForTheBest) {
     succeed(kTinyRun + "-x 4 -v 2 --keep-best -o run");
-    run("-y 1 -o run -x 6 -v 2 -l 1");
+    succeed("-y 1 -o run -x 6 -v 2 -l 0");
     ASSERT_TRUE(succeed("generate -g 1 -e run").warns("--step best takes it"));
     put("run/metrics.jsonl", contents("run/metrics.jsonl") + R"({"step":6,"val_loss":0.5})" + "\n");
     EXPECT_FALSE(succeed("generate -g 1 -e run").warns("--step best takes it"));
@@ -342,6 +342,21 @@ TEST_F(RunHealth, AKeepFileThatListsNoRunBlocksNoResume) {
     EXPECT_TRUE(succeed("-y 1 -o run -x 6").says("from step 2"));
     const std::string own = put("KEEP", "my best");
     EXPECT_TRUE(add_to_keep_file(own, at("other")) && keep_file_lists_runs(own));
+}
+
+TEST_F(RunHealth, ADivergedRunWithoutValidationIsMarkedInTheReport) {
+    EXPECT_EQ(run(kTinyRun + "-x 6 -m 0 -l 1e6 -o run").status, 1);
+    succeed("report run -o page.html");
+    EXPECT_TRUE(mentions(contents("page.html"), {"<small>diverged"}));
+}
+
+TEST_F(RunHealth, DivergenceAfterOverfittingNamesTheBestStep) {
+    succeed(overfitting_run() + "--keep-best -o run");
+    const Outcome outcome = run("-y 1 -o run -x 410 -l 1e6 -q 1");
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_TRUE(outcome.warns(
+        fmt::format("The lowest validation loss is that of step {},", marked_steps("run").front())))
+        << outcome;
 }
 
 }  // namespace health_test

@@ -168,8 +168,8 @@ inline std::vector<ReportColumn> result_columns(std::span<const RunHistory> runs
         [](const RunSummary& summary) { return summary.last.contains("val_loss") ? &summary : nullptr; },
         [&](const RunSummary& summary) {
             const std::string text = metric_text(validation(summary));
-            if (summary.has_diverged) return text + " <small>diverged</small>";
-            return runs.size() > 1 && validation(summary) == lowest ? "<b>" + text + "</b>" : text;
+            const bool is_lowest = runs.size() > 1 && !summary.has_diverged && validation(summary) == lowest;
+            return is_lowest ? "<b>" + text + "</b>" : text;
         });
     add("Best validation <br>loss", &RunSummary::best_validation, [](const std::pair<int64_t, double>& best) {
         return fmt::format("{} <small>at step {}</small>", metric_text(best.second), best.first);
@@ -183,6 +183,9 @@ inline std::vector<ReportColumn> result_columns(std::span<const RunHistory> runs
         if (const size_t space = heading.find(' '); space != std::string::npos)
             heading.replace(space, 1, " <br>");
         if (!others.contains(key)) add_last(heading, key);
+    }
+    for (size_t run = 0; run < runs.size() && !columns.empty(); ++run) {
+        if (summaries[run].has_diverged) columns.front().cells[run] += " <small>diverged</small>";
     }
     add("Steps", &RunSummary::steps, [](int64_t steps) { return std::to_string(steps); });
     add("Tokens", &RunSummary::tokens, rounded_count);

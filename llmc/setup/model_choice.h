@@ -54,33 +54,36 @@ inline Curve known_validations(const fs::path& folder, int64_t newest) {
     return logged;
 }
 
-// The saved step with the lowest validation loss. The logs also know of a validation that came after its
-// step's save, or without --keep-best. `steps` are not empty.
-inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
-                                                     const std::vector<int64_t>& steps, const Curve& losses) {
-    const auto is_saved = [&](int64_t step) { return std::ranges::binary_search(steps, step); };
-    std::optional<BestCheckpoint> best =
-        recorded_progress(folder, steps.back(), kMaxVocab).value_or(Progress{}).best;
-    if (best && !is_saved(best->step)) best.reset();
-    // DPO's validation loss can be lowest for a ruined model, which therefore comes after any other.
-    const bool is_dpo = recorded_number(folder, steps.back(), "--dpo-beta").has_value();
-    const auto order = [&](int64_t step, double loss) {
-        return std::pair(is_dpo && had_diverged(folder, step), loss);
-    };
+inline std::optional<BestCheckpoint> lowest_of(const Curve& losses) {
+    std::optional<BestCheckpoint> best;
     for (const auto& [step, loss] : losses) {
-        if (is_saved(step) && loss < INFINITY && (!best || order(step, loss) < order(best->step, best->loss)))
-            best = {step, loss};
+        if (loss < (best ? best->loss : INFINITY)) best = {step, loss};
     }
     return best;
+}
+
+// DPO's validation loss can be lowest for a ruined model.
+inline Curve without_diverged(const fs::path& folder, Curve losses) {
+    std::erase_if(losses, [&](const auto& point) { return had_diverged(folder, point.first); });
+    return losses;
+}
+
+// The saved step with the lowest validation loss; a diverged one only if there is no other. The logs also
+// know of a validation that came after its step's save, or without --keep-best. `steps` are not empty.
+inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
+                                                     const std::vector<int64_t>& steps, Curve losses) {
+    if (const auto best = recorded_progress(folder, steps.back(), kMaxVocab).value_or(Progress{}).best)
+        losses[best->step] = best->loss;
+    std::erase_if(losses, [&](const auto& point) { return !std::ranges::binary_search(steps, point.first); });
+    const std::optional<BestCheckpoint> best = lowest_of(without_diverged(folder, losses));
+    return best ? best : lowest_of(losses);
 }
 
 // -n and -v need not fall on the same steps.
 inline void warn_of_unscored_steps(const fs::path& folder, const std::vector<int64_t>& steps,
                                    const Curve& losses, const BestCheckpoint& best) {
-    BestCheckpoint lowest = best;
-    for (const auto& [step, loss] : losses) {
-        if (loss < lowest.loss) lowest = {step, loss};
-    }
+    const BestCheckpoint lowest = lowest_of(losses).value_or(best);
+    if (lowest.loss >= best.loss) return;
     const int64_t nearest =
         std::ranges::min(steps, {}, [&](int64_t step) { return std::abs(step - lowest.step); });
     if (nearest == best.step || losses.contains(nearest)) return;

@@ -204,8 +204,8 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
                  fmt::join(names_in(aside), " and "), aside);
         say("The earlier run in {} is now in {}", options.output, aside.string());
         if (!marked_steps_in(aside).empty())
-            say("note: this run starts anew. To go on with the earlier one, use -y 1 -o {}.",
-                folder_argument(aside));
+            say("note: this run starts {}. To go on with the earlier one, use -y 1 -o {}.",
+                resumed ? "from its --branch" : "anew", folder_argument(aside));
         warn_of_moved_bases(aside);
     }
     record_model_uses(path, identity, aside);

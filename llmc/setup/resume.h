@@ -257,11 +257,8 @@ inline bool has_new_validation(const ResumedRun& run, const Settings& now, uint3
 inline std::optional<BestCheckpoint> best_so_far(const ResumedRun& run) {
     const std::optional<Measurement>& latest = run.progress.health.validation;
     if (!latest) return std::nullopt;
-    std::optional<BestCheckpoint> best;
-    for (const auto& [step, loss] : recorded_validations(run.folder, run.progress.step, *latest)) {
-        if (loss < (best ? best->loss : INFINITY) && !had_diverged(run.folder, step)) best = {step, loss};
-    }
-    return best;
+    return lowest_of(
+        without_diverged(run.folder, recorded_validations(run.folder, run.progress.step, *latest)));
 }
 
 inline Progress resumed_progress(const ResumedRun& run, const TrainOptions& options, bool new_validation) {
