@@ -208,4 +208,13 @@ TEST_F(InputNotices, BlankLinesThatEndNoParagraphAreNamed) {
     EXPECT_TRUE(tokenize("a\r\n\r\n\r\n\r\nb").says("line 4: only an empty line"));
 }
 
+TEST_F(InputNotices, AReadmeAmongRecordsIsNamed) {
+    put("set/README.md", "About");
+    EXPECT_FALSE(succeed(tokenize_ + "set -o a").says("README.md"));
+    put("set/part.jsonl", "{\"text\": \"tide\"}\n");
+    EXPECT_TRUE(succeed(tokenize_ + "set -o a").says("README.md\" is read as text too"));
+    put("set/book.txt", lines());
+    EXPECT_FALSE(succeed(tokenize_ + "set -o a").says("README.md"));
+}
+
 }  // namespace llmc::input_notices_test

@@ -139,6 +139,12 @@ private:
                             "move it away or end its name in .log.",
                             file.path));
         }
+        if (!json_lines_ && !file.named && describes_data_set(file.path) && holds_only_records()) {
+            notice_(
+                fmt::format("note: {} is read as text too, though it may only describe the records beside "
+                            "it. A glob of those leaves it out.",
+                            file.path));
+        }
         if (json_lines_ && starts_json_array(*text.bytes)) {
             array_.emplace(std::move(text.bytes), input_name(file.path), longest_json());
             return;
@@ -198,6 +204,15 @@ private:
             notice_(fmt::format("note: {} is no {} file, and is read as plain text. Did its download fail?",
                                 path, lower_extension(path)));
         }
+    }
+
+    bool holds_only_records() const {
+        const auto is_data = [](const ListedFile& file) { return !describes_data_set(file.path); };
+        return std::ranges::any_of(files_, is_data) &&
+               std::ranges::all_of(files_, [&](const ListedFile& file) {
+                   return !is_data(file) || has_json_lines_extension(file.path) ||
+                          reads_as_csv(file.path, options_) || reads_as_parquet(file.path, options_);
+               });
     }
 
     // Otherwise a table without text may be there by chance, as among source code.
