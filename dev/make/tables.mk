@@ -13,7 +13,7 @@ $(TABLES_DIR)/looked_for: dev/make/arrow.sh $(if $(filter deps,$(MAKECMDGOALS)),
 
 $(TABLES_DIR)/built: $(TABLES_DIR)/looked_for $(wildcard llmc/text/arrow_*.h) llmc/text/table_library.h \
     llmc/core/json_escapes.h dev/make/tables.mk
-	@$(NEEDS_ARROW) printf '  %-5s %s\n' c++ $(TABLES_DIR)/lib/libllmc_tables.so
+	@$(NEEDS_ARROW) printf '  %-5s %s\n' c++ '$(TABLES_DIR)/lib/libllmc_tables.so, which reads Parquet and CSV'
 	$(QUIET)$(NEEDS_ARROW) echo '$(HASH)include "$(TABLES_SOURCE)"' | $(CXX) $(TABLES_FLAGS) -O1 -shared -fPIC \
 	    -fvisibility=hidden -x c++ - -x none $(TABLES_DIR)/lib/arrow/$(ARROW_FILES) -Wl,-rpath,'$(ORIGIN)/arrow' \
 	    -o $(TABLES_DIR)/lib/libllmc_tables.so

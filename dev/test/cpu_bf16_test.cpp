@@ -178,7 +178,7 @@ TEST_F(CpuBf16, ItIsTheDefaultOnlyOnABf16BaseAndWithTheInstructionsAndIsSaved) {
     };
     EXPECT_EQ(says_bf16(train_into("half.run", "-e half")), has_bf16_instructions());
     EXPECT_EQ(settings("half.run").value("--precision", "") == "bf16", has_bf16_instructions());
-    EXPECT_EQ(succeed("-e half -i train.bin -t 16 --lora 4 --dry-run").says("parameters in BF16"),
+    EXPECT_EQ(succeed("-e half -i train.bin -t 16 --lora 4 --dry-run").says("parameters, computing in BF16"),
               has_bf16_instructions());
     EXPECT_FALSE(says_bf16(train_into("full.run", "-e full")));
     EXPECT_TRUE(says_bf16(train_into("asked.run", "-e full --precision bf16")));

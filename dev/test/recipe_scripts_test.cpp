@@ -58,7 +58,7 @@ TEST_F(RecipeScripts, EachPlansLoraForItsModel) {
             R"(DATA="$PWD/chats.jsonl" TRAINER="$0" '{}/finetune_{}.sh' -o "$PWD/run" --dry-run --device-gib {})",
             fs::absolute("scripts").string(), recipe.name, 2 * recipe.gib));
         EXPECT_EQ(plan.status, 0) << plan;
-        EXPECT_TRUE(plan.says(fmt::format("{} parameters in", recipe.parameters))) << plan.out;
+        EXPECT_TRUE(plan.says(fmt::format("{} parameters, computing in", recipe.parameters))) << plan.out;
         EXPECT_TRUE(plan.says(fmt::format("\n{} parameters train", recipe.adapter_parameters))) << plan.out;
         // The CPU plans for FP32, which takes twice the memory of a GPU's BF16.
         EXPECT_TRUE(plan.says("This fits")) << plan;

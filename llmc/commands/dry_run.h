@@ -70,8 +70,9 @@ inline void print_dry_run(TrainOptions& options, const Program& program, const M
     }
     set_recipe_precision(options, spec, device);
     device.mixed_bf16 |= choose_cpu_precision(options, spec, model.exact_in_bf16, device, resumes);
-    say("{} parameters in {}: {}", ParameterTable(spec.base()).count(), device.precision_name(),
-        describe_shape(spec.base()));
+    // An adapter's line says how its base is stored.
+    say("{} parameters{} in {}: {}", ParameterTable(spec.base()).count(), spec.lora ? ", computing" : "",
+        device.precision_name(), describe_shape(spec.base()));
     print_adapter(spec, conversations != nullptr ? conversations->model.tokenizer : std::nullopt);
     if (conversations != nullptr) {
         print_conversations(options, *conversations);

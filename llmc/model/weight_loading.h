@@ -19,7 +19,7 @@ inline void stream_weights(const ModelSpec& spec, const WeightSource& source, DT
     const ParameterTable table(spec);
     const int64_t largest = std::ranges::max(table.rows(), {}, &ParameterRow::size).size();
     const auto buffer = std::make_unique_for_overwrite<float[]>(largest);
-    ByteProgress progress("reading weights", table.count() * size_of(precision));
+    ByteProgress progress("preparing weights", table.count() * size_of(precision));
     int64_t done = 0;
     for (const ParameterRow& row : table.rows()) {
         const std::span<float> values(buffer.get(), row.size());
