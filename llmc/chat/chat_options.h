@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace llmc {
 
@@ -18,11 +19,11 @@ struct ChatOptions {
     bool names_fields() const { return !prompt_field.empty() || !completion_field.empty(); }
 };
 
-// The flags that differ from their defaults, separated by commas.
-inline std::string changed_chat_flags(const ChatOptions& options) {
-    std::string flags;
+// The flags that differ from their defaults.
+inline std::vector<std::string> changed_chat_flags(const ChatOptions& options) {
+    std::vector<std::string> flags;
     const auto add = [&](const char* flag, bool changed) {
-        if (changed) flags += (flags.empty() ? "" : ", ") + std::string(flag);
+        if (changed) flags.emplace_back(flag);
     };
     add("--prompt-field", !options.prompt_field.empty());
     add("--completion-field", !options.completion_field.empty());

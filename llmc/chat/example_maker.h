@@ -80,6 +80,12 @@ private:
         return turns;
     }
 
+    AnswerText checked_answer(const Conversation& conversation, size_t turn, const MarkedText& prompt) {
+        AnswerText answer = find_answer(format_.chat_template(), conversation, turn, prompt);
+        checks_.check_answer(conversation, turn, answer);
+        return answer;
+    }
+
     std::vector<Document> documents_of(const Conversation& conversation, size_t first_answer) {
         const std::vector<size_t> turns = answer_turns(conversation, first_answer);
         checks_.check_conversation(conversation);
@@ -87,8 +93,7 @@ private:
         std::vector<Document> documents;
         for (const size_t turn : turns) {
             const MarkedText prompt = format_.render(conversation, turn, true);
-            AnswerText answer = find_answer(format_.chat_template(), conversation, turn, prompt);
-            checks_.check_answer(conversation, turn, answer);
+            AnswerText answer = checked_answer(conversation, turn, prompt);
             if (turn == turns.back()) checks_.check_prompt(conversation, turn, prompt.text);
 
             std::vector<int32_t> ids = encode_prompt(prompt);
@@ -110,8 +115,7 @@ private:
         size_t at = 0;
         for (const size_t turn : turns) {
             const MarkedText prompt = format_.render(conversation, turn, true);
-            checks_.check_answer(conversation, turn,
-                                 find_answer(format_.chat_template(), conversation, turn, prompt));
+            checked_answer(conversation, turn, prompt);
             if (turn + 1 < conversation.size()) checks_.check_earlier_answer(conversation, turn, whole, at);
             if (std::ssize(encode_prompt(prompt)) > longest_) break;
         }

@@ -1,6 +1,8 @@
 // Opens whatever a user gives as training or validation data.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -113,9 +115,9 @@ inline void report_shards(const std::string& pattern, const ShardListing& listin
     if (!is_megatron_prefix(pattern)) list_files(pattern, options.notice);
     TextOptions unused = options.text;
     unused.append_eod &= !options.masks_documents;
-    if (const std::string flags = changed_text_flags(unused); !flags.empty())
+    if (const auto flags = changed_text_flags(unused); !flags.empty())
         options.notice(fmt::format("note: {} holds tokens, on which these flags have no effect: {}.",
-                                   fs::path(pattern), flags));
+                                   fs::path(pattern), fmt::join(flags, ", ")));
 }
 
 inline void note_faults_of_set(const std::string& pattern, const std::vector<fs::path>& shards,

@@ -56,6 +56,8 @@ inline fs::path hugging_face_cache() {
     return path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hugging_face_home() / "hub");
 }
 
+inline fs::path hub_token_path() { return path_variable({"HF_TOKEN_PATH"}, hugging_face_home() / "token"); }
+
 inline bool hub_is_offline() { return is_true_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
 
 inline std::string hub_endpoint() {
@@ -73,15 +75,15 @@ inline std::string read_trimmed(const fs::path& path) {
 inline std::string hub_token() {
     if (is_true_variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return {};
     std::string token(trimmed(first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
-    if (token.empty()) token = read_trimmed(path_variable({"HF_TOKEN_PATH"}, hugging_face_home() / "token"));
+    if (token.empty()) token = read_trimmed(hub_token_path());
     std::erase_if(token, [](char letter) { return letter == '\r' || letter == '\n'; });
     return token;
 }
 
 // A login through the browser expires. Only huggingface_hub renews it, since that rewrites its files.
 inline bool is_expired_login(const std::string& token) {
-    const fs::path saved = path_variable({"HF_TOKEN_PATH"}, hugging_face_home() / "token");
-    const std::string logins = read_trimmed(saved.parent_path() / "stored_tokens") + "\n";  // an INI file
+    // An INI file.
+    const std::string logins = read_trimmed(hub_token_path().parent_path() / "stored_tokens") + "\n";
     const size_t at = logins.find(fmt::format("\nhf_token = {}\n", token));
     if (at == std::string::npos) return false;
     const size_t first = logins.rfind("\n[", at) + 1;

@@ -1,6 +1,7 @@
 // Opens a run's inputs, new or resumed, and resolves the settings that depend on them.
 #pragma once
 
+#include <iterator>
 #include <optional>
 #include <string>
 
@@ -44,12 +45,13 @@ inline std::vector<Benchmark> open_benchmarks(const TrainOptions& options, const
 inline std::string inherited_reading_flags(const TrainOptions& options, const ResumedRun& run) {
     const auto is_given = [&](const char* flag) { return options.given.contains(flag); };
     if (std::ranges::none_of(std::array{"--train-data", "--val-data", "--mix"}, is_given)) return "";
-    const std::string changed = changed_text_flags(options.text) + changed_chat_flags(options.chat);
+    std::vector<std::string> changed = changed_text_flags(options.text);
+    std::ranges::copy(changed_chat_flags(options.chat), std::back_inserter(changed));
     std::string flags;
     for (const char* flag :
          {"--input-format", "--encoding", "--field", "--prompt-field", "--completion-field"}) {
         if (options.inherited.contains(flag) && run.settings.contains(flag) &&
-            changed.find(flag) != changed.npos)
+            std::ranges::count(changed, flag) > 0)
             flags += fmt::format(" {} {}", flag, run.settings.at(flag));
     }
     return flags;

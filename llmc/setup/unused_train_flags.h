@@ -1,6 +1,8 @@
 // The flags of training that other settings leave without effect.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <string>
@@ -99,9 +101,9 @@ inline void note_unused_data_flags(UnusedFlags& unused, const TrainOptions& o, b
     }
     unused.note_if(o.benchmarks.empty(), {"--shots"}, "without --choices");
     unused.note_if(o.loop.sample_every <= 0, {"-g --sample-tokens"}, "with -s 0");
-    if (const std::string flags = changed_text_flags(o.text); !flags.empty() && o.all_data().empty())
+    if (const auto flags = changed_text_flags(o.text); !flags.empty() && o.all_data().empty())
         say("note: these flags are for the text of -i and -j, and have no effect on the default data: {}.",
-            flags);
+            fmt::join(flags, ", "));
 }
 
 inline void note_unused_fine_tuning_flags(UnusedFlags& unused, const TrainOptions& o, const ModelSpec& spec,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace llmc {
 
@@ -21,13 +22,12 @@ struct TextOptions {
     bool tables = true;                          // otherwise CSV is plain text, and Parquet is not read
 };
 
-// The flags that differ from their defaults, separated by commas. Not --tables, which older runs inherit as
-// 0.
-inline std::string changed_text_flags(const TextOptions& options) {
+// The flags that differ from their defaults. Not --tables, which older runs inherit as 0.
+inline std::vector<std::string> changed_text_flags(const TextOptions& options) {
     const TextOptions defaults;
-    std::string flags;
+    std::vector<std::string> flags;
     const auto add = [&](const char* flag, bool changed) {
-        if (changed) flags += (flags.empty() ? "" : ", ") + std::string(flag);
+        if (changed) flags.emplace_back(flag);
     };
     add("--input-format", options.input_format != defaults.input_format);
     add("--split", options.split != defaults.split);
