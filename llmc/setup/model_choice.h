@@ -73,7 +73,7 @@ inline Curve without_diverged(const fs::path& folder, Curve losses) {
 inline std::optional<BestCheckpoint> best_checkpoint(const fs::path& folder,
                                                      const std::vector<int64_t>& steps, Curve losses) {
     if (const auto best = recorded_progress(folder, steps.back(), kMaxVocab).value_or(Progress{}).best)
-        losses[best->step] = best->loss;
+        losses.emplace(best->step, best->loss);
     std::erase_if(losses, [&](const auto& point) { return !std::ranges::binary_search(steps, point.first); });
     const std::optional<BestCheckpoint> best = lowest_of(without_diverged(folder, losses));
     return best ? best : lowest_of(losses);
