@@ -92,6 +92,9 @@ TEST_F(ResumeNotices, ExtendingADecayedRunGivesBothRates) {
     EXPECT_TRUE(extended.says(fmt::format("jumps from {:.2e} to 5.00e-03", last)) &&
                 extended.says("--branch"))
         << extended;
+    succeed(kTinyRun + "-x 20 -q 0 -n 5 -o saved");
+    EXPECT_TRUE(succeed("-y 1 -o saved -x 40").says("--branch saved --step 10 -x 40"));
+    EXPECT_FALSE(succeed("--branch saved --step 10 -x 40 -o longer").says("jumps"));
     succeed(kTinyRun + "-x 5 -u 10 -o warming");
     EXPECT_FALSE(succeed("-y 1 -o warming -x 20").says("jumps"));
 }

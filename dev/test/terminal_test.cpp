@@ -141,6 +141,8 @@ TEST_F(OnTerminal, ADumbOneGetsLinesOfProgressAndNoEscapes) {
 TEST_F(OnTerminal, ChatAndDpoRunsShowAnExample) {
     const Outcome chat = watch("-e base -i chats.jsonl --lora 2 -x 2 -g 4 -o chat");
     EXPECT_TRUE(chat.says("LoRA of rank 2") && chat.says("a:⟦yes") && chat.says(" chat -e chat\n")) << chat;
+    EXPECT_TRUE(chat.says("training, and more") && chat.says("So few steps") && chat.says("0.002.")) << chat;
+    EXPECT_FALSE(watch("-e base -i chats.jsonl --lora 2 -x 2 -s 0 -l 2e-3").says("So few steps"));
     EXPECT_EQ(run_next_commands(chat), 3);
     const Outcome dpo = watch("-e base -i pairs.jsonl -x 2 -l 1e-2 -s 0");
     for (const char* text :

@@ -9,6 +9,7 @@
 #include "llmc/core/amounts.h"
 #include "llmc/core/terminal.h"
 #include "llmc/report/text_plot.h"
+#include "llmc/setup/fine_tuning_defaults.h"
 #include "llmc/setup/model_choice.h"
 #include "llmc/setup/train_inputs.h"
 #include "llmc/setup/train_options.h"
@@ -62,6 +63,18 @@ inline std::string result_text(const Curve& losses, const Curve& validations) {
         text, loss_text(lowest->second), lowest->first);
 }
 
+// The default rate suits hundreds of examples. Empty unless the run is a fine-tune on far fewer.
+inline std::string short_run_text(const TrainOptions& options, const TrainInputs& inputs) {
+    const double rate = fine_tuning_rate(options.lora.is_on(), false);
+    if (!inputs.has_conversations() || options.dpo_beta || options.loop.schedule.peak != rate ||
+        options.steps == 0 || options.steps >= kFewFineTuningSteps)
+        return "";
+    return fmt::format(
+        "So few steps change a model only a little. If it has not learned enough, add examples, or train "
+        "anew with a higher learning rate, such as -l {:g}.",
+        10 * rate);
+}
+
 struct NextCommand {
     std::string arguments;
     const char* purpose;
@@ -112,6 +125,7 @@ inline void print(const Program& program, const TrainOptions& options, const Tra
         text += plot + "\n";
     text += paragraph(progress_text(options, display, progress.step), columns);
     text += paragraph(result_text(display.losses(), display.validations()), columns);
+    if (progress.step >= options.steps) text += paragraph(short_run_text(options, inputs), columns);
     if (inputs.has_conversations() && options.loop.sample_every > 0 && progress.step >= options.steps) {
         text += paragraph(
             "The samples always take the likeliest token, so a small model may repeat itself in them. chat "

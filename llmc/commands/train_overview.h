@@ -82,9 +82,10 @@ inline std::string size_text(const Corpus& data) {
     return data.has_examples() ? fmt::format("{}, {}", examples_text(data), tokens) : tokens;
 }
 
-inline std::string data_text(const Corpus& data) {
+inline std::string data_text(const Corpus& data, bool holds_out) {
     if (!data.is_mixture())
-        return fmt::format("{} has {} for training", short_path(data.name()), size_text(data));
+        return fmt::format("{} has {} for training{}", short_path(data.name()), size_text(data),
+                           holds_out ? ", and more for validation" : "");
     std::vector<std::string> shares;
     for (size_t i = 0; i < data.sources().size(); ++i)
         shares.push_back(
@@ -106,6 +107,8 @@ inline std::string validation_text(const TrainOptions& options, const CorpusSpli
     const std::string amount =
         data.validation.has_examples()
             ? fmt::format("{} from {}", counted(scored, "answer token"), examples_text(data.validation))
+        : scored < data.validation.size() * 9 / 10
+            ? fmt::format("{} of the {}", rounded_count(scored), counted(data.validation.size(), "token"))
             : counted(scored, "token");
     return fmt::format(
         "{} {}, scored {}", amount,
@@ -118,7 +121,7 @@ inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
     std::string steps =
         fmt::format("{}, {} {} of {}", options.steps, options.has_smaller_steps() ? "growing to" : "each on",
                     counted(options.step_sequences(), "sequence"), counted(seq_len, "token"));
-    if (data.has_examples()) steps += ", filled with whole examples";
+    if (data.has_examples()) steps += ", filled with whole examples and padding";
     if (data.is_mixture() || options.overfit) return steps;
     const double epochs =
         static_cast<double>(options.all_sequences() * seq_len) /
@@ -207,7 +210,8 @@ inline void print(const TrainOptions& options, const TrainInputs& inputs, const 
     const int columns = text_columns(stdout);
     std::vector<Row> rows = {{"Model", model_text(inputs)}};
     if (inputs.model.spec.lora) rows.push_back({"Adapter", adapter_text(inputs.model.spec)});
-    rows.push_back({"Data", data_text(inputs.data.train)});
+    rows.push_back({"Data", data_text(inputs.data.train,
+                                      options.val_data.empty() && !options.is_demo() && val_tokens > 0)});
     add_example(rows, inputs, columns);
     rows.insert(rows.end(),
                 {{"Validation", validation_text(options, inputs.data, val_tokens)},

@@ -193,8 +193,8 @@ private:
                 if (options_.parse_special || !batch.special_notice.empty()) return;
                 if (const AddedToken* token = tokenizer_.encoder().find_special(text)) {
                     batch.special_notice = fmt::format(
-                        "note: {} holds the special token {}, which stays text. With --parse-special it "
-                        "becomes that token.",
+                        "note: {} holds the special token {}, which stays text. That is right if the text "
+                        "only mentions it; if it is meant as that token, add --parse-special.",
                         input_name(chunk.path), token->text);
                 }
             });

@@ -110,8 +110,8 @@ public:
         }
         if (names.empty()) return;
         options_.notice(fmt::format(
-            "note: offline, the Hub cannot be asked whether {} has these optional files, which were never "
-            "fetched: {}. It is used without them. One run with the network gets any that exist.",
+            "note: offline, so {} is used as the cache has it. These optional files were never fetched: {}. "
+            "Many models have no such file and need none; one run with the network finds out.",
             repository_, names));
     }
 

@@ -38,12 +38,14 @@ inline void set_fine_tuning_batches(TrainOptions& o, const Program& program, con
                   round_up(sequences, o.parallel.mesh().replicas) * *o.seq_len);
 }
 
+constexpr int64_t kFewFineTuningSteps = 50;
+
 // One epoch, or up to three where that would be only a few steps.
 inline void set_fine_tuning_length(TrainOptions& o, const Corpus& data) {
-    constexpr int64_t kFewSteps = 50;
     if (o.steps >= 0 || o.total_tokens || o.epochs) return;
     const int64_t tokens = std::max<int64_t>(data.sequences_per_epoch(o.seq_len.value()), 1) * *o.seq_len;
-    const int64_t wanted = o.given.contains("--steps") ? 1 : ceil_div(kFewSteps * o.step_tokens, tokens);
+    const int64_t wanted =
+        o.given.contains("--steps") ? 1 : ceil_div(kFewFineTuningSteps * o.step_tokens, tokens);
     o.epochs = static_cast<double>(std::min<int64_t>(wanted, 3));
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <string>
+#include <vector>
 
 #include "llmc/setup/resume.h"
 #include "llmc/train/health_monitor.h"
@@ -90,11 +91,21 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
     const int64_t step = run.progress.step;
     if (step == 0 || step > before.steps || step >= now.steps || now.steps <= before.steps) return;
     const Schedule& old = before.loop.schedule;
-    const float last = old.rate(step - 1, before.steps), next = now.loop.schedule.rate(step, now.steps);
-    if (step <= old.warmup_steps || last >= static_cast<float>(old.peak) || next <= 1.5F * last) return;
-    say("note: the learning rate jumps from {:.2e} to {:.2e}, and the loss may rise for a while. To avoid "
-        "that, go on from a checkpoint before the earlier decay: --branch {} --step N -x {} -o NEW_FOLDER.",
-        last, next, folder_argument(run.folder), now.steps);
+    const auto last = [&](int64_t at) { return old.rate(at - 1, before.steps); };
+    const auto next = [&](int64_t at) { return now.loop.schedule.rate(at, now.steps); };
+    const auto jumps = [&](int64_t at) {
+        return at > old.warmup_steps && last(at) < static_cast<float>(old.peak) && next(at) > 1.5F * last(at);
+    };
+    if (!jumps(step)) return;
+    std::vector<int64_t> smooth = marked_steps_in(run.folder);
+    std::erase_if(smooth, [&](int64_t at) { return at == 0 || at >= step || jumps(at); });
+    say("note: the learning rate jumps from {:.2e} to {:.2e}, and the loss may rise for a while. {}",
+        last(step), next(step),
+        smooth.empty()
+            ? "--branch would avoid that, but needs a checkpoint from before the rate fell, which -n saves."
+            : fmt::format("To avoid that, go on from before the rate fell: --branch {} --step {} -x {} -o "
+                          "NEW_FOLDER.",
+                          folder_argument(run.folder), smooth.back(), now.steps));
 }
 
 inline void note_epochs_of_other_data(const ResumedRun& run, const TrainOptions& options,
