@@ -97,7 +97,7 @@ TEST_F(Benchmarks, RefuseWhatCannotBeScored) {
     for (const auto& [record, words] : std::vector<std::pair<std::string, std::string>>{
              {R"({"prompt":"a"})", "not those of HellaSwag"},
              {R"({"goal":"a","sol1":"b","sol2":"c","label":-1})", "test split"},
-             {R"({"goal":"a","sol1":"b","label":0})", R"(no field "sol2")"},
+             {R"({"goal":"a","sol1":"b","label":0})", R"("sol2" is missing)"},
              {R"({"sentence":"_","option1":"a","option2":"b","answer":"0"})", "from 1 to 2"},
              {R"({"sentence":"a","option1":"a","option2":"b","answer":"1"})", "has no _"},
              {R"({"question":"a","choices":{"text":["a"],"label":["A"]},"answerKey":"B"})",

@@ -63,9 +63,11 @@ TEST_F(ChatRecords, FlagsNameTheFields) {
     EXPECT_EQ(marked(line), one_turn_);
     EXPECT_TRUE(mentions(notices_, {R"(not used: "id", "text")"}));
     options_.chat.completion_field = "reply";
-    EXPECT_TRUE(is_refused([&] { read(line); }, {"line 1", R"(no field "reply")", R"("answer")"}));
+    EXPECT_TRUE(
+        is_refused([&] { read(line); },
+                   {"line 1", R"("reply", which --completion-field names, is missing)", R"("answer")"}));
     options_.chat.completion_field.clear();
-    EXPECT_TRUE(is_refused([&] { read(line); }, {"no field holds the answer", "--completion-field"}));
+    EXPECT_TRUE(is_refused([&] { read(line); }, {"its answer is missing or empty", "--completion-field"}));
     EXPECT_TRUE(holds_chat("a.csv", "question,answer\n"));
     options_.text.tables = false;
     EXPECT_TRUE(is_refused([&] { holds_chat("a.csv", "question,answer\n"); }, {"a.csv", "--tables 1"}));
@@ -137,7 +139,7 @@ TEST_F(ChatRecords, AnswersInAPromptAreContextInEveryForm) {
                   Strings{"user:a<|end|>\nassistant:b<|end|>\nuser:c<|end|>\nassistant:⟦d<|end|>⟧"})
             << prompt;
     }
-    EXPECT_TRUE(is_refused([&] { read(R"({"prompt": "a", "chosen": "b"})"); }, {"no field \"rejected\""}));
+    EXPECT_TRUE(is_refused([&] { read(R"({"prompt": "a", "chosen": "b"})"); }, {"\"rejected\" is missing"}));
 }
 
 TEST_F(ChatRecords, AToolCallKeepsItsWeight) {

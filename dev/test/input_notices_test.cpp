@@ -217,4 +217,47 @@ TEST_F(InputNotices, AReadmeAmongRecordsIsNamed) {
     EXPECT_FALSE(succeed(tokenize_ + "set -o a").says("README.md"));
 }
 
+TEST_F(InputNotices, EmptyTextsAndRepeatedKeysAreNamed) {
+    put("a.jsonl", "{\"text\": \"a: b\", \"x\": {\"text\": 1}}\n");
+    EXPECT_EQ(succeed(tokenize_ + "a.jsonl -o a").err, "");
+    put("a.jsonl", "{\"text\": \"\"}\n{\"text\": \"a\", \"text\": \"b\"}\n{\"text\": \"\"}\n");
+    EXPECT_TRUE(mentions(succeed(tokenize_ + "a.jsonl -o a").err,
+                         {"2 record(s) whose text is empty", "line 2: an object has a key twice"}));
+
+    const std::string chat = train_ + "-t 64 --context 64 --chat-template chatml --holdout 0 -i b.jsonl";
+    const std::string start =
+        R"({"messages": [{"role": "user", "content": "\":"}, {"role": "assistant", "content": "b")";
+    put("b.jsonl", start + "}]}\n");
+    EXPECT_FALSE(succeed(chat).says("twice"));
+    put("b.jsonl", start + R"(, "content": "c"}]})");
+    EXPECT_TRUE(succeed(chat).says("line 1: an object has a key twice"));
+}
+
+TEST_F(InputNotices, AColumnOfNullAnswersIsNamed) {
+    put("a.jsonl", R"({"prompt": "a", "completion": null})");
+    expect_refusal(train_ + "--chat-template chatml -i a.jsonl", {"its answer is missing or empty"});
+}
+
+TEST_F(InputNotices, AnswersThatMayBeTheTextsOfChoicesAreNamed) {
+    put("a.txt", lines());
+    succeed(train_ + "-i a.txt -o run");
+    const std::string line = R"({"question": "0+1", "choices": ["1", "2", "0"], "answer": "1"})"
+                             "\n";
+    put("q.jsonl", line);
+    EXPECT_TRUE(succeed("eval -e run --choices q.jsonl").warns("is also the text of a choice"));
+    put("q.jsonl", line + R"({"question": "2+2", "choices": ["4", "5"], "answer": "0"})");
+    EXPECT_FALSE(succeed("eval -e run --choices q.jsonl").warns("is also the text of a choice"));
+}
+
+TEST_F(InputNotices, FlagsThatATinyRunNeverReachesAreNamed) {
+    put("a.txt", lines());
+    const std::string train = train_ + "-i a.txt ";
+    EXPECT_TRUE(mentions(succeed(train + "-k wsd -q 0 -x 5 --recompute-layers 9").out,
+                         {"ends before the rate falls", "only 2 layers"}));
+    EXPECT_TRUE(succeed(train + "-u 1 -x 3").says("-u (--warmup) has no effect"));
+    EXPECT_FALSE(succeed(train + "-k wsd -u 1 -q 0 -x 10 --recompute-layers 1 -o run").says("no effect"));
+    EXPECT_TRUE(succeed("generate -e run -g 1 --temperature 0 --samples 2").warns("but to repeat one text"));
+    EXPECT_TRUE(succeed("export -e run --format hf -o model.gguf").warns("named like a .gguf file"));
+}
+
 }  // namespace llmc::input_notices_test

@@ -9,8 +9,8 @@ using Notices = ToolTest;
 
 TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
     const std::string base = kTinyRun + "-x 2 ";
-    EXPECT_FALSE(
-        succeed(base + "-u 1 -q 0.1 -k linear -n 1 -nk 1 -nm 1 -m 1 -v 1 -s 1 -g 2 -o run").says("note:"));
+    EXPECT_FALSE(succeed(base + "-x 3 -u 1 -q 0.1 -k linear -n 1 -nk 1 -nm 1 -m 1 -v 1 -s 1 -g 2 -o run")
+                     .says("note:"));
     for (const auto& [flags, words] : std::vector<std::pair<std::string, std::string>>{
              {"-k constant -u 5", "-u (--warmup) has no effect with -k constant"},
              {"-k constant -q 0.5", "-q (--final-fraction) has no effect with -k constant"},

@@ -320,11 +320,12 @@ TEST_F(ChatTables, CsvHoldsConversations) {
     }
     EXPECT_TRUE(mentions(notices_, {"table of conversations", "--tables 0", "leaving out 2"}));
     EXPECT_TRUE(is_refused([&] { read_path(put("a.csv", "prompt,completion\nHi,Yes\n,No\n")); },
-                           {"line 3", "no field holds the prompt"}));
+                           {"line 3", "its prompt is missing or empty"}));
     options_.chat = {.prompt_field = "Q", .completion_field = "A"};
     EXPECT_EQ(marked(read_path(put("a.tsv", "Q\tA\nHi\tYes\n")).packed(100)), expected);
-    EXPECT_TRUE(is_refused([&] { read_path(put("a.csv", "Q,A\n\"a\nb\",c\n\nd,\n")); },
-                           {"line 5 (record 2)", R"(no field "A")"}));
+    EXPECT_TRUE(
+        is_refused([&] { read_path(put("a.csv", "Q,A\n\"a\nb\",c\n\nd,\n")); },
+                   {"line 5 (record 2)", R"("A", which --completion-field names, is missing or empty)"}));
     EXPECT_EQ(records_in(put("a.csv", "Title\nq,a,b\n[1],2,3\n"), options_.chat),
               Strings{R"({"Q":"[1]","A":"2","b":{}})"});
 }
@@ -348,7 +349,8 @@ TEST_F(TextTables, BenchmarksAreReadInAnyLetterCase) {
     };
     const std::string mmlu = "\nWho?,\"[\"\"I\"\"]\",0,law\n";
     EXPECT_EQ(load("Question,Choices,Answer,Subject" + mmlu), load("question,choices,answer,subject" + mmlu));
-    EXPECT_TRUE(is_refused([&] { load("Goal,Sol1,Sol2,Label\ng,,b,1\n"); }, {"line 2", "no field \"sol1\""}));
+    EXPECT_TRUE(is_refused([&] { load("Goal,Sol1,Sol2,Label\ng,,b,1\n"); },
+                           {"line 2", "\"sol1\" is missing or empty"}));
     EXPECT_TRUE(is_refused([&] { load("goal,sol1,sol2,label\ng,a,b,1\n", false); }, {"--tables 1"}));
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -150,6 +151,14 @@ inline TextQuestion read_mmlu(const OrderedJson& record) {
                         replaced(text(record, "subject"), "_", " "));
     }
     return question;
+}
+
+// Whether the "answer" of an MMLU record, which was read as `label`, is also the text of some choice, and if
+// so whether that is the same one.
+inline std::optional<bool> answer_text_agrees(const OrderedJson& record, int label) {
+    const std::vector<std::string> choices = texts(record, "choices");
+    const auto named = std::ranges::find(choices, label_text(record, "answer"), lower_case);
+    return named == choices.end() ? std::nullopt : std::optional(named - choices.begin() == label);
 }
 
 inline TextQuestion read_piqa(const OrderedJson& record) {

@@ -38,7 +38,8 @@ inline std::string field_names(const OrderedJson& object) {
 }
 
 inline void require_field(const OrderedJson& object, const std::string& name) {
-    if (!has_field(object, name)) throw BadRecord("no field \"{}\" (it has {})", name, field_names(object));
+    if (!has_field(object, name))
+        throw BadRecord("\"{}\" is missing or empty (it has values for {})", name, field_names(object));
 }
 
 // Which limit the JSON of a record is past; empty if none.

@@ -29,6 +29,23 @@ inline std::string parse_record(std::string_view line, OrderedJson& record) {
     });
 }
 
+inline int64_t count_keys(const OrderedJson& value) {
+    if (!value.is_structured()) return 0;
+    int64_t count = value.is_object() ? std::ssize(value) : 0;
+    for (const OrderedJson& member : value) count += count_keys(member);
+    return count;
+}
+
+// The library keeps only the last value of such a key. `value` was parsed from `text`.
+inline bool repeats_a_key(std::string_view text, const OrderedJson& value) {
+    int64_t colons = 0;
+    for_each_outside_strings(text, [&](char letter) {
+        colons += letter == ':' ? 1 : 0;
+        return true;
+    });
+    return colons > count_keys(value);
+}
+
 // Calls `take(record, number)`, which may throw BadRecord. `chunk.place(number)` says where the record is.
 template <class Take>
 void for_each_record(TextChunk& chunk, const TextOptions& options, const Take& take) {
@@ -40,6 +57,7 @@ void for_each_record(TextChunk& chunk, const TextOptions& options, const Take& t
                     " (save a table as a .csv file, or give --input-format csv if all inputs are tables)";
             return reject_json_line(chunk, number, line, fault, options);
         }
+        if (repeats_a_key(line, record)) chunk.note_repeated_key(number);
         try {
             take(record, number);
         } catch (const BadRecord& fault) {

@@ -61,9 +61,10 @@ public:
         }
         if (!has_form() && needs_answer && (!prompt_field().empty() || !answer_field().empty())) {
             const bool lacks_prompt = prompt_field().empty();
-            throw BadRecord("no field holds the {} (it has {}); {} names it",
-                            lacks_prompt ? "prompt" : "answer", field_names(record_),
-                            lacks_prompt ? "--prompt-field" : "--completion-field");
+            throw BadRecord(
+                "its {} is missing or empty (it has values for {}); if another field holds it, {} names that",
+                lacks_prompt ? "prompt" : "answer", field_names(record_),
+                lacks_prompt ? "--prompt-field" : "--completion-field");
         }
         if (!has_form() && !needs_answer && prompt_field().empty()) {
             throw BadRecord(
@@ -93,7 +94,8 @@ public:
 private:
     void require_named_field(const char* flag, const std::string& name) const {
         if (!has_field(record_, name))
-            throw BadRecord("no field \"{}\" (it has {}), which {} names", name, field_names(record_), flag);
+            throw BadRecord("\"{}\", which {} names, is missing or empty (it has values for {})", name, flag,
+                            field_names(record_));
     }
 
     // Empty if the record has none of them.

@@ -42,8 +42,8 @@ public:
 
     void run(const Program& program) {
         UnusedFlags unused(options_.given, print_aside);
-        note_unused_sampling_flags(unused, options_.rule);
         unused.note_if(true, {"--samples", "--interactive"}, "in a chat, which answers each line once");
+        note_unused_sampling_flags(unused, options_);
         const std::unique_ptr<Backend> backend =
             open_inference_backend(program, options_.backend, options_.given);
         Generator generator(*backend, saved_.model(), context_);

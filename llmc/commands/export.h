@@ -116,6 +116,7 @@ inline void run_export(const ExportOptions& options) {
     check_export_path(options, rule);
     require_fit_for_format(options, opened);
 
+    warn_of_misleading_name(options);
     if (options.format != ExportFormat::llmc) warn_of_lone_model_file(opened);
     const bool is_apart = options.format == ExportFormat::peft;
     is_apart ? export_peft(options, saved, rule) : export_merged(options, saved, rule);

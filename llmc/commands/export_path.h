@@ -143,6 +143,14 @@ inline void check_export_path(const ExportOptions& options, const OverwriteRule&
     for (const char* name : kHfSettingsNames) rule.check(path / name);
 }
 
+// Other programs, and -e, go by the end of a name.
+inline void warn_of_misleading_name(const ExportOptions& options) {
+    const fs::path ending = fs::path(options.output).extension();
+    if (ending == ".safetensors" || (ending == ".gguf" && options.format != ExportFormat::gguf))
+        warn("-o {} is named like a {} file, but this --format writes {}.", options.output, ending.string(),
+             options.writes_folder() ? "a folder" : "another kind");
+}
+
 // The files in `folder` that transformers would read along with an export of `written`.
 inline std::vector<fs::path> leftover_files(const fs::path& folder, const Metadata& written) {
     std::vector<std::string> names = hf_tokenizer_file_names(files_in(folder));

@@ -40,7 +40,7 @@ public:
 private:
     void note_unused_flags() const {
         UnusedFlags unused(options_.given, print_aside);
-        note_unused_sampling_flags(unused, options_.rule);
+        note_unused_sampling_flags(unused, options_);
         unused.note_if(!tokenizer_ && options_.stop_at_end == true, {"--stop-at-end"},
                        "without a tokenizer, which names the end tokens");
     }

@@ -118,7 +118,7 @@ private:
     void print_notes() const {
         encoder_.print_notes(file_.path);
         UnusedFlags unused(options_.given, print_aside);
-        note_unused_sampling_flags(unused, options_.rule);
+        note_unused_sampling_flags(unused, options_);
         unused.note_if(!encoder_.has_used_template(), {"--chat-template", "--parse-special"},
                        "on plain text, which is read as --prompt is");
         unused.note_if(!file_.chat.prompt_field.empty(), {"--field"}, "with --prompt-field");

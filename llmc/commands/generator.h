@@ -40,11 +40,14 @@ struct SamplingOptions {
     }
 };
 
-inline void note_unused_sampling_flags(UnusedFlags& unused, const SamplingRule& rule) {
+inline void note_unused_sampling_flags(UnusedFlags& unused, const SamplingOptions& options) {
+    const SamplingRule& rule = options.rule;
     unused.note_if(rule.temperature == 0, {"--top-k", "--top-p", "--seed"},
                    "with --temperature 0, which always takes the likeliest token");
     unused.note_if(rule.temperature != 0 && (rule.top_k == 1 || rule.top_p == 0), {"--temperature", "--seed"},
                    "with --top-k 1 or --top-p 0, which leave only the likeliest token");
+    unused.note_if(options.samples > 1 && (rule.temperature == 0 || rule.top_k == 1 || rule.top_p == 0),
+                   {"--samples"}, "but to repeat one text, since the likeliest token is always taken");
     unused.note_if(rule.top_k == 1, {"--top-p"}, "with --top-k 1");
 }
 

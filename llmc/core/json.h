@@ -28,6 +28,18 @@ constexpr int kMaxJsonDepth = 64;
 constexpr int64_t kMaxJsonBytes = 128 * kMiB;
 constexpr int64_t kMaxJsonValues = 2'000'000;
 
+// Calls `take(letter)` until it returns false.
+template <class Take>
+void for_each_outside_strings(std::string_view json, const Take& take) {
+    bool in_string = false;
+    for (size_t i = 0; i < json.size(); ++i) {
+        const char letter = json[i];
+        if (letter == '\\') ++i;
+        in_string ^= letter == '"';
+        if (!in_string && !take(letter)) return;
+    }
+}
+
 // The limit that `text` is past, as the rest of a sentence about it; empty if there is none. `max_keys` is
 // for each object, and `max_nested` for the lists and objects right inside each one.
 inline std::string json_excess(std::string_view text, int64_t max_values, int64_t max_keys = INT64_MAX,
@@ -37,25 +49,24 @@ inline std::string json_excess(std::string_view text, int64_t max_values, int64_
     int depth = 0;
     int64_t values = 0;
     std::array<int64_t, kMaxJsonDepth + 1> keys{}, nested{};  // by depth
-    bool in_string = false;
-    for (size_t i = 0; i < text.size(); ++i) {
-        const char letter = text[i];
-        if (letter == '\\') ++i;
-        in_string ^= letter == '"';
-        if (in_string) continue;
+    std::string excess;
+    for_each_outside_strings(text, [&](char letter) {
         const bool opens = letter == '[' || letter == '{';
         if (letter == ']' || letter == '}') depth = std::max(depth - 1, 0);
-        if (opens && ++depth > kMaxJsonDepth)
-            return fmt::format("nests its JSON more than {} deep", kMaxJsonDepth);
-        if ((opens || letter == ',') && ++values > max_values)
-            return fmt::format("has more than {} JSON values", max_values);
-        if (opens && ++nested[depth - 1] > max_nested)
-            return fmt::format("has a list of more than {} messages or other objects", max_nested);
-        if (opens) keys[depth] = nested[depth] = 0;
-        if (letter == ':' && ++keys[depth] > max_keys)
-            return fmt::format("has an object of more than {} keys", max_keys);
-    }
-    return {};
+        if (opens && ++depth > kMaxJsonDepth) {
+            excess = fmt::format("nests its JSON more than {} deep", kMaxJsonDepth);
+        } else if ((opens || letter == ',') && ++values > max_values) {
+            excess = fmt::format("has more than {} JSON values", max_values);
+        } else if (opens && ++nested[depth - 1] > max_nested) {
+            excess = fmt::format("has a list of more than {} messages or other objects", max_nested);
+        } else if (opens) {
+            keys[depth] = nested[depth] = 0;
+        } else if (letter == ':' && ++keys[depth] > max_keys) {
+            excess = fmt::format("has an object of more than {} keys", max_keys);
+        }
+        return excess.empty();
+    });
+    return excess;
 }
 
 // The library's message, without its "[json.exception...]" and without the input that it quotes.

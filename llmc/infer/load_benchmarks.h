@@ -144,10 +144,17 @@ private:
         RecordNotes notes;
         const std::vector<ListedFile> listed{opened(path)};
         pipes_.erase(path);
+        bool answers_are_texts = true, texts_agree = true;
         for_each_record(listed, text_, notice_, [&](const OrderedJson& record) {
             const BenchmarkForm form = file.form ? *file.form : benchmark_form_of(record, options_.hellaswag);
             const TextQuestion& question = file.questions.emplace_back(form.read(record));
             file.form = form;
+            if (form.prompt_lists_choices && answers_are_texts) {
+                const std::optional<bool> agrees =
+                    benchmark_records::answer_text_agrees(record, question.label);
+                answers_are_texts = agrees.has_value();
+                texts_agree &= agrees.value_or(true);
+            }
             for (const auto& [name, value] : record.items()) {
                 if (!value.is_null() && !form.knows(name)) notes.unread_fields.insert(name);
                 if (std::ranges::count(form.kept_fields, name) > 0 &&
@@ -162,6 +169,11 @@ private:
         });
         if (!file.form) refuse("{} holds no questions. Name another file.", input_name(path));
         notes.report(path.string(), notice_);
+        if (answers_are_texts && !texts_agree)
+            notice_(
+                fmt::format("note: each \"answer\" of {} is also the text of a choice, but is read as a "
+                            "choice's letter, or its number from 0.",
+                            input_name(path)));
         return file;
     }
 

@@ -59,6 +59,12 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
     const bool only_warms_up = !is_constant && knows_steps && schedule.warmup_steps >= o.steps;
     unused.note_if(only_warms_up, {"-k --schedule", "-q --final-fraction"},
                    "because the warm-up of -u takes the whole run");
+    unused.note_if(o.steps > 0 && schedule.final_fraction != 1 && schedule.peak > 0 &&
+                       schedule.rate(o.steps - 1, o.steps) == static_cast<float>(schedule.peak),
+                   {"-k --schedule", "-q --final-fraction"},
+                   fmt::format("in a run of {} steps, which ends before the rate falls", o.steps));
+    unused.note_if(schedule.warmup_steps == 1 && schedule.final_fraction == 1, {"-u --warmup"},
+                   "at 1, since its last step already has the full rate");
     if (only_warms_up && o.steps > 0 && schedule.warmup_steps > o.steps &&
         (o.given.contains("--warmup") || o.given.contains("--steps"))) {
         say("note: the warm-up of -u {} is longer than the run's -x {}, so the rate ends at {:.2e} and never "
@@ -183,6 +189,9 @@ inline void note_unused_train_flags(const TrainOptions& options, const ModelSpec
     note_unused_saving_flags(unused, options, resumes);
     note_unused_rank_flags(unused, options);
     note_unused_device_flags(unused, device);
+    unused.note_if(
+        options.memory.recompute_layers >= std::ssize(spec.layers), {"--recompute-layers"},
+        fmt::format("beyond that of -r 3, since the model has only {} layers", spec.layers.size()));
     unused.note_if(!device.is_gpu, {"--offload"}, "on the CPU's use of memory, which is all the host's");
     unused.note_if(options.memory.is_lean() && !options.memory.storage().is_low_precision() &&
                        device.precision == DType::f32,

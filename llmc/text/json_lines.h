@@ -87,12 +87,14 @@ public:
     }
 
     const std::string& text() const { return text_; }
+    bool is_repeated() const { return state_.is_repeated; }
 
 private:
     struct State {
         int64_t depth = 0;
         bool at_field = false;  // the next value is the field's
         std::string_view type;  // of the field, once it has been seen
+        bool is_repeated = false;
         std::string other_keys;
         std::string error;
     };
@@ -106,6 +108,7 @@ private:
     bool key(std::string& key) override {
         if (state_.depth != 1) return true;
         state_.at_field = key == name_;
+        state_.is_repeated |= state_.at_field && !state_.type.empty();
         if (state_.type.empty() && !state_.at_field && state_.other_keys.size() < 100)
             state_.other_keys += (state_.other_keys.empty() ? "" : ", ") + json_text(key.substr(0, 40));
         return true;

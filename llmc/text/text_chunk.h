@@ -20,17 +20,26 @@ struct TextCell {
     int64_t line;
 };
 
-// What --skip-invalid left out.
+// What was left out of the lines that were read.
 struct SkippedLines {
-    int64_t count = 0;
+    int64_t count = 0;    // by --skip-invalid
     std::string example;  // the place and fault of one
+    int64_t empty_texts = 0;
+    std::string repeated_key;  // the place of the first
 
     void add(const SkippedLines& other) {
         if (count == 0) example = other.example;
         count += other.count;
+        empty_texts += other.empty_texts;
+        if (repeated_key.empty()) repeated_key = other.repeated_key;
     }
 
     void report(const Notice& notice) const {
+        if (empty_texts > 0) notice(fmt::format("skipped {} record(s) whose text is empty", empty_texts));
+        if (!repeated_key.empty())
+            notice(fmt::format(
+                "{}: an object has a key twice, and only its last value is read. Is a \"}}, {{\" missing?",
+                repeated_key));
         if (count == 0) return;
         notice(fmt::format("skipped {} invalid line(s)", count));
         notice(fmt::format("one that was skipped is {}.", example));
@@ -52,6 +61,10 @@ struct TextChunk {
     std::vector<int64_t> array_lines;  // where each record of a JSON array or a CSV file begins
     std::vector<TextCell> cells;       // if any, `text` is these in a row
     std::string long_line;             // the start of one that was skipped for its length
+
+    void note_repeated_key(int64_t line) {
+        if (skipped_lines.repeated_key.empty()) skipped_lines.repeated_key = place(line);
+    }
 
     // Where a line of `text` is, for a message.
     std::string place(int64_t line) const {

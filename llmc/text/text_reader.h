@@ -336,19 +336,25 @@ private:
 template <class Take>
 void for_each_document(TextChunk& chunk, const TextOptions& options, const Take& take) {
     std::string_view rest = chunk.text;
+    const auto take_record = [&](std::string_view text) {
+        if (text.empty()) ++chunk.skipped_lines.empty_texts;
+        take(text, true);
+    };
     for (const TextCell& cell : chunk.cells) {
         const std::string_view text = rest.substr(0, cell.bytes);
         rest.remove_prefix(cell.bytes);
         const size_t valid = valid_utf8_length(text);
         valid == text.size()
-            ? take(text, true)
+            ? take_record(text)
             : reject_line(chunk, cell.line, encoding_fault(chunk, text.substr(valid)), options);
     }
     if (chunk.json_lines) {
         TextFieldReader field(options.field);
         for_each_json_line(rest, chunk.first_line, [&](int64_t number, std::string_view line) {
             const std::string fault = field.read(line);
-            fault.empty() ? take(field.text(), true) : reject_json_line(chunk, number, line, fault, options);
+            if (!fault.empty()) return reject_json_line(chunk, number, line, fault, options);
+            if (field.is_repeated()) chunk.note_repeated_key(number);
+            take_record(field.text());
         });
         return;
     }
