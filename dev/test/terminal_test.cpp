@@ -141,7 +141,7 @@ TEST_F(OnTerminal, ADumbOneGetsLinesOfProgressAndNoEscapes) {
 TEST_F(OnTerminal, ChatAndDpoRunsShowAnExample) {
     const Outcome chat = watch("-e base -i chats.jsonl --lora 2 -x 2 -g 4 -o chat");
     EXPECT_TRUE(chat.says("LoRA of rank 2") && chat.says("a:⟦yes") && chat.says(" chat -e chat\n")) << chat;
-    EXPECT_TRUE(chat.says("training, and more") && chat.says("So few steps") && chat.says("0.002.")) << chat;
+    EXPECT_TRUE(chat.says("for training, and") && chat.says("So few steps") && chat.says("0.002.")) << chat;
     EXPECT_FALSE(watch("-e base -i chats.jsonl --lora 2 -x 2 -s 0 -l 2e-3").says("So few steps"));
     EXPECT_EQ(run_next_commands(chat), 3);
     const Outcome dpo = watch("-e base -i pairs.jsonl -x 2 -l 1e-2 -s 0");
@@ -156,6 +156,13 @@ TEST_F(OnTerminal, RecordsThatAreLeftOutAreNoted) {
         Json{{"prompt", std::string(100, 'q')}, {"completion", "a"}}.dump() + "\n" + contents("chats.jsonl"));
     const Outcome screen = watch("-e base -i chats.jsonl -t 32 --holdout 0 -x 0 -s 0");
     EXPECT_TRUE(screen.says("note: of the training records in chats.jsonl:\n  1 ")) << screen;
+}
+
+TEST_F(OnTerminal, NotesBreakBetweenWords) {
+    const Outcome screen = watch(kTinyRun + "-x 2 -m 1 -k constant -u 1", 50);
+    EXPECT_TRUE(screen.says("note: -u (--warmup) has no effect with -k\n      constant.")) << screen;
+    EXPECT_TRUE(
+        watch(kTinyRun + "-x 2 -m 1", 110).says("500 tokens of val.bin; to save time, only 64 are scored"));
 }
 
 // As under mpirun, whose own output may be a pipe.
@@ -196,6 +203,10 @@ TEST(ClosingNote, SaysWhereTheValidationLossTurned) {
               "The validation loss fell from 5.000 to 3.000 by step 10.");
     EXPECT_NE(closing::result_text({{20, 1}}, {{0, 5}, {10, 3}, {20, 4}}).find("lowest, 3.000, at step 10"),
               std::string::npos);
+    for (const double loss : {1, 3}) {
+        const std::string text = closing::result_text({{10, 2}, {20, loss}}, {{0, 5}, {10, 3}, {20, 4}});
+        EXPECT_EQ(text.find("overfitting") != text.npos, loss == 1) << text;
+    }
     EXPECT_EQ(closing::result_text({{1, 2}, {2, 4}}, {}),
               "The training loss rose from 2.000 to 3.000 (the first step, and the mean of the last 2).");
     EXPECT_EQ(closing::duration_text(76), "1 min 16 s");

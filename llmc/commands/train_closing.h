@@ -43,7 +43,6 @@ inline std::string change_text(const char* kind, double first, double last) {
 
 // Empty if nothing was measured.
 inline std::string result_text(const Curve& losses, const Curve& validations) {
-    constexpr double kClearRise = 1.02;
     if (validations.size() < 2 && !losses.empty()) {
         std::string text = change_text("training", losses.begin()->second, recent_loss(losses));
         if (losses.size() == 1) return text;
@@ -56,11 +55,13 @@ inline std::string result_text(const Curve& losses, const Curve& validations) {
     if (const int64_t step = validations.rbegin()->first; !losses.empty() && step < losses.rbegin()->first)
         text.insert(text.size() - 1, fmt::format(" by step {}", step));
     const auto lowest = std::ranges::min_element(validations, {}, &Curve::value_type::second);
-    if (lowest == validations.begin() || !(last > kClearRise * lowest->second)) return text;
-    return fmt::format(
-        "{} It was lowest, {}, at step {}. If the training loss kept falling, the model is "
-        "overfitting: use more data or fewer steps.",
-        text, loss_text(lowest->second), lowest->first);
+    if (lowest == validations.begin() || !has_risen_by(kValidationRise, lowest->second, last)) return text;
+    text += fmt::format(" It was lowest, {}, at step {}.", loss_text(lowest->second), lowest->first);
+    const Curve until_then(losses.begin(), losses.upper_bound(lowest->first));
+    if (until_then.empty() || !(recent_loss(losses) < recent_loss(until_then))) return text;
+    return text +
+           " The training loss kept falling, so the model may be overfitting: use more data, or fewer steps "
+           "(-x).";
 }
 
 // The default rate suits hundreds of examples. Empty unless the run is a fine-tune on far fewer.

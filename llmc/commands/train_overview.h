@@ -82,10 +82,15 @@ inline std::string size_text(const Corpus& data) {
     return data.has_examples() ? fmt::format("{}, {}", examples_text(data), tokens) : tokens;
 }
 
-inline std::string data_text(const Corpus& data, bool holds_out) {
+// `held_out` is null unless it comes from the same files.
+inline std::string data_text(const Corpus& data, const Corpus* held_out) {
     if (!data.is_mixture())
         return fmt::format("{} has {} for training{}", short_path(data.name()), size_text(data),
-                           holds_out ? ", and more for validation" : "");
+                           held_out == nullptr
+                               ? ""
+                               : fmt::format(", and {} for validation",
+                                             held_out->has_examples() ? examples_text(*held_out)
+                                                                      : counted(held_out->size(), "token")));
     std::vector<std::string> shares;
     for (size_t i = 0; i < data.sources().size(); ++i)
         shares.push_back(
@@ -104,16 +109,15 @@ inline std::string validation_text(const TrainOptions& options, const CorpusSpli
         return is_too_small ? "none: too little data to hold any out; -j names other data" : "none";
     }
     const int64_t period = options.loop.validate_every;
+    const Corpus& all = data.validation;
+    const bool is_part = !all.has_examples() && scored < all.size() * 9 / 10;
     const std::string amount =
-        data.validation.has_examples()
-            ? fmt::format("{} from {}", counted(scored, "answer token"), examples_text(data.validation))
-        : scored < data.validation.size() * 9 / 10
-            ? fmt::format("{} of the {}", rounded_count(scored), counted(data.validation.size(), "token"))
-            : counted(scored, "token");
-    return fmt::format(
-        "{} {}, scored {}", amount,
-        options.val_data.empty() ? "held out from the data" : "of " + short_path(data.validation.name()),
-        period > 0 && period < options.steps ? every_text(period) : "before and after");
+        all.has_examples() ? fmt::format("{} from {}", counted(scored, "answer token"), examples_text(all))
+                           : counted(is_part ? all.size() : scored, "token");
+    return fmt::format("{} {}{} scored {}", amount,
+                       options.val_data.empty() ? "held out from the data" : "of " + short_path(all.name()),
+                       is_part ? fmt::format("; to save time, only {} are", rounded_count(scored)) : ",",
+                       period > 0 && period < options.steps ? every_text(period) : "before and after");
 }
 
 inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
@@ -210,8 +214,9 @@ inline void print(const TrainOptions& options, const TrainInputs& inputs, const 
     const int columns = text_columns(stdout);
     std::vector<Row> rows = {{"Model", model_text(inputs)}};
     if (inputs.model.spec.lora) rows.push_back({"Adapter", adapter_text(inputs.model.spec)});
-    rows.push_back({"Data", data_text(inputs.data.train,
-                                      options.val_data.empty() && !options.is_demo() && val_tokens > 0)});
+    const bool holds_out =
+        options.val_data.empty() && !options.is_demo() && !options.overfit && val_tokens > 0;
+    rows.push_back({"Data", data_text(inputs.data.train, holds_out ? &inputs.data.validation : nullptr)});
     add_example(rows, inputs, columns);
     rows.insert(rows.end(),
                 {{"Validation", validation_text(options, inputs.data, val_tokens)},

@@ -10,9 +10,11 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 #include "llmc/core/error.h"
+#include "llmc/core/terminal.h"
 
 namespace llmc {
 
@@ -120,12 +122,24 @@ private:
     bool is_drawn_ = false;
 };
 
+// A terminal would break a note inside words. One that suggests a command, all of which have -o, stays whole
+// for copying.
+inline std::string laid_out(std::FILE* stream, const std::string& text) {
+    constexpr std::string_view kLead = "note: ";
+    if (!is_brief() || !text.starts_with(kLead) || text.find('\n') != text.size() - 1 ||
+        text.find(" -o ") != text.npos || !is_terminal(stream))
+        return text;
+    return paragraph(text.substr(kLead.size(), text.size() - kLead.size() - 1), text_columns(stream),
+                     std::string(kLead));
+}
+
 // Never throws, so that a full log does not end a run before it has saved. See `check_standard_output`.
 inline void print_to(std::FILE* stream, const std::string& text) {
     if (is_muted(stream) || EarlyLines::is_repeat(text)) return;
     BottomLine::instance().hide();
+    const std::string shown = laid_out(stream, text);
     const bool written =
-        std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;
+        std::fwrite(shown.data(), 1, shown.size(), stream) == shown.size() && std::fflush(stream) == 0;
     if (!written && stream == stdout) standard_output_errno() = errno;
     if (text.ends_with('\n')) BottomLine::instance().restore();
 }

@@ -110,8 +110,8 @@ public:
         }
         if (names.empty()) return;
         options_.notice(fmt::format(
-            "note: offline, so {} is used as the cache has it. These optional files were never fetched: {}. "
-            "Many models have no such file and need none; one run with the network finds out.",
+            "note: offline, so {} is used as the cache has it, which is usually all that it needs. With the "
+            "network, a run would also look for these optional files, which were never fetched: {}.",
             repository_, names));
     }
 

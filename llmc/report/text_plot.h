@@ -60,8 +60,8 @@ inline std::string loss_plot(const Curve& training, const Curve& validation, int
     const std::string margin(kMargin - 1, ' ');
     text += fmt::format("{0}+{1}\n{0} 0{2:>{3}}\n", margin, std::string(cells, '-'),
                         fmt::format("step {}", last), cells - 1);
-    const std::string legend =
-        validations.empty() ? ". training loss" : ". training loss   o validation loss";
+    const std::string legend = validations.empty() ? ". training loss, step by step"
+                                                   : ". training loss, step by step   o validation loss";
     return text + (std::ssize(legend) <= cells ? margin + " " + legend : ". training  o validation") + "\n";
 }
 
