@@ -233,6 +233,11 @@ TEST_F(InputNotices, EmptyTextsAndRepeatedKeysAreNamed) {
     EXPECT_TRUE(succeed(chat).says("line 1: an object has a key twice"));
 }
 
+TEST_F(InputNotices, AHoldoutOfOneTokenIsNamed) {
+    put("a.txt", lines());
+    EXPECT_TRUE(succeed(tokenize_ + "a.txt -o a --holdout 1.0").warns("one token is too few"));
+}
+
 TEST_F(InputNotices, AColumnOfNullAnswersIsNamed) {
     put("a.jsonl", R"({"prompt": "a", "completion": null})");
     expect_refusal(train_ + "--chat-template chatml -i a.jsonl", {"its answer is missing or empty"});

@@ -301,11 +301,32 @@ TEST_F(Ranks, ThoseThatDifferAreRefused) {
     expect_differing("-i one.bin", "-i other.bin", "5000 tokens to train on");
     expect_differing("-j one.bin", "-j other.bin", "5000 tokens to validate on");
 
+    for (const int answer : {0, 1})
+        put(fmt::format("{}/q.jsonl", answer),
+            Json{{"question", "q"}, {"choices", {"a", "b"}}, {"answer", answer}}.dump());
+    expect_differing("--choices 0/q.jsonl", "--choices 1/q.jsonl", "questions with checksum");
+
     succeed(kRun + "-x 1 -o early");
     succeed(kRun + "-x 2 -o late");
     succeed(kRun + "-x 2 --seed 7 -o other");
     expect_differing("-e early", "-e late", "--step 2");
     expect_differing("-e other", "-e late", "their models");
+}
+
+TEST_F(Ranks, AFolderOrADryRunOfOneRankIsNamed) {
+    LLMC_NEEDS_MPI();
+    const Outcome apart =
+        start_mpi(2, kRun + "-x 1", before_each_rank(R"(set -- "$@" -o run$RANK)")).finish();
+    EXPECT_TRUE(apart.status == 0 && apart.warns("run1 of rank 1 has no effect")) << apart;
+    const Outcome dry =
+        start_mpi(2, kRun + "-x 1", before_each_rank(R"(set -- "$@" --dry-run=$RANK)")).finish();
+    EXPECT_TRUE(dry.status == 2 && dry.warns("This one has '--dry-run'")) << dry;
+}
+
+TEST_F(Ranks, TorchrunIsNamed) {
+    set_variable("TORCHELASTIC_RUN_ID", "none");
+    set_variable("WORLD_SIZE", "2");
+    EXPECT_TRUE(succeed(kRun + "-x 1").warns("each process trains alone"));
 }
 
 TEST_F(Ranks, QuestionsThatOnlySomeRanksSeeAreRefused) {

@@ -108,7 +108,12 @@ private:
         int64_t bytes_read = 0;
         const TextStream stream = open_text_stream(path_, bytes_read);
         std::string text(stream.bytes->peek(kLongestFile + 1));
-        if (!stream.binary.name.empty() || text.size() > kLongestFile || trimmed(text).empty())
+        if (trimmed(text).empty())
+            refuse(
+                "--config {} is empty. Name a JSON file of flags; of several ranks, only the first can read "
+                "standard input.",
+                path_);
+        if (!stream.binary.name.empty() || text.size() > kLongestFile)
             refuse("--config {} is not a file of flags: a JSON object of at most 1 MiB.", path_);
         return text;
     }

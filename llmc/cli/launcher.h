@@ -60,6 +60,13 @@ inline bool is_spare_rank(Arguments arguments) {
     return environment("OMPI_COMM_WORLD_LOCAL_RANK") != "0";
 }
 
+inline void warn_of_torchrun(const RankOptions& parallel) {
+    if (parallel.rendezvous != "mpi" || parallel.launched > 1 || environment("TORCHELASTIC_RUN_ID").empty() ||
+        environment("WORLD_SIZE") == "1")
+        return;
+    warn("torchrun does not join the ranks, so each process trains alone. Use mpirun -np N instead.");
+}
+
 // For ranks that meet without MPI. `table` lists `options`.
 inline void take_launcher_defaults(OptionTable& table, const TrainOptions& options) {
     const RankOptions& parallel = options.parallel;

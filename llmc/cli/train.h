@@ -85,6 +85,7 @@ private:
         if (options_.recipe && !options_.resume && options_.branch.empty())
             set_fast_recipe(options_, program_);
         check_train_options(options_);
+        warn_of_torchrun(options_.parallel);
         if (options_.model == "nanogpt") table_.set_default("--tokenizer", "char");
     }
 

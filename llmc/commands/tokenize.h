@@ -52,6 +52,10 @@ inline void report_dataset(const Dataset& dataset, const Tokenizer& tokenizer, d
     std::string flags = " -i " + report_written_shards(dataset.train);
     if (!dataset.validation.empty()) flags += " -j " + report_written_shards(dataset.validation);
     say("to train on it:{}", flags);
+    if (dataset.validation.size() == 1 && dataset.validation.front().tokens == 1)
+        warn(
+            "one token is too few to validate on. --holdout is a fraction below 1, or else a count of "
+            "tokens.");
 }
 
 // Notes how the files are read. Shards hold a stream of tokens, with no place for which of them are targets.

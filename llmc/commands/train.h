@@ -48,6 +48,7 @@ public:
             warn_of_shadowed_model("-e", options_.model);
         warn_of_shadowed_model("--base", options_.base);
         if (options_.is_chosen("--tp") || options_.is_chosen("--pp")) resolve_mesh(options_.parallel, false);
+        require_same(job_, "their flags", options_.dry_run ? "--dry-run" : "");
         if (options_.dry_run) return plan_only();
         Topology topology(job_);
         open_folder();
@@ -121,7 +122,12 @@ private:
     // Rank 0 holds the folder for all.
     void open_folder() {
         if (job_.is_leader()) folder_ = lock_run_folder(options_);
-        options_.output = job_.from_leader("the locking of the run folder", options_.output);
+        const std::vector<std::string> named = job_.gather("the locking of the run folder", options_.output);
+        options_.output = named.front();
+        const auto other = std::ranges::find_if(
+            named, [&](const std::string& own) { return !own.empty() && own != options_.output; });
+        if (other != named.end())
+            warn("the -o {} of rank {} has no effect: only rank 0's counts.", *other, other - named.begin());
         if (options_.output.empty()) return;
         if (!fs::is_directory(options_.output)) {
             refuse("-o {} is not on this rank's machine. Choose a folder that all ranks share.",

@@ -13,6 +13,7 @@
 #include "llmc/comm/job.h"
 #include "llmc/core/crc32.h"
 #include "llmc/setup/inputs.h"
+#include "llmc/setup/question_checksums.h"
 
 namespace llmc {
 
@@ -71,9 +72,12 @@ inline std::string describe_run(const TrainInputs& inputs, const DeviceInfo& dev
     }
     for (const Benchmark& benchmark : inputs.benchmarks)
         lines += fmt::format("{} questions of {}\n", benchmark.questions.size(), benchmark.form);
-    return fmt::format("{}{}\n{}\n{}{}{} HellaSwag questions\n", lines, describe_shape(inputs.model.spec),
-                       device.precision_name(), describe_data(inputs.data.train, "train"),
-                       describe_data(inputs.data.validation, "validate"), inputs.choices.size());
+    lines += fmt::format("{}\n{}\n{}{}{} HellaSwag questions\n", describe_shape(inputs.model.spec),
+                         device.precision_name(), describe_data(inputs.data.train, "train"),
+                         describe_data(inputs.data.validation, "validate"), inputs.choices.size());
+    for (const auto& [name, sum] : question_checksums(inputs, {}))
+        lines += fmt::format("questions with checksum {:08x}\n", sum);
+    return lines;
 }
 
 }  // namespace llmc

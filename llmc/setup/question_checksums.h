@@ -1,4 +1,4 @@
-// Tells a resume whether the questions that the run is scored on are still the same.
+// Tells a resume, or another rank, whether the questions that the run is scored on are the same.
 #pragma once
 
 #include <cstdint>

@@ -62,9 +62,10 @@ public:
         const Tokenizer named = fitted(loaded);
         if (tokenizer_ && named.id() != tokenizer_->id()) {
             refuse(
-                "--tokenizer {} is {}, but the model has {}. Leave the flag out, or start a new model with "
-                "-e d12.",
-                name, named.id().describe(), tokenizer_->id().describe());
+                "--tokenizer {} is {} of {} tokens, but the model has {} of {}. Leave the flag out, or start "
+                "a new model with -e d12.",
+                name, named.id().describe(), named.vocab_size(), tokenizer_->id().describe(),
+                tokenizer_->vocab_size());
         }
         if (tokenizer_ && adds_to(*tokenizer_, named)) {
             warn(
