@@ -265,4 +265,22 @@ TEST_F(InputNotices, FlagsThatATinyRunNeverReachesAreNamed) {
     EXPECT_TRUE(succeed("export -e run --format hf -o model.gguf").warns("named like a .gguf file"));
 }
 
+TEST_F(InputNotices, AHuggingFaceModelBesideARunIsNamed) {
+    put("a.txt", lines());
+    EXPECT_FALSE(succeed(train_ + "-i a.txt -o run").warns("transformers"));
+    succeed("export -e run --format hf -o hf");
+    EXPECT_TRUE(succeed("-e hf -i a.txt -t 16 -x 1 -s 0 -o hf").warns("model.safetensors\" stays as it is"));
+    EXPECT_TRUE(succeed("generate -g 1 -e hf").warns("model.safetensors\" is another model"));
+    EXPECT_FALSE(succeed("generate -g 1 -e hf/model.safetensors").warns("another model"));
+}
+
+TEST_F(InputNotices, AFlagThatOnlyOneInputNeedsNamesTheOther) {
+    put("a.jsonl", Json{{"body", lines()}}.dump());
+    put("b.txt", lines());
+    EXPECT_TRUE(mentions(succeed(train_ + "-i a.jsonl -j b.txt --field body --split lines").out,
+                         {"--field has no effect on \"b.txt\"", "--split has no effect on \"a.jsonl\""}));
+    expect_refusal(train_ + "-i b.txt -a 1 --holdout 0", {"Give more with -j or --holdout"});
+    expect_refusal("generate -e hf:o/m/", {"write hf:o/m."});
+}
+
 }  // namespace llmc::input_notices_test

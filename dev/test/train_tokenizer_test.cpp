@@ -111,6 +111,8 @@ TEST_F(TrainTokenizer, MaxBytesSaysWhatItLeavesOut) {
     EXPECT_TRUE(learn("a.txt b.txt --max-bytes 2 -o part.json").says("leaves out \"b.txt\""));
     EXPECT_EQ(merges_in("part.json"), Json::array({"a b"}));
     EXPECT_FALSE(learn("a.txt b.txt --max-bytes 4 -o all.json").says("leaves out"));
+    put("c.txt", "abcdefgh");
+    EXPECT_TRUE(learn("c.txt --max-bytes 2 -o more.json").says("rounded up to 8"));
 }
 
 TEST_F(TrainTokenizer, TheRecipeTakesItAndChatTuningAddsNoToken) {

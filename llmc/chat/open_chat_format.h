@@ -119,7 +119,8 @@ inline Tokenizer with_chat_template(const Tokenizer& tokenizer, const ChatTempla
 inline ChatFormat open_chat_format(const Tokenizer& tokenizer, const std::string& flag, bool parse_special) {
     if (tokenizer.vocabulary().by_character)
         refuse(
-            "the char tokenizer has no token to end a turn with. For conversations, use --tokenizer byte.");
+            "the char tokenizer has no token to end a turn with. For conversations, train a new model with "
+            "--tokenizer byte.");
     if (flag.empty()) return {require_chat_template(tokenizer), tokenizer, parse_special};
     const bool is_chatml = flag == "chatml";
     if (is_chatml) warn_of_shadowed_path("--chat-template", flag, "the standard template");

@@ -53,6 +53,8 @@ public:
         int unanswered = 0;
         for (std::optional<std::string> line = options_.prompt; line; line = lines_.read()) {
             if (line->find_first_not_of(" \t") == std::string::npos) continue;
+            if (lines_.is_terminal() && (*line == "exit" || *line == "quit" || line->starts_with('/')))
+                print_aside("note: every line goes to the model. Ctrl-D ends the chat.");
             const std::optional<std::vector<int32_t>> prompt = add_message(*line);
             prompt ? answer(generator, *prompt) : void(++unanswered);
         }

@@ -97,6 +97,11 @@ private:
                 return std::nullopt;
             }
             bytes_read_ += std::ssize(chunk->text);
+            if (bytes_read_ / 2 > max_bytes_)
+                left_unread_ = fmt::format(
+                    "note: --max-bytes is rounded up to {}, the end of a block, and leaves out any input "
+                    "after that.",
+                    bytes_read_);
             progress_.show(bytes_read_);
             return chunk;
         } catch (...) {

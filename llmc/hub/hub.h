@@ -37,6 +37,7 @@ inline bool is_safe_hub_name(std::string_view name) {
 inline std::string hub_name_hint(std::string_view name) {
     for (const char* start : {"hf:", "//", "https://", "huggingface.co/", "hf.co/"})
         name = without_prefix(name, start);
+    if (name.ends_with('/')) name.remove_suffix(1);
     if (name.ends_with("/tree/main")) name.remove_suffix(10);
     const std::string_view repository = name.substr(0, name.find('@'));
     if (!is_safe_hub_name(repository) || std::ranges::count(repository, '/') != 1) return {};
@@ -109,10 +110,13 @@ public:
             if (!find_cached(name) && !is_known_absent(name)) names += (names.empty() ? "" : ", ") + name;
         }
         if (names.empty()) return;
+        const std::optional<fs::path> settings = find_cached("tokenizer_config.json");
+        const bool has_template =
+            settings && MappedFile(*settings).bytes().find("\"chat_template\"") != std::string_view::npos;
         options_.notice(fmt::format(
             "note: offline, so {} is used as the cache has it, which is usually all that it needs. With the "
-            "network, a run would also look for these optional files, which were never fetched: {}.",
-            repository_, names));
+            "network, a run would also look for these optional files, which were never fetched: {}.{}",
+            repository_, names, has_template ? " The model has a chat template without them." : ""));
     }
 
     bool is_known_absent(const std::string& name) const {

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/core/hf_names.h"
 #include "llmc/core/shadowed_path.h"
 #include "llmc/report/run_history.h"
 #include "llmc/setup/open_model.h"
@@ -177,6 +178,18 @@ inline void warn_if_diverged(const fs::path& folder, int64_t step, int vocab) {
                           : "");
 }
 
+// A run may have saved into the folder of a Hugging Face model or adapter, or the reverse. Empty if not.
+inline fs::path hf_weights_beside_run(const fs::path& folder) {
+    std::error_code ignored;
+    for (const char* name : {kPeftWeightsName, kPeftPickleName}) {
+        if (fs::exists(folder / name, ignored)) return folder / name;
+    }
+    for (const char* name : kHfWeightsNames) {
+        if (fs::exists(folder / name, ignored)) return folder / name;
+    }
+    return {};
+}
+
 // `base` is --base.
 inline OpenedModel open_chosen_model(const std::string& name, std::optional<int64_t> step,
                                      const HubOptions& hub, const std::string& base = "",
@@ -190,6 +203,11 @@ inline OpenedModel open_chosen_model(const std::string& name, std::optional<int6
     }
     const Checkpoint checkpoint = choose_checkpoint(name, step);
     report_choice(name, checkpoint, step, hub.notice);
+    if (const fs::path other = hf_weights_beside_run(name); !other.empty())
+        warn(
+            "{} is another model, which transformers would load from this folder. To take it, name that "
+            "file.",
+            other);
     warn_if_diverged(name, checkpoint.step, checkpoint.model.spec.vocab);
     require_use_of_base(checkpoint.model.spec, name, base);
     return model_of(checkpoint, hub, base);

@@ -10,6 +10,7 @@
 #include "llmc/checkpoint/run_description.h"
 #include "llmc/core/console.h"
 #include "llmc/setup/demo.h"
+#include "llmc/setup/model_choice.h"
 #include "llmc/setup/model_users.h"
 #include "llmc/setup/resume.h"
 #include "llmc/train/health_monitor.h"
@@ -209,6 +210,11 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
         warn_of_moved_bases(aside);
     }
     record_model_uses(path, identity, aside);
+    if (const fs::path other = hf_weights_beside_run(path); is_new && !other.empty())
+        warn(
+            "{} stays as it is, and is what transformers loads from this folder. `export --format hf` writes "
+            "the trained model for it.",
+            other);
     if (const fs::path tokenizer = path / kTokenizerName;
         fs::is_regular_file(tokenizer) && MappedFile(tokenizer).bytes() != identity.tokenizer) {
         if (is_new) {

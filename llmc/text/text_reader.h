@@ -48,30 +48,30 @@ public:
 
     int64_t bytes_read() const { return bytes_read_; }  // as stored, so compressed
 
-    // After the last chunk: says which files and flags had no effect.
+    // After the last chunk: says which files and flags had no effect. Another input may need such a flag.
     void report() const {
         skipped_.report(notice_);
-        if (!met_json_lines_ && !met_csv_ && !met_parquet_ && options_.field != TextOptions().field)
-            notice_(
-                "note: --field has no effect, because no input is read as JSON Lines (see --input-format).");
+        const auto note_if = [&](bool is_idle, const char* flag, std::string_view reason) {
+            if (!is_idle || files_.empty()) return;
+            notice_(fmt::format("note: {} has no effect on {}{}: {}.", flag, input_name(files_.front().path),
+                                files_.size() > 1 ? " and the files read with it" : "", reason));
+        };
+        note_if(!met_json_lines_ && !met_csv_ && !met_parquet_ && options_.field != TextOptions().field,
+                "--field", "plain text has no fields (see --input-format)");
         if (options_.parse_special && tokenizer_.vocabulary().by_character)
             notice_(
                 "note: --parse-special has no effect with --tokenizer char, which has no special tokens.");
-        if (wanted_.as_records && options_.input_format == InputFormat::text)
-            notice_("note: --input-format text has no effect on records, which are read as JSON Lines.");
+        note_if(wanted_.as_records && options_.input_format == InputFormat::text, "--input-format text",
+                "records are read as JSON Lines");
         if (met_csv_ && !options_.tables) notice_("note: --tables 0 has no effect with --input-format csv.");
         if (met_plain_text_) return;
-        if (options_.split != DocumentSplit::files) {
-            notice_(met_csv_ || met_parquet_
-                        ? "note: --split has no effect on a table, where each row is a document."
-                        : "note: --split has no effect on JSON Lines, where each line is a document.");
-        }
-        if (options_.keep_cr && !met_csv_) {
-            notice_(fmt::format("note: --keep-cr has no effect on {}, whose texts are never changed.",
-                                met_parquet_ ? "Parquet" : "JSON Lines"));
-        }
-        if (!options_.encoding.empty() && met_parquet_ && !met_csv_ && !met_json_lines_)
-            notice_("note: --encoding has no effect on Parquet, whose texts are UTF-8.");
+        note_if(options_.split != DocumentSplit::files, "--split",
+                met_csv_ || met_parquet_ ? "each row of a table is a document"
+                                         : "each line of JSON Lines is a document");
+        note_if(options_.keep_cr && !met_csv_, "--keep-cr",
+                "the texts of JSON Lines and Parquet are never changed");
+        note_if(!options_.encoding.empty() && met_parquet_ && !met_csv_ && !met_json_lines_, "--encoding",
+                "Parquet's texts are UTF-8");
     }
 
     // Nothing after the last.

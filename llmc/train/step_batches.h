@@ -29,8 +29,10 @@ public:
                        ValidationOptions{shape.sequences, shape.seq_len, shape.vocab_size, step_tokens});
         if (data_.text() == nullptr ? start_->loss_terms() > 0 : data_.size() > step_tokens) return;
         refuse(
-            "-a 1 needs a step's {} tokens and one more, but {} has {} for validation. Lower -b, -t or -d.",
-            step_tokens, data_.name(), data_.size());
+            "-a 1 needs a step's {} tokens and one more, but {} has {} for validation. {} more with -j or "
+            "--holdout.",
+            step_tokens, data_.name(), data_.size(),
+            data_.size() > 1 ? "Lower -b, -t or -d, or give" : "Give");
     }
 
     // Of all replicas together.
