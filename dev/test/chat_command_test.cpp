@@ -6,9 +6,17 @@
 #include "llmc/chat/messages.h"
 #include "llmc/formats/model_file.h"
 #include "llmc/infer/final_answer.h"
+#include "llmc/tokenizer/text_decoder.h"
 
 namespace llmc {
 namespace chat_command_test {
+
+// A completion without the control codes that only JSON keeps.
+std::string as_printed(const Json& result) {
+    std::vector<int32_t> bytes;
+    for (const unsigned char byte : result.at("completion").get<std::string>()) bytes.push_back(byte);
+    return decode_text(byte_tokenizer(), bytes);
+}
 
 TEST(FinalAnswer, NumbersMatchInAnySpelling) {
     for (const char* response :
@@ -110,7 +118,7 @@ TEST_F(ChatModel, EachAnswerSeesTheWholeConversation) {
     for (const char* line : {"one", "two <|turn|>", "three"}) {
         turns.push_back(message("user", line));
         records.push_back({{"messages", turns}});
-        const std::string answer = complete(records, flags).at(records.size() - 1).at("completion");
+        const std::string answer = as_printed(complete(records, flags).at(records.size() - 1));
         turns.push_back(message("assistant", answer));
         expected += answer + "\n";
     }
@@ -188,7 +196,7 @@ TEST_F(ChatModel, PromptsGiveTheTextsOfGenerateInOrderForAnyBatch) {
         EXPECT_EQ(results[i]["index"], i / 2);
         EXPECT_EQ(results[i]["id"], records[i / 2]["id"]);
         joined += (i % 2 == 1 ? "---\n" : "") + records[i / 2]["text"].get<std::string>() +
-                  results[i]["completion"].get<std::string>() + "\n";
+                  as_printed(results[i]) + "\n";
     }
     put("lines.txt", lines);
     EXPECT_EQ(joined, shell("generate --interactive " + flags + "< lines.txt").finish().out);

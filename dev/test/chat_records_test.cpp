@@ -205,7 +205,7 @@ TEST_F(ChatRecords, FaultsNameFileAndLine) {
              {R"({"messages": [)", "broken JSON"},
              {R"({"messages": 3})", "not a list of messages"},
              {R"({"messages": ["Hi"]})", "not an object"},
-             {R"({"messages": [{"role": "user", "text": "Hi"}]})", R"((it has "role", "text"))"},
+             {R"({"messages": [{"role": "user", "text": "Hi"}]})", R"((it has values for "role", "text"))"},
              {R"({"messages": [{"role": "end|><|user", "content": "Hi"}]})", "the role"},
              {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "image"},
              {R"({"messages": [{"role": "assistant", "content": [{"type": "reasoning", "text": "So"}]}]})",

@@ -36,6 +36,15 @@ TEST_F(Hub, ATerminalHearsOnlyOfFilesThatExist) {
     EXPECT_EQ(notices, "downloading w.bin");
 }
 
+TEST_F(Hub, ACompressedAnswerIsNotCached) {
+    const LoopbackServer& server =
+        serve({http_answer(200, "packed", etag("v1") + "Content-Encoding: gzip\r\n"),
+               http_answer(200, "plain", etag("v1"))});
+    EXPECT_THROW(get(), Error);
+    EXPECT_TRUE(mentions(server.requests().at(0), {"Accept-Encoding: identity"}));
+    EXPECT_EQ(get(), "plain");
+}
+
 TEST_F(Hub, AFileMayBeEmpty) {
     serve({http_answer(200, "", etag("v1"))});
     EXPECT_EQ(get(), "");

@@ -185,6 +185,12 @@ TEST_F(ExportedTokenizer, SplitSpecialTokensIsKeptAndSaidToHaveNoEffectHere) {
     }
 }
 
+TEST_F(ExportedTokenizer, OtherTokenizerFilesAreSaidToBeLeftOut) {
+    train_chat_model();
+    change("hf/tokenizer_config.json", R"({"fast_tokenizer_files": ["tokenizer.4.0.0.json"]})");
+    EXPECT_TRUE(succeed("export -e hf --format hf -o again").warns("fast_tokenizer_files"));
+}
+
 TEST_F(ExportedTokenizer, ATokenizerThatWeCannotReadIsPassedOnWithItsEndTokens) {
     train_chat_model();
     change("hf/tokenizer.json", R"({"normalizer": {"type": "Precompiled"}})");

@@ -87,7 +87,7 @@ protected:
         const Outcome outcome = succeed(flags);
         EXPECT_FALSE(outcome.warns("diverg") || outcome.warns("checkpoint") || outcome.says("has risen") ||
                      outcome.warns("blind") || outcome.warns("the run ends") ||
-                     outcome.warns("stopped learning"))
+                     outcome.warns("stopped learning") || outcome.warns("exploded"))
             << flags << "\n"
             << outcome;
     }
@@ -357,6 +357,11 @@ TEST_F(RunHealth, DivergenceAfterOverfittingNamesTheBestStep) {
     EXPECT_TRUE(outcome.warns(
         fmt::format("The lowest validation loss is that of step {},", marked_steps("run").front())))
         << outcome;
+}
+
+TEST_F(RunHealth, AGradientThatExplodesBelowTheLimitWarns) {
+    EXPECT_TRUE(
+        run(kTinyRun + "-l 3e-4 -x 100 -m 0 --optimizer muon --muon-lr 100").warns("gradient has exploded"));
 }
 
 }  // namespace health_test

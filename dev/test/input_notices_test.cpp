@@ -283,4 +283,14 @@ TEST_F(InputNotices, AFlagThatOnlyOneInputNeedsNamesTheOther) {
     expect_refusal("generate -e hf:o/m/", {"write hf:o/m."});
 }
 
+TEST_F(InputNotices, CompletionsInJsonKeepControlCodes) {
+    std::string text;
+    for (int i = 0; i < 500; ++i) text += "ab\r\n\f";
+    put("a.txt", text);
+    put("p.jsonl", R"({"text": "ab"})");
+    succeed(train_ + "-i a.txt --keep-cr -x 100 -l 1e-2 -o run");
+    const Outcome outcome = succeed("generate -e run --prompts p.jsonl -g 4 --temperature 0");
+    EXPECT_EQ(Json::parse(outcome.out)["completion"], "\r\n\fa");
+}
+
 }  // namespace llmc::input_notices_test

@@ -155,8 +155,9 @@ inline OrderedJson read_message(const OrderedJson& source, std::set<std::string>
     if (has_field(message, "tool_calls") && std::ranges::any_of(message["tool_calls"], has_null_argument))
         notes.insert("a tool call with null arguments, such as Parquet adds for those of other tools");
     if (!has_field(message, "role") || !(has_field(message, "content") || has_field(message, "tool_calls"))) {
-        throw BadRecord("a message needs \"role\" and \"content\", or \"from\" and \"value\" (it has {})",
-                        field_names(source));
+        throw BadRecord(
+            "a message needs \"role\" and \"content\", or \"from\" and \"value\" (it has values for {})",
+            field_names(source));
     }
     message["role"] = read_role(message["role"]);
     if (has_field(message, "weight") && message["weight"].is_boolean())

@@ -45,6 +45,7 @@ public:
         const auto request_at = [&](int64_t i) {
             SampleRequest request = options_.request(i, has_turns);
             request.prompt = prompts_[i / options_.samples];
+            request.for_json = true;
             return request;
         };
         const SpeedLine speed;

@@ -50,6 +50,7 @@ public:
         if (!handle_) fail("cannot start libcurl.");
         for (const std::string& header : headers)
             headers_.reset(::curl_slist_append(headers_.release(), header.c_str()));
+        headers_.reset(::curl_slist_append(headers_.release(), "Accept-Encoding: identity"));
         set(CURLOPT_URL, url.c_str());
         set(CURLOPT_DEFAULT_PROTOCOL, "http");
         set(CURLOPT_HTTPHEADER, headers_.get());
@@ -136,10 +137,20 @@ private:
         return count;
     }
 
+    // Sizes, checksums and ranges are all those of the plain file.
+    static void require_plain_body(const HttpResponse& response) {
+        const std::string encoding = lower_case(response.header("content-encoding"));
+        if (response.status / 100 != 2 || encoding.empty() || encoding == "identity") return;
+        fail(
+            "the server compresses its answers, though they were asked for plain. Turn that off in the "
+            "mirror or proxy, or change HF_ENDPOINT.");
+    }
+
     // An exception must not unwind through libcurl.
     static size_t take_body(char* data, size_t /*size*/, size_t count, void* self) {
         auto& request = *static_cast<HttpRequest*>(self);
         try {
+            require_plain_body(request.response_);
             return (*request.sink_)(request.response_, {data, count}) ? count : 0;
         } catch (...) {
             request.exception_ = std::current_exception();

@@ -75,6 +75,7 @@ struct SampleRequest {
     SamplingRule rule;
     bool stop_at_end = false;     // at any of the tokenizer's end tokens, which is then not shown
     bool must_be_finite = false;  // or else logits that are NaN give tokens that look like the model's
+    bool for_json = false;        // see TextDecoder
 };
 
 // One sample as it grows. Without a tokenizer, its text is the ids.
@@ -84,7 +85,7 @@ public:
         : request_(std::move(request)), tokenizer_(tokenizer), window_(window) {
         const std::vector<int32_t>& prompt = request_.prompt;
         seen_.assign(prompt.end() - std::min<int64_t>(std::ssize(prompt), window), prompt.end());
-        if (tokenizer) decoder_.emplace(*tokenizer);
+        if (tokenizer) decoder_.emplace(*tokenizer, request_.for_json);
     }
 
     bool is_done() const { return has_stopped_ || drawn_ == request_.tokens; }

@@ -15,7 +15,9 @@ namespace llmc {
 // become U+FFFD; a carriage return is dropped.
 class TextDecoder {
 public:
-    explicit TextDecoder(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+    // Text `for_json` keeps the control characters that JSON escapes.
+    explicit TextDecoder(Tokenizer tokenizer, bool for_json = false)
+        : tokenizer_(std::move(tokenizer)), for_json_(for_json) {}
 
     // The text that this token completes. A character split over tokens comes with its last one.
     std::string push(int32_t id) {
@@ -26,8 +28,11 @@ public:
             const Utf8Character character = first_character(rest);
             if (character.state == Utf8Character::State::cut_short) break;
             rest.remove_prefix(character.bytes);
-            if (character.code == U'\r') continue;
-            append_utf8(text, is_control(character.code) ? kReplacementCharacter : character.code);
+            if (for_json_ && character.code < U' ') {
+                append_utf8(text, character.code);
+            } else if (character.code != U'\r') {
+                append_utf8(text, is_control(character.code) ? kReplacementCharacter : character.code);
+            }
         }
         pending_.erase(0, pending_.size() - rest.size());
         return text;
@@ -43,6 +48,7 @@ public:
 
 private:
     Tokenizer tokenizer_;
+    bool for_json_;
     std::string pending_;
 };
 

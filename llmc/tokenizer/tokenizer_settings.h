@@ -127,6 +127,8 @@ private:
             warn("the code that auto_map in {} names is left out: the steps in tokenizer.json decide.",
                  path_);
         }
+        if (is_set(config, "fast_tokenizer_files"))
+            warn("the fast_tokenizer_files in {} are left out: tokenizer.json decides.", path_);
         read_class(config);
         keep_hf_settings(config);
         adds_prefix_space_ = is_set(config, "add_prefix_space");

@@ -107,6 +107,7 @@ public:
 
     void after_step(float loss, float gradient_norm) {
         watch_gradient(loss, gradient_norm);
+        watch_for_explosion(gradient_norm);
         losses_.add(loss);
         if (progress_.step == 1 && std::isfinite(loss) && !setup_.has_dropout)
             health_.start_loss = std::max<double>(health_.start_loss, loss);
@@ -250,6 +251,19 @@ private:
             loss, progress_.step, kPatience, kDivergenceAdvice);
     }
 
+    // Clipping can hold the loss just below the limit while the weights grow without bound.
+    void watch_for_explosion(float norm) {
+        constexpr float kGrowth = 1e4;
+        if (!std::isfinite(norm)) return;
+        if (!first_norm_) first_norm_ = norm;
+        exploding_steps_ = norm > kGrowth * std::max(*first_norm_, 1.0F) ? exploding_steps_ + 1 : 0;
+        if (exploding_steps_ != DivergenceDetector::kPatience || has_warned_ || !job_.is_leader() ||
+            std::exchange(has_warned_of_gradient_, true))
+            return;
+        warn("the run's gradient has exploded: its norm is {:.3g} at step {}, and began at {:.3g}. {}", norm,
+             progress_.step, *first_norm_, kDivergenceAdvice);
+    }
+
     void measure_probe() {
         double sum = 0;
         int64_t count = 0, blind = 0;
@@ -274,6 +288,8 @@ private:
     LossHistory losses_;
     bool has_warned_ = false;
     int64_t stuck_steps_ = 0;
+    std::optional<float> first_norm_;  // of this start
+    int64_t exploding_steps_ = 0;
     bool has_warned_of_gradient_ = false;
     LastGoodCheckpoint last_good_;
     LastGoodCheckpoint before_save_;
