@@ -49,7 +49,9 @@ public:
         Generator generator(*backend, saved_.model(), context_);
 
         if (lines_.is_terminal())
-            print_aside("Type a message and press Enter. Ctrl-C ends an answer, and Ctrl-D the chat.");
+            print_aside(
+                "The model is ready. Type a message and press Enter. Ctrl-C ends an answer, and Ctrl-D the "
+                "chat.");
         int unanswered = 0;
         for (std::optional<std::string> line = options_.prompt; line; line = lines_.read()) {
             if (line->find_first_not_of(" \t") == std::string::npos) continue;
