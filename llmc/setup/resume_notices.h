@@ -99,11 +99,12 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
     if (!jumps(step)) return;
     std::vector<int64_t> smooth = marked_steps_in(run.folder);
     std::erase_if(smooth, [&](int64_t at) { return at == 0 || at >= step || jumps(at); });
-    say("note: the learning rate jumps from {:.2e} to {:.2e}, and the loss may rise for a while. {}",
+    say("note: the learning rate of -l jumps from {:.2e} to {:.2e}, and the loss may rise for a while. {}",
         last(step), next(step),
         smooth.empty()
             ? "--branch would avoid that, but needs a checkpoint from before the rate fell, which -n saves."
-            : fmt::format("To avoid that, go on from before the rate fell: --branch {} --step {} -x {} -o "
+            : fmt::format("To avoid that, go on from before the rate fell, with these flags alone: --branch "
+                          "{} --step {} -x {} -o "
                           "NEW_FOLDER.",
                           folder_argument(run.folder), smooth.back(), now.steps));
 }
