@@ -6,7 +6,7 @@ root=$PWD
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-cp -r "$root/llmc" texts
+cp -r "$root/llmc/cuda" texts
 cp "$root/README.md" .
 ln -s "$root/train_gpt2" .
 
@@ -34,7 +34,7 @@ grep -E '^Squawk! A duck! *\[end of text\]' llama.log || { cat llama.log && fals
 
 mkdir tables
 "$VENV/bin/python" -c 'import pathlib, pyarrow, pyarrow.parquet
-texts = [path.read_text() for path in sorted(pathlib.Path("texts").glob("**/*.h"))]
+texts = [path.read_text() for path in sorted(pathlib.Path("texts").glob("**/*.cuh"))]
 pyarrow.parquet.write_table(pyarrow.table({"text": texts}), "tables/sources.parquet")'
 echo '{"goal": "Include a header", "sol1": "#include <string>", "sol2": "Squawk!", "label": 0}' >piqa.jsonl
 DATA=$PWD/tables CHATS=$PWD/chats.jsonl BENCHMARKS=$PWD/piqa.jsonl OUT=$PWD/speedrun TRAINER=$PWD/train_gpt2 \

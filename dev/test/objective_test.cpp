@@ -129,6 +129,13 @@ TEST_F(Objective, ABranchHasTheSameBitsInEitherPhase) {
     }
 }
 
+TEST_F(Objective, TheRecipeSamplesNoSmallVocabularyUnlessTold) {
+    const std::string flags = kTinyRun + "--recipe fast -x 2 ", note = "score only part of the vocabulary";
+    EXPECT_FALSE(succeed(flags).says(note));
+    EXPECT_TRUE(succeed(flags + "--sampled-softmax 0.7 -o run").says(note));
+    EXPECT_TRUE(succeed("-y 1 -o run -x 9").says(note));
+}
+
 TEST_F(Objective, TheEndOfTheSampledSoftmaxIsNoSpike) {
     const Outcome outcome = succeed(kTinyRun + "--sampled-softmax 0.9 -l 1e-5 -x 150 -v 0 -sl 6 -sg 6");
     EXPECT_GT(outcome.losses()[136], outcome.losses()[133] + 1);

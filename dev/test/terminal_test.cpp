@@ -52,10 +52,12 @@ TEST_F(OnTerminal, ARunHasASummaryABarAndAClosingNote) {
     EXPECT_EQ(summary_lines(screen), 8U);
     const std::vector<double> losses = piped.val_losses();
     for (const std::string& text : std::vector<std::string>{
-             "train.bin has 4000 tokens", "499 tokens of val.bin, scored every 10 steps",
+             "train.bin: 4000 tokens", "499 tokens of val.bin, scored every 10 steps",
              "30, each on 4 sequences of 16 tokens: 48% of the data",
              fmt::format("\nstep 10  validation loss {:.3f}, training loss ", losses[1]),
-             "\nstep 20  saving a checkpoint\nstep 20  a sample of what the model writes:\n  | ",
+             "\nstep 30  final validation loss", "\nstep 30  a final sample",
+             "\nstep 20  saving a checkpoint\nstep 20  a sample: the model starts a new text, with no "
+             "prompt\n  | ",
              fmt::format("fell from {:.3f} to {:.3f}.", losses[0], losses[3]), "o validation loss"})
         EXPECT_TRUE(screen.says(text)) << text << "\n" << screen.out;
     for (const char* text : {"nanz", "MFU", "| loss", "step 10/30"}) EXPECT_FALSE(screen.says(text)) << text;
@@ -114,6 +116,15 @@ TEST_F(OnTerminal, CtrlCSavesAndTheResumePlotsTheWholeRun) {
     EXPECT_TRUE(resumed.says(fmt::format("fell from {:.3f} to", metric("run", "val_loss")[0]))) << resumed;
 }
 
+TEST_F(OnTerminal, CtrlCAfterTheLastStepIsNoFinish) {
+    PseudoTerminal terminal = open(kTinyRun + "-x 1 -s 1 -g 1000000 -o run");
+    ASSERT_TRUE(terminal.wait_for("a final sample"));
+    terminal.type("\x03");
+    const Outcome stopped = terminal.finish();
+    ASSERT_EQ(stopped.status, 130) << stopped;
+    EXPECT_TRUE(stopped.says("Stopped after the last step") && stopped.says(" -y 1 -o run\n")) << stopped;
+}
+
 TEST_F(OnTerminal, WarningsAndErrorsHaveLinesOfTheirOwn) {
     const Outcome screen = watch(kTinyRun + "-x 60 -l 100 --clip 0");
     EXPECT_EQ(screen.status, 1);
@@ -143,12 +154,23 @@ TEST_F(OnTerminal, ChatAndDpoRunsShowAnExample) {
     EXPECT_TRUE(chat.says("LoRA of rank 2") && chat.says("a:⟦yes") && chat.says(" chat -e chat\n")) << chat;
     EXPECT_TRUE(chat.says("for training, and") && chat.says("So few steps") && chat.says("0.002.")) << chat;
     EXPECT_FALSE(watch("-e base -i chats.jsonl --lora 2 -x 2 -s 0 -l 2e-3").says("So few steps"));
+    EXPECT_TRUE(chat.says("samples of the model's answers:")) << chat;
     EXPECT_EQ(run_next_commands(chat), 3);
     const Outcome dpo = watch("-e base -i pairs.jsonl -x 2 -l 1e-2 -s 0");
     for (const char* text :
          {"Chosen ", "⟦no", "57 pairs", "validation loss 0.693\n", "100% of validation pairs"})
         EXPECT_TRUE(dpo.says(text)) << text << "\n" << dpo.out;
     EXPECT_LE(summary_lines(watch("-e base -i pairs.jsonl --lora 2 -x 0 -s 0", 30)), 15U);
+}
+
+TEST_F(OnTerminal, ChatSaysThatItHasNoCommands) {
+    succeed("-e base -i chats.jsonl -x 0 -s 0 -o chat");
+    for (const std::string line : {"exit", "/help"}) {
+        PseudoTerminal terminal = open("chat -e chat -g 1");
+        ASSERT_TRUE(terminal.wait_for("> "));
+        terminal.type(line + "\n");
+        EXPECT_TRUE(terminal.wait_for("chat has no commands")) << line;
+    }
 }
 
 TEST_F(OnTerminal, RecordsThatAreLeftOutAreNoted) {
@@ -200,7 +222,7 @@ TEST(LossPlot, PutsEachLossAtItsStepAndLeavesOutWhatIsNotFinite) {
 
 TEST(ClosingNote, SaysWhereTheValidationLossTurned) {
     EXPECT_EQ(closing::result_text({{20, 1}}, {{0, 5}, {10, 3}}),
-              "The validation loss fell from 5.000 to 3.000 by step 10.");
+              "The validation loss fell from 5.000 to 3.000. It was last measured at step 10.");
     EXPECT_NE(closing::result_text({{20, 1}}, {{0, 5}, {10, 3}, {20, 4}}).find("lowest, 3.000, at step 10"),
               std::string::npos);
     for (const double loss : {1, 3}) {

@@ -43,7 +43,7 @@ public:
     void run(const Program& program) {
         UnusedFlags unused(options_.given, print_aside);
         unused.note_if(true, {"--samples", "--interactive"}, "in a chat, which answers each line once");
-        note_unused_sampling_flags(unused, options_);
+        note_unused_sampling_flags(unused, options_, saved_.model().spec.vocab);
         const std::unique_ptr<Backend> backend =
             open_inference_backend(program, options_.backend, options_.given);
         Generator generator(*backend, saved_.model(), context_);
@@ -56,7 +56,8 @@ public:
         for (std::optional<std::string> line = options_.prompt; line; line = lines_.read()) {
             if (line->find_first_not_of(" \t") == std::string::npos) continue;
             if (lines_.is_terminal() && (*line == "exit" || *line == "quit" || line->starts_with('/')))
-                print_aside("note: every line goes to the model. Ctrl-D ends the chat.");
+                print_aside(
+                    "note: chat has no commands, so this line goes to the model too. Ctrl-D ends the chat.");
             const std::optional<std::vector<int32_t>> prompt = add_message(*line);
             prompt ? answer(generator, *prompt) : void(++unanswered);
         }

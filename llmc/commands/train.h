@@ -156,7 +156,7 @@ private:
             operations_per_token(inputs.model.spec, token_work(data, options_.seq_len.value()));
         const double peak = device_.peak_flops * job_.ranks();
         return {options_.steps, options_.batch_ramp, peak > 0 ? peak / operations : INFINITY,
-                data.has_pairs()};
+                data.has_pairs(), inputs.has_conversations()};
     }
 
     void start_saving(std::optional<Checkpointer>& checkpointer, Learner& learner, const TrainInputs& inputs,
@@ -284,7 +284,7 @@ private:
         if (folder_) options_.output = folder_->path();  // which may have moved
         if (live) {
             live->finish();
-            closing::print(program_, options_, inputs, loop.progress(), *live);
+            closing::print(program_, options_, inputs, loop.progress(), *live, signal == 0);
         } else {
             print_ending(program_, folder_ ? folder_->path() : fs::path(), loop.progress(), spec, signal,
                          *backend_);

@@ -24,9 +24,14 @@ inline std::string duration_text(double seconds) {
                         : fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
 }
 
-inline std::string progress_text(const TrainOptions& options, const LiveDisplay& display, int64_t step) {
-    std::string text = step < options.steps ? fmt::format("Stopped at step {} of {}.", step, options.steps)
-                                            : fmt::format("Finished at step {}.", step);
+inline std::string progress_text(const TrainOptions& options, const LiveDisplay& display, int64_t step,
+                                 bool is_finished) {
+    std::string text =
+        is_finished ? fmt::format("Finished at step {}.", step)
+        : step < options.steps
+            ? fmt::format("Stopped at step {} of {}.", step, options.steps)
+            : fmt::format("Stopped after the last step, {}, before its validation and samples were done.",
+                          step);
     const StepTimes& times = display.times();
     if (times.count() == 0) return text;
     const double seconds = display.seconds();
@@ -53,7 +58,7 @@ inline std::string result_text(const Curve& losses, const Curve& validations) {
     const double last = validations.rbegin()->second;
     std::string text = change_text("validation", validations.begin()->second, last);
     if (const int64_t step = validations.rbegin()->first; !losses.empty() && step < losses.rbegin()->first)
-        text.insert(text.size() - 1, fmt::format(" by step {}", step));
+        text += fmt::format(" It was last measured at step {}.", step);
     const auto lowest = std::ranges::min_element(validations, {}, &Curve::value_type::second);
     if (lowest == validations.begin() || !has_risen_by(kValidationRise, lowest->second, last)) return text;
     text += fmt::format(" It was lowest, {}, at step {}.", loss_text(lowest->second), lowest->first);
@@ -82,7 +87,7 @@ struct NextCommand {
 };
 
 inline std::vector<NextCommand> next_commands(const TrainOptions& options, const TrainInputs& inputs,
-                                              const Progress& progress) {
+                                              const Progress& progress, bool is_finished) {
     const std::string folder = folder_argument(options.output);
     const std::string model = model_argument(options.output) +
                               (progress.best && progress.best->step != progress.step ? " --step best" : "");
@@ -92,9 +97,10 @@ inline std::vector<NextCommand> next_commands(const TrainOptions& options, const
         const bool has_name = path.has_filename() && path.filename() != "." && path.filename() != "..";
         return folder_argument((has_name ? path : path / "run").string() + ending);
     };
-    const bool is_finished = progress.step >= options.steps;
     std::vector<NextCommand> commands;
-    if (!is_finished) commands.push_back({"-y 1 -o " + folder, "go on training"});
+    if (!is_finished)
+        commands.push_back(
+            {"-y 1 -o " + folder, progress.step < options.steps ? "go on training" : "finish the run"});
     if (!is_finished && progress.step == 0) return commands;
     if (inputs.has_conversations()) {
         commands.push_back({"chat -e " + model, "talk with it"});
@@ -118,19 +124,20 @@ inline std::string commands_text(const Program& program, const std::vector<NextC
     return text;
 }
 
+// `is_finished` is false if a signal stopped the run, which may be after its last step.
 inline void print(const Program& program, const TrainOptions& options, const TrainInputs& inputs,
-                  const Progress& progress, const LiveDisplay& display) {
+                  const Progress& progress, const LiveDisplay& display, bool is_finished) {
     const int columns = text_columns(stdout);
     std::string text = "\n";
     if (const std::string plot = loss_plot(display.losses(), display.validations(), columns); !plot.empty())
         text += plot + "\n";
-    text += paragraph(progress_text(options, display, progress.step), columns);
+    text += paragraph(progress_text(options, display, progress.step, is_finished), columns);
     text += paragraph(result_text(display.losses(), display.validations()), columns);
-    if (progress.step >= options.steps) text += paragraph(short_run_text(options, inputs), columns);
-    if (inputs.has_conversations() && options.loop.sample_every > 0 && progress.step >= options.steps) {
+    if (is_finished) text += paragraph(short_run_text(options, inputs), columns);
+    if (inputs.has_conversations() && options.loop.sample_every > 0 && is_finished) {
         text += paragraph(
-            "The samples always take the likeliest token, so a small model may repeat itself in them. chat "
-            "chooses at random, unless you add --temperature 0.",
+            "The samples always take the likeliest token, so a small model may repeat itself in them. The "
+            "chat command varies its answers, unless you add --temperature 0.",
             columns);
     }
     if (options.output.empty())
@@ -142,7 +149,7 @@ inline void print(const Program& program, const TrainOptions& options, const Tra
     text += fmt::format("The model is saved in {}\n", model_path(progress.step));
     if (progress.best && progress.best->step != progress.step)
         text += fmt::format("The best one is {}\n", model_path(progress.best->step));
-    print_to(stdout, text + commands_text(program, next_commands(options, inputs, progress)));
+    print_to(stdout, text + commands_text(program, next_commands(options, inputs, progress, is_finished)));
 }
 
 }  // namespace llmc::closing

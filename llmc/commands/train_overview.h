@@ -79,13 +79,13 @@ inline std::string examples_text(const Corpus& data) {
 
 inline std::string size_text(const Corpus& data) {
     const std::string tokens = counted(data.size(), "token");
-    return data.has_examples() ? fmt::format("{}, {}", examples_text(data), tokens) : tokens;
+    return data.has_examples() ? fmt::format("{} ({})", examples_text(data), tokens) : tokens;
 }
 
 // `held_out` is null unless it comes from the same files.
 inline std::string data_text(const Corpus& data, const Corpus* held_out) {
     if (!data.is_mixture())
-        return fmt::format("{} has {} for training{}", short_path(data.name()), size_text(data),
+        return fmt::format("{}: {} for training{}", short_path(data.name()), size_text(data),
                            held_out == nullptr
                                ? ""
                                : fmt::format(", and {} for validation",
@@ -193,8 +193,9 @@ inline void add_example(std::vector<Row>& rows, const TrainInputs& inputs, int c
         add("Rejected", 1, 2);
     } else {
         add("Example", 0, 3);
-        rows.push_back(
-            {"", "(the model learns to write the part between ⟦ and ⟧; markers separate the turns)"});
+        rows.push_back({"",
+                        "(The model learns to write the part between ⟦ and ⟧. Its chat template adds the "
+                        "markers around each turn, and may add a system message.)"});
     }
 }
 

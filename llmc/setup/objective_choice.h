@@ -36,14 +36,17 @@ inline void resolve_objective(TrainOptions& options, const ModelSpec& spec, bool
     }
     if (spec.lora) rule_out(options, "--sampled-softmax", sampled, "--lora, whose head is frozen");
     if (spec.head_bias) rule_out(options, "--sampled-softmax", sampled, "a head that has a bias");
+    // Such a head costs next to nothing, so sampling it would only blur the losses and samples.
+    constexpr int kSmallVocabulary = 1024;
+    if (spec.vocab < kSmallVocabulary) options.set_default("--sampled-softmax", sampled, 0.0F);
     steps = options.steps;
 }
 
 inline void note_objective(const ObjectiveSchedule& objective, int64_t first_step) {
     if (!objective.samples(first_step) || objective.steps == 0) return;
-    say("note: to save time, the first {:.0f}% of the steps score only part of the vocabulary where they can "
-        "(--sampled-softmax, which --recipe fast sets). Until then, losses are rough and samples can hold "
-        "odd characters; after that, both are as usual.",
+    say("note: the first {:.0f}% of the steps run faster, as they score only part of the vocabulary "
+        "(--sampled-softmax, which --recipe fast sets). Their training loss reads too low, and their "
+        "samples can hold odd characters.",
         100 * objective.sampled_softmax);
 }
 

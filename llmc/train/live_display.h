@@ -103,9 +103,9 @@ public:
 
     void validation(int64_t step, const PreferenceScore& score) override {
         validations_[step] = score.loss;
-        std::string text = "validation loss " + loss_text(score.loss);
+        std::string text = fmt::format("{}validation loss {}", final_if_last(step), loss_text(score.loss));
         if (!losses_.empty())
-            text += fmt::format(", training loss {} (mean of {})", loss_text(recent_loss(losses_)),
+            text += fmt::format(", training loss {} (mean of last {})", loss_text(recent_loss(losses_)),
                                 counted(std::min(std::ssize(losses_), kRecentSteps), "step"));
         print_event(step, text);
         // Before the first step the model is its own reference, so all pairs tie.
@@ -136,7 +136,10 @@ public:
     void begin_sample(int64_t step) override {
         line_.clear();
         is_stale_ = true;
-        print_event(step, "a sample of what the model writes:");
+        print_event(step, work_.has_conversations
+                              ? fmt::format("{}samples of the model's answers:", final_if_last(step))
+                              : fmt::format("a {}sample: the model starts a new text, with no prompt",
+                                            final_if_last(step)));
         starts_line_ = true;
     }
 
@@ -163,6 +166,9 @@ public:
 
 private:
     using Clock = std::chrono::steady_clock;
+
+    // The last step may closely follow a regular validation, and would look like its repeat.
+    const char* final_if_last(int64_t step) const { return step > 0 && step == work_.steps ? "final " : ""; }
 
     std::string bar(int64_t step, std::string_view activity) const {
         BarState state{.step = step, .steps = work_.steps, .activity = activity};

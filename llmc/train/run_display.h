@@ -29,6 +29,7 @@ struct StepWork {
     float batch_ramp = 0;
     double peak_speed = INFINITY;  // in tokens/s, if the device's peak is known
     bool has_pairs = false;
+    bool has_conversations = false;  // or pairs
 
     double utilisation(const StepReport& report) const { return report.speed() / peak_speed; }
 
