@@ -310,6 +310,13 @@ TEST_F(ChatRecords, APromptIsSplitOffWithoutSpacesOrSaidToBeEmpty) {
     EXPECT_TRUE(mentions(notices_, {"an empty turn of the user"}));
 }
 
+TEST_F(ChatRecords, AnAnswerThatIsLabelledBadIsNamed) {
+    read(R"({"prompt": "a", "completion": "b", "label": true})");
+    EXPECT_FALSE(mentions(notices_, {"bad answer"}));
+    read(R"({"prompt": "a", "completion": "b", "label": false})");
+    EXPECT_TRUE(mentions(notices_, {"1 record(s) have the label false"}));
+}
+
 TEST_F(ChatRecords, ProseUnderTheNameOfAListIsLeftUnread) {
     EXPECT_EQ(marked(R"({"instruction": "Hi", "output": "Yes", "history": ""})"), one_turn_);
     EXPECT_EQ(notices_, "");

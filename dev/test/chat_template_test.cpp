@@ -189,6 +189,8 @@ TEST(ChatTemplates, WhatWeLackIsRefusedByName) {
          {"{{ 'a'.zfill(2) }}", "refused: T uses the method zfill"},
          {"{{ lipsum is defined }}", "refused: T uses `lipsum`"},
          {"{{ '%5d' % 1 }}", "refused: T uses the format %5"},
+         {"{{ 0xff }}", "refused: T uses a number with underscores, or in another base than 10"},
+         {"{{ 1_000 }}", "refused: T uses a number with underscores, or in another base than 10"},
          {"{{ 2 ** 64 }}", "refused: T uses an integer of more than 64 bits"},
          {"{{ [1] | select }}", "refused: T uses printing a generator"},
          {"{% set g = [1] | select %}{{ g | list }}{{ g | list }}",

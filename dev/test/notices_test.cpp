@@ -38,6 +38,7 @@ TEST_F(Notices, EachTrainingFlagWithoutEffectIsNamed) {
              {"-z 1 --dry-run", "-z (--zero-stage) has no effect"},
              {"--reduce-precision bf16", "--reduce-precision has no effect"},
              {"-pf meeting", "-pf (--shared-folder) has no effect"},
+             {"--mlp-chunk 4096", "--mlp-chunk has no effect beyond that of -r 3"},
              {"-f 1", "-f (--tf32) has no effect on the CPU"},
              {"-w 0", "-w (--master-weights) has no effect"},
              {"-ge 0", "-ge (--gelu-fusion) has no effect"}}) {
@@ -88,6 +89,7 @@ TEST_F(Notices, EvalAndGenerateNameTheirsOnStandardError) {
     for (const auto& [flags, words] : std::vector<std::pair<std::string, std::string>>{
              {"generate --temperature 0 --top-p 0.5", "--top-p has no effect"},
              {"generate --top-k 1 --seed 3", "--seed has no effect"},
+             {"generate --top-k 257", "--top-k has no effect on a model of only 257 tokens"},
              {"generate -f 0", "-f (--tf32) has no effect"},
              {"generate --prompt a --prompt b", "--prompt a is left out"},
              {"eval --choices choices.bin --val-tokens 5", "--val-tokens has no effect without -j"},

@@ -98,7 +98,8 @@ TEST_F(TrainTokenizer, TextFlagsGiveTheCleanTextsTokenizer) {
 TEST_F(TrainTokenizer, SpecialTokensComeLastAndAreNotLearnedOnceParsed) {
     put("a.txt", "ab<|endoftext|>ab[PAD]");
     EXPECT_TRUE(learn("a.txt -o text.json").says("holds the special token <|endoftext|>"));
-    learn("a.txt --parse-special --special-token [PAD] --special-token <|im_end|> -o parsed.json");
+    EXPECT_TRUE(learn("a.txt --parse-special --special-token [PAD] --special-token <|im_end|> -o parsed.json")
+                    .says("<|im_end|> has no effect"));
     EXPECT_EQ(merges_in("parsed.json"), Json::array({"a b"}));
     const Tokenizer tokenizer = load_tokenizer(at("parsed.json"));
     EXPECT_EQ(tokenizer.end_token(), 257);

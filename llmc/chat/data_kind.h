@@ -23,16 +23,10 @@ struct RecordKinds {
     int both = 0;              // texts that also have the fields of a conversation
     std::string prompt_field;  // with which those are read as conversations, if there is one
 
-    // Either may be null.
-    static bool names_prompt_and_answer(const OrderedJson& record) {
-        const auto has = [&](const char* name) { return record.contains(name); };
-        return (has("prompt") || has("instruction")) && (has("completion") || has("output"));
-    }
-
     void count(const OrderedJson& record, const std::string& text_field) {
         const bool is_text = has_field(record, text_field),
-                   has_form =
-                       RecordParser(record, {}).has_form() || (!is_text && names_prompt_and_answer(record));
+                   has_form = RecordParser(record, {}).has_form() ||
+                              (!is_text && RecordParser::names_prompt_and_answer(record));
         texts += is_text ? 1 : 0;
         neither += is_text || has_form ? 0 : 1;
         (is_text ? both : conversations) += has_form ? 1 : 0;

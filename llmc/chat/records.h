@@ -51,6 +51,12 @@ public:
         return is_pair() || !turns_field().empty() || (!prompt_field().empty() && !answer_field().empty());
     }
 
+    // Either may be null.
+    static bool names_prompt_and_answer(const OrderedJson& record) {
+        const auto has = [&](const char* name) { return record.contains(name); };
+        return std::ranges::any_of(kPromptFields, has) && std::ranges::any_of(kAnswerFields, has);
+    }
+
     ChatRecord read(bool needs_answer) {
         if (!options_.prompt_field.empty()) require_named_field("--prompt-field", options_.prompt_field);
         if (!options_.completion_field.empty() && needs_answer)
@@ -82,6 +88,8 @@ public:
         add_system_and_tools(result.conversation);
         if (result.rejected) add_system_and_tools(*result.rejected);
         if (has_empty_question(result.conversation)) notes_.insert("an empty turn of the user");
+        if (!is_pair() && !is_named("label") && record_.value("label", OrderedJson()) == false)
+            notes_.insert("the label false, which marks a bad answer in KTO's data and is not heeded here");
         result.first_answer += has_added_system_ ? 1 : 0;
         for (const auto& field : record_.items()) {
             if (!read_.contains(field.key()) && !field.value().is_null())
@@ -92,6 +100,9 @@ public:
     }
 
 private:
+    static constexpr std::initializer_list<const char*> kPromptFields = {"prompt", "instruction"};
+    static constexpr std::initializer_list<const char*> kAnswerFields = {"completion", "output"};
+
     void require_named_field(const char* flag, const std::string& name) const {
         if (!has_field(record_, name))
             throw BadRecord("\"{}\", which {} names, is missing or empty (it has values for {})", name, flag,
@@ -111,12 +122,10 @@ private:
         if (!options_.prompt_field.empty()) return options_.prompt_field;
         if (!options_.completion_field.empty())
             return first_of({"prompt", "instruction", "messages", "conversations", "conversation"});
-        return is_pair() ? first_of({"prompt", "instruction", "question", "input"})
-                         : first_of({"prompt", "instruction"});
+        return is_pair() ? first_of({"prompt", "instruction", "question", "input"}) : first_of(kPromptFields);
     }
     std::string answer_field() const {
-        return options_.completion_field.empty() ? first_of({"completion", "output"})
-                                                 : options_.completion_field;
+        return options_.completion_field.empty() ? first_of(kAnswerFields) : options_.completion_field;
     }
     // Such a field loses the meaning that its name would give it.
     bool is_named(const std::string& name) const {

@@ -87,7 +87,8 @@ private:
                    flag, text);
         }
         std::vector<std::string>& tokens = options_.special_tokens;
-        if (std::ranges::count(tokens, text) == 0) tokens.push_back(text);
+        if (std::ranges::count(tokens, text) == 0) return tokens.push_back(text);
+        say("note: {} {} has no effect, because the tokenizer has that token already.", flag, text);
     }
 
     TrainTokenizerOptions options_;

@@ -29,7 +29,7 @@ public:
         start_ = start_token(tokenizer_, spec.vocab);
         has_template_ = tokenizer_ && !tokenizer_->vocabulary().usage.chat_templates.empty();
         set_prompt(options_.prompt);
-        note_unused_flags();
+        note_unused_flags(spec.vocab);
 
         const std::unique_ptr<Backend> backend =
             open_inference_backend(program, options_.backend, options_.given);
@@ -38,9 +38,9 @@ public:
     }
 
 private:
-    void note_unused_flags() const {
+    void note_unused_flags(int vocab) const {
         UnusedFlags unused(options_.given, print_aside);
-        note_unused_sampling_flags(unused, options_);
+        note_unused_sampling_flags(unused, options_, vocab);
         unused.note_if(!tokenizer_ && options_.stop_at_end == true, {"--stop-at-end"},
                        "without a tokenizer, which names the end tokens");
     }

@@ -119,7 +119,7 @@ private:
     void print_notes() const {
         encoder_.print_notes(file_.path);
         UnusedFlags unused(options_.given, print_aside);
-        note_unused_sampling_flags(unused, options_);
+        note_unused_sampling_flags(unused, options_, saved_.model().spec.vocab);
         unused.note_if(!encoder_.has_used_template(), {"--chat-template", "--parse-special"},
                        "on plain text, which is read as --prompt is");
         unused.note_if(!file_.chat.prompt_field.empty(), {"--field"}, "with --prompt-field");

@@ -40,7 +40,7 @@ struct SamplingOptions {
     }
 };
 
-inline void note_unused_sampling_flags(UnusedFlags& unused, const SamplingOptions& options) {
+inline void note_unused_sampling_flags(UnusedFlags& unused, const SamplingOptions& options, int vocab) {
     const SamplingRule& rule = options.rule;
     unused.note_if(rule.temperature == 0, {"--top-k", "--top-p", "--seed"},
                    "with --temperature 0, which always takes the likeliest token");
@@ -49,6 +49,7 @@ inline void note_unused_sampling_flags(UnusedFlags& unused, const SamplingOption
     unused.note_if(options.samples > 1 && (rule.temperature == 0 || rule.top_k == 1 || rule.top_p == 0),
                    {"--samples"}, "but to repeat one text, since the likeliest token is always taken");
     unused.note_if(rule.top_k == 1, {"--top-p"}, "with --top-k 1");
+    unused.note_if(rule.top_k >= vocab, {"--top-k"}, fmt::format("on a model of only {} tokens", vocab));
 }
 
 inline void require_utf8(const std::string& text, const char* what) {

@@ -185,6 +185,10 @@ private:
                 if (is_digit(source_[digits])) end = after_digits(digits);
             }
         }
+        if (std::string_view("_xXoObB").find(source_[end]) != std::string_view::npos &&
+            (is_digit(source_[end + 1]) || (source_[end] | 32) == 'x'))
+            syntax_error(line_, "a number with underscores, or in another base than 10",
+                         Failure::Cause::unsupported);
         add(end == whole_end ? Token::Type::integer : Token::Type::real, std::string(advance(end - at_)));
     }
 

@@ -103,9 +103,8 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
         last(step), next(step),
         smooth.empty()
             ? "--branch would avoid that, but needs a checkpoint from before the rate fell, which -n saves."
-            : fmt::format("To avoid that, go on from before the rate fell, with these flags alone: --branch "
-                          "{} --step {} -x {} -o "
-                          "NEW_FOLDER.",
+            : fmt::format("To avoid that, go on from before the rate fell, with these flags alone: "
+                          "--branch {} --step {} -x {} -o NEW_FOLDER.",
                           folder_argument(run.folder), smooth.back(), now.steps));
 }
 

@@ -192,6 +192,11 @@ inline void note_unused_train_flags(const TrainOptions& options, const ModelSpec
     unused.note_if(
         options.memory.recompute_layers >= std::ssize(spec.layers), {"--recompute-layers"},
         fmt::format("beyond that of -r 3, since the model has only {} layers", spec.layers.size()));
+    if (options.micro_batch && options.seq_len) {
+        const int64_t rows = int64_t{*options.micro_batch} * *options.seq_len;
+        unused.note_if(options.memory.mlp_chunk >= rows, {"--mlp-chunk"},
+                       fmt::format("beyond that of -r 3, since a micro-batch has only {} tokens", rows));
+    }
     unused.note_if(!device.is_gpu, {"--offload"}, "on the CPU's use of memory, which is all the host's");
     unused.note_if(options.memory.is_lean() && !options.memory.storage().is_low_precision() &&
                        device.precision == DType::f32,

@@ -206,21 +206,27 @@ private:
         }
     }
 
+    bool is_table(const fs::path& path) const {
+        return reads_as_csv(path, options_) || reads_as_parquet(path, options_);
+    }
+
+    // A README or the like is no data.
+    template <class Test>
+    bool is_all_data(const Test& test) const {
+        return std::ranges::all_of(
+            files_, [&](const fs::path& path) { return describes_data_set(path) || test(path); },
+            &ListedFile::path);
+    }
+
     bool holds_only_records() const {
-        const auto is_data = [](const ListedFile& file) { return !describes_data_set(file.path); };
-        return std::ranges::any_of(files_, is_data) &&
-               std::ranges::all_of(files_, [&](const ListedFile& file) {
-                   return !is_data(file) || has_json_lines_extension(file.path) ||
-                          reads_as_csv(file.path, options_) || reads_as_parquet(file.path, options_);
-               });
+        return !std::ranges::all_of(files_, describes_data_set, &ListedFile::path) &&
+               is_all_data(
+                   [&](const fs::path& path) { return has_json_lines_extension(path) || is_table(path); });
     }
 
     // Otherwise a table without text may be there by chance, as among source code.
     bool holds_only_tables() const {
-        return std::ranges::all_of(files_, [&](const ListedFile& file) {
-            return describes_data_set(file.path) || reads_as_csv(file.path, options_) ||
-                   reads_as_parquet(file.path, options_);
-        });
+        return is_all_data([&](const fs::path& path) { return is_table(path); });
     }
 
     void open_table(const ListedFile& file, std::unique_ptr<TableReader> table) {
