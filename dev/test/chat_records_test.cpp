@@ -222,7 +222,7 @@ TEST_F(ChatRecords, FaultsNameFileAndLine) {
     }
     EXPECT_TRUE(mentions(notices_, {"skipped 1 invalid line", "was skipped is", "chats.jsonl\", line 3"}));
     EXPECT_TRUE(is_refused([&] { read("[\n" + good + "," + good); }, {"line 3", "not closed"}));
-    EXPECT_TRUE(is_refused([&] { read("[\n" + good + "]\n" + good); }, {"line 4", "more follows"}));
+    EXPECT_TRUE(is_refused([&] { read("[\n" + good + "]\n" + good); }, {"line 4", "more follows", "jq -c"}));
     EXPECT_TRUE(is_refused([&] { read("[\n{\"prompt\": \"a,\n\"completion\": \"b\"}]"); },
                            {"line 2", "closing quote"}));
     EXPECT_TRUE(is_refused([&] { read("[]"); }, {"no conversations"}));

@@ -265,9 +265,11 @@ TEST_F(Inspect, ACutChatTemplateIsDamage) {
         put("hf/chat_template.jinja", source);
         const Outcome outcome = run("inspect hf");
         EXPECT_TRUE(outcome.status == 2 && outcome.warns("its chat template is")) << outcome;
+        EXPECT_TRUE(succeed("export -e hf --format hf -o copy --replace").warns("No program can chat"));
     }
     put("hf/chat_template.jinja", "{% include 'other' %}");
     succeed("inspect hf");
+    EXPECT_FALSE(succeed("export -e hf --format hf -o copy --replace").warns("No program can chat"));
 }
 
 TEST_F(Inspect, ASaveOfALiveRunIsNotCalledDamaged) {

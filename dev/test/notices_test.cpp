@@ -69,6 +69,25 @@ TEST_F(Notices, ARateOfZeroLearnsNothing) {
     EXPECT_TRUE(succeed("-y 1 -o run -x 3").says(note));
     EXPECT_FALSE(succeed("-y 1 -o run -x 4 -l 1e-3").says(note));
     EXPECT_FALSE(succeed(kTinyRun + "-l 0 -x 0").says(note));
+    for (const std::string flag : {"--muon-lr", "--muon-output-factor", "--embedding-lr", "--final-norm-lr"})
+        EXPECT_TRUE(succeed(kTinyRun + "-x 1 --optimizer muon " + flag + " 0").says(flag + " is 0")) << flag;
+}
+
+TEST_F(Notices, ADryRunNotesTheTextAsARunDoes) {
+    put("books/a.txt", R"({"text": "a"})"
+                       "\n"
+                       R"({"text": "b"})"
+                       "\n" +
+                           std::string(4000, 'a'));
+    put("books/.hidden", "a");
+    put("books/a.txt~", "a");
+    for (const char* flags : {"--dry-run", "-x 1"}) {
+        const Outcome outcome = succeed(kTinyModel + "-i books " + flags);
+        for (const char* note : {"looks like JSON Lines", "1 hidden file", "may be a copy of"}) {
+            EXPECT_TRUE(outcome.says(note)) << note << outcome;
+            EXPECT_EQ(outcome.out.find(note), outcome.out.rfind(note)) << note << outcome;
+        }
+    }
 }
 
 TEST_F(Notices, APipedPromptThatIsNotReadIsNamed) {
@@ -386,6 +405,15 @@ TEST_F(RunNotices, AReportNamesTheRunsWhoseSettingsItLacks) {
     EXPECT_TRUE(succeed("report run other -o a.html").warns("settings of other are unknown"));
     EXPECT_NE(contents("a.html").find("Settings unknown for <b>other"), std::string::npos);
     EXPECT_EQ(succeed("report other --json").err, "");
+}
+
+TEST_F(RunNotices, AReportSaysThatALogHoldsSeveralRuns) {
+    train("run", "-x 2");
+    EXPECT_FALSE(succeed("report run --json").warns("holds"));
+    for (const std::string name : {"main.log", "metrics.jsonl"}) {
+        put(name, contents("run/" + name) + contents("run/" + name));
+        EXPECT_TRUE(succeed("report --json " + name).warns("holds 2 runs")) << name;
+    }
 }
 
 TEST_F(RunNotices, AReportKeepsTheStepsThatPythonWroteAsNan) {

@@ -201,11 +201,13 @@ inline DataKind data_kind(const std::string& pattern, const TextOptions& text, c
 }
 
 // Refuses, as reading it would, data that counts as text only because it is no conversations.
-inline void require_readable_start(const std::string& pattern, const TextOptions& text) {
+inline void require_readable_start(const std::string& pattern, const TextOptions& text,
+                                   const Notice& notice = ignore_notice) {
     if (!find_shards(pattern).empty()) return void(open_token_data(pattern));
-    const std::vector<ListedFile> files = list_text_files(pattern);
+    const std::vector<ListedFile> files = list_text_files(pattern, notice);
     if (!are_regular_files(files)) refuse("{} is not a regular file. {}", fs::path(pattern), kPipeRemedy);
-    TextReader reader(files, text, byte_tokenizer(), ignore_notice);
+    note_overlap(files, notice);
+    TextReader reader(files, text, byte_tokenizer(), notice);
     for (bool has_text = false; !has_text;) {
         std::optional<TextChunk> chunk = reader.next();
         if (!chunk) refuse("there is no text in {}. Check the input.", fs::path(pattern));

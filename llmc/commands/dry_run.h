@@ -132,7 +132,7 @@ inline void warn_of_unreadable_text(const TrainOptions& options) {
     for (const std::string& pattern : options.all_data()) {
         if (data_kind(pattern, options.text, options.chat) != DataKind::unknown_fields) {
             try {
-                require_readable_start(pattern, options.text);
+                require_readable_start(pattern, options.text, print_notice);
             } catch (const Error& error) {
                 warn("a run would stop here: {}", error.what());
             }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "llmc/chat/template_damage.h"
 #include "llmc/commands/export_adapter.h"
 #include "llmc/core/amounts.h"
 #include "llmc/core/terminal.h"
@@ -72,6 +73,11 @@ inline void warn_of_lone_model_file(const OpenedModel& model) {
         path);
 }
 
+inline void warn_of_damaged_template(const std::optional<Tokenizer>& tokenizer) {
+    if (const std::string damage = tokenizer ? template_damage(*tokenizer) : ""; !damage.empty())
+        warn("the chat template {}. No program can chat with this export until you mend that.", damage);
+}
+
 // It needs no weights.
 inline void require_fit_for_format(const ExportOptions& options, const OpenedModel& model) {
     if (options.format == ExportFormat::peft && !model.spec.lora) {
@@ -117,7 +123,10 @@ inline void run_export(const ExportOptions& options) {
     require_fit_for_format(options, opened);
 
     warn_of_misleading_name(options);
-    if (options.format != ExportFormat::llmc) warn_of_lone_model_file(opened);
+    if (options.format != ExportFormat::llmc) {
+        warn_of_lone_model_file(opened);
+        warn_of_damaged_template(saved.tokenizer().known());
+    }
     const bool is_apart = options.format == ExportFormat::peft;
     is_apart ? export_peft(options, saved, rule) : export_merged(options, saved, rule);
     say("wrote {}: {}{}, {}", options.output,

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "llmc/chat/template_damage.h"
 #include "llmc/commands/inspect_uncheckable.h"
 #include "llmc/data/choices.h"
 #include "llmc/data/open_data.h"
-#include "llmc/jinja/template.h"
 #include "llmc/model/families/tokenizer_class.h"
 #include "llmc/model/weight_loading.h"
 #include "llmc/setup/open_model.h"
@@ -27,16 +27,8 @@ public:
 };
 
 inline void refuse_damaged_templates(const Tokenizer& tokenizer) {
-    for (const auto& [name, source] : tokenizer.vocabulary().usage.chat_templates) {
-        if (trimmed(source).empty()) refuse("its chat template is empty. Get the model again.");
-        try {
-            jinja::Template{source};
-        } catch (const jinja::Failure& failure) {
-            if (failure.cause == jinja::Failure::Cause::syntax)
-                refuse("its chat template is broken at line {}: {}. Get the model again.", failure.line,
-                       failure.what());
-        }
-    }
+    if (const std::string damage = template_damage(tokenizer); !damage.empty())
+        refuse("its chat template {}. Get the model again.", damage);
 }
 
 // A model opens without these, but damaged ones leave its folder less than whole. Returns the end of its

@@ -37,6 +37,7 @@ struct RunHistory {
     Settings settings;                         // empty if the run has saved none
     Curve tokens, seconds;                     // of training so far; empty if the logs do not tell
     std::optional<int64_t> validation_change;  // the first step that was scored on the present data
+    int64_t first_steps = 0;                   // in all its logs
     bool has_diverged = false;                 // by its newest checkpoint
 
     const Curve* find(const std::string& key) const {
@@ -50,6 +51,7 @@ struct RunHistory {
 
     // llm.c logs steps again after a resume, and the later ones count.
     void add(const std::string& key, int64_t step, double value) {
+        if (key == "loss" && step == 1) ++first_steps;
         Curve& curve = curves[key];
         curve.erase(curve.lower_bound(step), curve.end());
         curve[step] = std::abs(value) < 1e39 ? value : NAN;
@@ -134,6 +136,7 @@ inline void require_log_with_an_end(const fs::path& path) {
 inline void read_log(const fs::path& path, RunHistory& run) {
     require_log_with_an_end(path);
     int64_t bytes_read = 0, number = 0, unread = 0, first_unread = 0;
+    const int64_t earlier_runs = run.first_steps;
     for (LineReader lines(open_text_stream(path, bytes_read).bytes, false, kMaxJsonBytes); !lines.at_end();) {
         const LineBlock block = lines.next(true);  // The rest of a cut line is unreadable.
         for (std::string_view rest = block.text; !rest.empty();) {
@@ -145,6 +148,8 @@ inline void read_log(const fs::path& path, RunHistory& run) {
         }
     }
     if (unread > 0) warn("{}: left out {} unreadable line(s), from line {} on.", path, unread, first_unread);
+    if (const int64_t runs = run.first_steps - earlier_runs; runs > 1)
+        warn("{} holds {} runs, and only the last is shown. To compare them, give each a file.", path, runs);
 }
 
 // A step's tokens follow from its time and speed, so they are right also if a resume changed -d. A step that

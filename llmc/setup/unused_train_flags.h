@@ -51,6 +51,15 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
     if (schedule.peak == 0 && o.steps != 0)
         say("note: -l is 0, so the steps change no weight and nothing is learned. To only validate, give -x "
             "0.");
+    const auto note_if_zero = [&](const char* flag, const auto& factor) {
+        if (factor == 0 && o.steps != 0)
+            say("note: {} is 0, so the weights that it is for learn nothing.", flag);
+    };
+    note_if_zero("--muon-lr", o.optimizer.muon_rate);
+    note_if_zero("--muon-output-factor", o.optimizer.muon_output_factor);
+    note_if_zero("--galore-scale", o.optimizer.galore_scale);
+    note_if_zero("--embedding-lr", o.optimizer.embedding_rate);
+    note_if_zero("--final-norm-lr", o.optimizer.final_norm_rate);
     unused.note_if(is_constant && schedule.warmup_steps > 0, {"-u --warmup"},
                    "with -k constant. For a warm-up and then a constant rate, leave out -k and -q");
     unused.note_if(is_constant && schedule.final_fraction != 1, {"-q --final-fraction"}, "with -k constant");

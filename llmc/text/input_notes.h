@@ -59,6 +59,22 @@ inline void note_csv_files(const std::vector<ListedFile>& files, const TextOptio
         named(plain), options.field, columns));
 }
 
+// Editors and compressors leave these beside the file.
+inline void note_backup_copies(const std::vector<ListedFile>& all, const Notice& notice) {
+    std::set<std::string_view> paths;
+    for (const ListedFile& file : all) paths.insert(file.path.native());
+    for (const std::string_view path : paths) {
+        for (const std::string_view ending : {"~", ".bak", ".orig", ".gz", ".zst"}) {
+            if (!path.ends_with(ending)) continue;
+            const std::string_view original = path.substr(0, path.size() - ending.size());
+            if (!paths.contains(original)) continue;
+            return notice(
+                fmt::format("note: {} may be a copy of {}, and both are read. A glob can leave one out.",
+                            fs::path(path), fs::path(original)));
+        }
+    }
+}
+
 // `all` are the files of all inputs.
 inline void note_overlap(const std::vector<ListedFile>& all, const Notice& notice) {
     std::set<fs::path> seen;
@@ -68,6 +84,7 @@ inline void note_overlap(const std::vector<ListedFile>& all, const Notice& notic
     });
     if (twice != all.end())
         notice(fmt::format("note: the inputs overlap, so {} is read more than once.", twice->path));
+    note_backup_copies(all, notice);
 }
 
 // In lower case, with a space before and after each word.

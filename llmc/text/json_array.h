@@ -59,7 +59,12 @@ public:
             ++records_;
         }
         if (block.text.capacity() > longest_) block.text.shrink_to_fit();
-        if (is_closed_ && skip_spaces()) reject(line_, "more follows the end of the JSON array");
+        if (is_closed_ && skip_spaces()) {
+            refuse(
+                "{}, line {}: more follows the end of the JSON array. If several were joined, `jq -c '.[]'` "
+                "turns them into JSON Lines.",
+                name_, line_);
+        }
         return block;
     }
 
