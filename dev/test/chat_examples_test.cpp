@@ -191,6 +191,9 @@ TEST_F(ChatExamples, WhatCannotBeUsedIsCountedOrRefused) {
                   "No system role", "line 5"}));
     EXPECT_TRUE(is_refused([&] { read(good + bad).packed(19); },
                            {"only 1 of the 4", "chats.jsonl\", line 2", "-t to 48"}));
+    ChatData rest = read(good + good + good + good);
+    rest.hold_out(Holdout::from_number(0.5));
+    EXPECT_TRUE(is_refused([&] { rest.packed(2); }, {"that are not held out"}));
 }
 
 TEST_F(ChatExamples, AHugeRecordIsLeftOutWithoutBeingRendered) {

@@ -268,6 +268,11 @@ TEST_F(ChatTraining, ADryRunOnTextRefusesWhatTheRunWould) {
     expect_refusal("-e base -i a.txt --keep-best --holdout 0 -o run --dry-run", {"--keep-best"});
 }
 
+TEST_F(ChatTraining, AnInheritedLossOnIsCalledTheRuns) {
+    succeed("-e base -i chats.jsonl --loss-on all -x 1 -s 0 -o chat");
+    expect_refusal("-y 1 -o chat -i pairs.jsonl -x 2", {"reads its data with --loss-on all"});
+}
+
 TEST_F(ChatTraining, ARefusalOfNewDataNamesTheFieldsThatTheRunStillReads) {
     put("qa.jsonl", R"({"q": "q1", "a": "yes"})");
     succeed("-e base -i qa.jsonl --prompt-field q --completion-field a --holdout 0 -x 1 -s 0 -o run");

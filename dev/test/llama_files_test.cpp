@@ -248,7 +248,9 @@ TEST_F(LlamaFiles, WhatTheSmallFilesShowIsRefusedBeforeTheWeightsAreDownloaded) 
     set_variable("no_proxy", "*");
     set_variable("HF_ENDPOINT", hub.url());
     put("chats.jsonl", R"({"prompt": "a", "completion": "b"})");
+    succeed("tokenize lines.txt --tokenizer byte -o bytes");
     for (const auto& [command, word] : {std::pair("-i chats.jsonl", "no chat template"),
+                                        {"-i bytes_train.bin", "was made by the tokenizer byte"},
                                         {"-i lines.txt --tokenizer typo.json", "typo.json"},
                                         {"-i lines.txt --lora 4 --lora-targets qproj", "qproj"},
                                         {"-i lines.txt -t 64", "context"},

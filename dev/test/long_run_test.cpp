@@ -12,7 +12,7 @@ class LongRunOnDevice : public EveryDeviceTest {};
 LLMC_ON_EVERY_DEVICE(LongRunOnDevice);
 
 TEST_P(LongRunOnDevice, AStopSignalSavesAndTheRunGoesOnWithTheSameBits) {
-    for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGXCPU}) {
+    for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGXCPU, SIGALRM}) {
         Process process = start(kEndless + device_flags + "-o run");
         ASSERT_TRUE(process.wait_for("step    5/"));
         process.send(signal);

@@ -13,6 +13,18 @@ TEST_F(Overwriting, ALinkToStandardOutputIsNeverReplaced) {
     EXPECT_TRUE(fs::is_symlink(at("stdout")));
 }
 
+TEST_F(Overwriting, APrivateFileStaysPrivate) {
+    constexpr fs::perms kPrivate = fs::perms::owner_read | fs::perms::owner_write;
+    put("a.txt", std::string(4000, 'a'));
+    for (const auto& [command, file] : {std::pair("tokenize a.txt --tokenizer byte -o x", "x_train.bin"),
+                                        {"train-tokenizer a.txt --vocab-size 260 -o t.json", "t.json"}}) {
+        succeed(command);
+        fs::permissions(at(file), kPrivate);
+        succeed(command);
+        EXPECT_EQ(fs::status(at(file)).permissions(), kPrivate) << file;
+    }
+}
+
 TEST_F(Overwriting, AUsersLockFileStays) {
     put("out/.lock", "");
     expect_refusal(kTinyModel + "-i missing.txt -o out", {"missing.txt"});

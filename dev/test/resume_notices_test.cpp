@@ -86,12 +86,21 @@ TEST_F(ResumeNotices, ASettingThatTheRunAdjustsOrDropsIsNamed) {
     EXPECT_EQ(contents("used/tokenizer.json"), "{}");
 }
 
+TEST_F(ResumeNotices, AStepSizeThatNoLongerFitsIsCalledTheRuns) {
+    succeed(kTinyRun + "-x 1 -o run");
+    expect_refusal("-y 1 -o run -x 2 -t 12", {"-d 64, the run's tokens in a step,"});
+    expect_refusal("-y 1 -o run -x 2 -t 12 -d 64", {"-d 64 is not"});
+}
+
 TEST_F(ResumeNotices, ExtendingADecayedRunGivesBothRates) {
     const double last = succeed(kTinyRun + "-x 20 -q 0 -o run").numbers_after("| lr ").back();
     const Outcome extended = succeed("-y 1 -o run -x 40");
     EXPECT_TRUE(extended.says(fmt::format("jumps from {:.2e} to 5.00e-03", last)) &&
                 extended.says("--branch"))
         << extended;
+    EXPECT_TRUE(succeed("-y 1 -o run -x 60").says("next time")) << "step 20 ended a decay too";
+    succeed(kTinyRun + "-x 20 -q 0 -n 5 -nk 3 -o few");
+    EXPECT_TRUE(succeed("-y 1 -o few -x 40").says("deletes old checkpoints"));
     succeed(kTinyRun + "-x 20 -q 0 -n 5 -o saved");
     EXPECT_TRUE(succeed("-y 1 -o saved -x 40").says("--branch saved --step 10 -x 40"));
     EXPECT_FALSE(succeed("--branch saved --step 10 -x 40 -o longer").says("jumps"));

@@ -62,7 +62,7 @@ TEST_F(OnTerminal, ARunHasASummaryABarAndAClosingNote) {
         EXPECT_TRUE(screen.says(text)) << text << "\n" << screen.out;
     for (const char* text : {"nanz", "MFU", "| loss", "step 10/30"}) EXPECT_FALSE(screen.says(text)) << text;
 
-    const size_t start = bytes.rfind("]  33%  step 10/30  loss ", bytes.find("step 20  validation"));
+    const size_t start = bytes.rfind("]  33%  step 10/30  mean loss ", bytes.find("step 20  validation"));
     ASSERT_NE(start, bytes.npos) << bytes;
     const std::string bar = bytes.substr(start, bytes.find('\033', start) - start);
     EXPECT_TRUE(bar.find(" tokens/s ") != bar.npos && bar.ends_with(" left")) << bar;
@@ -145,7 +145,7 @@ TEST_F(OnTerminal, NothingIsWiderThanANarrowTerminal) {
 
 TEST_F(OnTerminal, ADumbOneGetsLinesOfProgressAndNoEscapes) {
     set_variable("TERM", "dumb");
-    EXPECT_TRUE(watch(kTinyRun + "-x 20").says(" 50%  step 10/20  loss "));
+    EXPECT_TRUE(watch(kTinyRun + "-x 20").says(" 50%  step 10/20  mean loss "));
     EXPECT_EQ(bytes.find('\033'), bytes.npos);
 }
 
@@ -161,6 +161,13 @@ TEST_F(OnTerminal, ChatAndDpoRunsShowAnExample) {
          {"Chosen ", "⟦no", "57 pairs", "validation loss 0.693\n", "100% of validation pairs"})
         EXPECT_TRUE(dpo.says(text)) << text << "\n" << dpo.out;
     EXPECT_LE(summary_lines(watch("-e base -i pairs.jsonl --lora 2 -x 0 -s 0", 30)), 15U);
+}
+
+TEST_F(OnTerminal, TokenizeSaysWhichModelsSuitItsShards) {
+    put("a.txt", std::string(4000, 'a'));
+    const std::string command = "tokenize a.txt --tokenizer byte -o x";
+    EXPECT_TRUE(watch(command).says("add -e d6"));
+    EXPECT_FALSE(succeed(command).says("-e d6"));
 }
 
 TEST_F(OnTerminal, ChatSaysThatItHasNoCommands) {
@@ -204,9 +211,9 @@ TEST_F(OnTerminal, OfSeveralRanksOnlyTheFirstDraws) {
 
 TEST(TrainingBar, DropsItsLeastUsefulPartsToFit) {
     const BarState state{.step = 10, .steps = 40, .loss = 4.1234, .tokens_per_s = 177.2, .seconds_left = 90};
-    EXPECT_EQ(training_bar_text(state, 69),
-              "[##      ]  25%  step 10/40  loss 4.123  177 tokens/s  1:30 left");
-    EXPECT_EQ(training_bar_text(state, 45), " 25%  step 10/40  loss 4.123  1:30 left");
+    EXPECT_EQ(training_bar_text(state, 74),
+              "[##      ]  25%  step 10/40  mean loss 4.123  177 tokens/s  1:30 left");
+    EXPECT_EQ(training_bar_text(state, 45), " 25%  step 10/40  mean loss 4.123  1:30 left");
     EXPECT_EQ(training_bar_text(state, 30), " 25%  loss 4.123  1:30 left");
 }
 
@@ -229,7 +236,7 @@ TEST(ClosingNote, SaysWhereTheValidationLossTurned) {
         const std::string text = closing::result_text({{10, 2}, {20, loss}}, {{0, 5}, {10, 3}, {20, 4}});
         EXPECT_EQ(text.find("overfitting") != text.npos, loss == 1) << text;
     }
-    EXPECT_EQ(closing::result_text({{1, 2}, {2, 4}}, {}),
+    EXPECT_EQ(closing::result_text({{1, 2}, {2, 9}, {3, 2}, {4, 4}}, {}),
               "The training loss rose from 2.000 to 3.000 (the first step, and the mean of the last 2).");
     EXPECT_EQ(closing::duration_text(76), "1 min 16 s");
     EXPECT_EQ(closing::duration_text(3725), "1 h 2 min");

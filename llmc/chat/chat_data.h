@@ -72,6 +72,7 @@ public:
         for (int64_t index = 0; index < size(); ++index)
             (is_held[index] ? taken : kept).push_back(std::move(records_[index]));
         records_ = std::move(kept);
+        is_remainder_ = !taken.empty();
         ChatData held_out(name_, std::move(taken));
         held_out.is_held_out_ = true;
         return held_out;
@@ -116,8 +117,9 @@ private:
     [[noreturn]] void refuse_remainder(const Tally& left_out, int seq_len) const {
         const std::vector<int64_t> lengths = sorted_lengths();
         const int64_t most = lengths.empty() ? 0 : lengths[lengths.size() * 9 / 10];
-        refuse("only {} of the {} record(s) in {} can be used:{}\n{}", size() - left_out.total(), size(),
-               name_, left_out.lines("left out"),
+        refuse("only {} of the {} record(s) in {}{} can be used:{}\n{}", size() - left_out.total(), size(),
+               name_, is_remainder_ ? " that are not held out for validation" : "",
+               left_out.lines("left out"),
                most > seq_len
                    ? fmt::format("Raise -t to {} if the model's context allows it, or shorten them.", most)
                    : "Correct them, or choose another --chat-template.");
@@ -125,7 +127,8 @@ private:
 
     std::string name_;
     std::vector<TokenizedRecord> records_;
-    bool is_held_out_ = false;  // a small sample, which may lose many records by chance
+    bool is_remainder_ = false;  // of a hold-out
+    bool is_held_out_ = false;   // a small sample, which may lose many records by chance
 };
 
 }  // namespace llmc

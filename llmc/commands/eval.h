@@ -43,11 +43,12 @@ struct EvalOptions {
 class Evaluation {
 public:
     explicit Evaluation(const EvalOptions& options)
-        : options_(options),
-          saved_(options.model, [this](const OpenedModel& early) { check_seq_len(early.spec); }) {}
+        : options_(options), saved_(options.model, [this](const OpenedModel& early) {
+              require_within_context(options_.seq_len, early.spec);
+          }) {}
 
     void run(const Program& program) {
-        check_seq_len(saved_.model().spec);
+        require_within_context(options_.seq_len, saved_.model().spec);
         const bool has_conversations =
             !options_.data.empty() &&
             holds_conversations(options_.data, options_.text, options_.chat, print_aside);
@@ -82,13 +83,6 @@ private:
         TextOptions text = options_.text;
         if (!options_.data.empty()) text.input_format = InputFormat::automatic;
         return text;
-    }
-
-    void check_seq_len(const ModelSpec& spec) const {
-        if (options_.seq_len > spec.context) {
-            refuse("-t {} is beyond the model's context. Use -t {} or less.", *options_.seq_len,
-                   spec.context);
-        }
     }
 
     void note_shorter_training() const {

@@ -11,6 +11,7 @@
 #include "llmc/chat/data_kind.h"
 #include "llmc/core/console.h"
 #include "llmc/core/shell.h"
+#include "llmc/core/terminal.h"
 #include "llmc/data/dataset_writer.h"
 #include "llmc/hub/default_data.h"
 #include "llmc/setup/tokenizer_choice.h"
@@ -52,6 +53,8 @@ inline void report_dataset(const Dataset& dataset, const Tokenizer& tokenizer, d
     std::string flags = " -i " + report_written_shards(dataset.train);
     if (!dataset.validation.empty()) flags += " -j " + report_written_shards(dataset.validation);
     say("to train on it:{}", flags);
+    if (is_terminal(stdout) && tokenizer.id().name != "gpt2")
+        say("and add -e d6 for a small new model, or -e with a model that has this tokenizer");
     if (dataset.validation.size() == 1 && dataset.validation.front().tokens == 1)
         warn(
             "one token is too few to validate on. --holdout is a fraction below 1, or else a count of "

@@ -50,9 +50,9 @@ inline std::string change_text(const char* kind, double first, double last) {
 inline std::string result_text(const Curve& losses, const Curve& validations) {
     if (validations.size() < 2 && !losses.empty()) {
         std::string text = change_text("training", losses.begin()->second, recent_loss(losses));
-        if (losses.size() == 1) return text;
+        if (recent_steps(losses) == 1) return text;
         return text.insert(text.size() - 1, fmt::format(" (the first step, and the mean of the last {})",
-                                                        std::min(std::ssize(losses), kRecentSteps)));
+                                                        recent_steps(losses)));
     }
     if (validations.empty()) return "";
     const double last = validations.rbegin()->second;

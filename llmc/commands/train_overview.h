@@ -114,10 +114,11 @@ inline std::string validation_text(const TrainOptions& options, const CorpusSpli
     const std::string amount =
         all.has_examples() ? fmt::format("{} from {}", counted(scored, "answer token"), examples_text(all))
                            : counted(is_part ? all.size() : scored, "token");
-    return fmt::format("{} {}{} scored {}", amount,
-                       options.val_data.empty() ? "held out from the data" : "of " + short_path(all.name()),
-                       is_part ? fmt::format("; to save time, only {} are", rounded_count(scored)) : ",",
-                       period > 0 && period < options.steps ? every_text(period) : "before and after");
+    return fmt::format(
+        "{} {}{} scored {}", amount,
+        options.val_data.empty() ? "held out from the data" : "of " + short_path(all.name()),
+        is_part ? fmt::format("; to save time, only {} are", rounded_count(scored)) : ",",
+        period > 0 && period < options.steps ? every_text(period) : "before and after training");
 }
 
 inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
@@ -139,8 +140,9 @@ inline std::string optimizer_text(const TrainOptions& options) {
     const double rate = options.loop.schedule.peak;
     const std::string text =
         options.optimizer.is_muon()
-            ? fmt::format("Muon for matrices and AdamW for the rest, with learning rates up to {:g} and {:g}",
-                          options.optimizer.applied_to({}, rate).muon->rate_factor * rate, rate)
+            ? fmt::format(
+                  "Muon for matrices, with a learning rate up to {:g}; AdamW for the rest, up to {:g}",
+                  options.optimizer.applied_to({}, rate).muon->rate_factor * rate, rate)
         : options.optimizer.is_galore()
             ? fmt::format("GaLore of rank {} and AdamW, with a learning rate up to {:g}",
                           options.optimizer.galore().rank, rate)

@@ -144,6 +144,13 @@ inline void require_regular_or_absent(const fs::path& path) {
         refuse("cannot write {}: it is a link to a standard stream. Name a regular file.", path);
 }
 
+// A private file stays private when it is written again. Some file systems have no permissions.
+inline void take_permissions(const fs::path& replacement, const fs::path& replaced) {
+    std::error_code ignored;
+    if (const fs::file_status status = fs::status(replaced, ignored); fs::is_regular_file(status))
+        fs::permissions(replacement, status.permissions() & fs::perms::all, ignored);
+}
+
 // Writes under a temporary name. `commit` syncs and renames; without it nothing is left behind.
 class AtomicFile {
 public:
@@ -154,6 +161,7 @@ public:
         require_regular_or_absent(path_);
         file_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
         if (!file_) refuse("cannot create {}: {}. Choose a writable folder.", path_, last_os_error());
+        take_permissions(temporary_, path_);
     }
     AtomicFile(const AtomicFile&) = delete;
     AtomicFile& operator=(const AtomicFile&) = delete;

@@ -22,8 +22,9 @@ namespace llmc {
 class Leftover {
 public:
     explicit Leftover(std::string path) : path_(std::move(path)) {
-        // Schedulers send the last three when a job's time runs out.
-        for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU}) {
+        // Schedulers send the last four when a job's time runs out.
+        for (const int number :
+             {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM}) {
             struct sigaction action {};
             ::sigaction(number, nullptr, &action);
             if (action.sa_handler != SIG_DFL) continue;

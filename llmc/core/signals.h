@@ -13,8 +13,8 @@
 
 namespace llmc {
 
-// While one exists, SIGUSR1 asks for a save, and SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR2 and SIGXCPU for a
-// save and a stop. A later SIGINT ends the process at once.
+// While one exists, SIGUSR1 asks for a save, and SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR2, SIGXCPU and
+// SIGALRM for a save and a stop. A later SIGINT ends the process at once.
 class SignalRequests {
 public:
     // mpirun stops reading its ranks' output while it ends them, and a rank that waited to print would never
@@ -26,10 +26,11 @@ public:
         pending().first_interrupt = 0;
         pending().stop = 0;
         pending().save = false;
-        for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXCPU}) {
+        for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM}) {
             struct sigaction before {};
             ::sigaction(number, nullptr, &before);
-            const bool may_stay_ignored = number == SIGHUP || number == SIGUSR2 || number == SIGXCPU;
+            const bool may_stay_ignored =
+                number == SIGHUP || number == SIGUSR2 || number == SIGXCPU || number == SIGALRM;
             if (may_stay_ignored && before.sa_handler == SIG_IGN) continue;  // as under nohup
             struct sigaction action {};
             action.sa_handler = record;

@@ -168,10 +168,10 @@ inline Dataset write_dataset(const std::vector<ListedFile>& files, const Tokeniz
         }
     }
     const Leftover::Delay delay;
+    const std::vector<fs::path> staged(fs::directory_iterator(staging.path()), {});
+    for (const fs::path& file : staged) take_permissions(file, folder / file.filename());
     for (const fs::path& file : earlier) fs::remove(file);
-    for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(staging.path()), {})) {
-        fs::rename(file, folder / file.filename());
-    }
+    for (const fs::path& file : staged) fs::rename(file, folder / file.filename());
     sync_folder(folder);
     std::erase_if(earlier,
                   [](const fs::path& file) { return file.extension() != ".bin" || fs::exists(file); });

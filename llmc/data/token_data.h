@@ -123,8 +123,9 @@ public:
         const std::optional<TokenizerId> found = tokenizer_id();
         if (!found || *found == expected) return;
         refuse(
-            "{} was made by the tokenizer {}, but this run uses {}. Tokenize the text again with that "
-            "--tokenizer, which may be a model's folder, or choose a model that fits the data.",
+            "{} was made by the tokenizer {}, but this run uses {}. Choose a model that fits the data, such "
+            "as a new one with -e d6, or tokenize the text again with the run's --tokenizer, which may be a "
+            "model's folder.",
             name_, found->describe(), expected.describe());
     }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "llmc/data/corpus.h"
 #include "llmc/setup/train_options.h"
@@ -36,18 +37,18 @@ inline int default_seq_len(int context, const Program& program) {
     return std::min(context, program.uses_gpu ? 1024 : 64);
 }
 
-inline void require_within_context(int seq_len, const ModelSpec& spec) {
-    if (seq_len <= spec.context) return;
+inline void require_within_context(std::optional<int> seq_len, const ModelSpec& spec) {
+    if (!seq_len || *seq_len <= spec.context) return;
     refuse(
         "-t {} is beyond the model's context of {}. Use -t {} or less, or give a new model a longer "
         "--context.",
-        seq_len, spec.context, spec.context);
+        *seq_len, spec.context, spec.context);
 }
 
 inline void resolve_seq_len(TrainOptions& options, const ModelSpec& spec, const Program& program) {
     options.seq_len = options.seq_len.value_or(default_seq_len(spec.context, program));
     if (options.backend.wants_fp8()) check_fp8_shape(spec, options.parallel.mesh(), *options.seq_len);
-    require_within_context(*options.seq_len, spec);
+    require_within_context(options.seq_len, spec);
 }
 
 inline void resolve_step_tokens(TrainOptions& options) {
@@ -90,7 +91,8 @@ inline void resolve_step_tokens(TrainOptions& options) {
     const int64_t unit = batch.value_or(1) * seq_len * replicas;
     if (tokens % unit == 0) return;
     const int64_t below = tokens / unit * unit;
-    refuse("-d {} is not a multiple of a micro-batch{}{} x {} = {} tokens. Use {}-d {}.", tokens,
+    refuse("-d {}{} is not a multiple of a micro-batch{}{} x {} = {} tokens. Use {}-d {}.", tokens,
+           options.inherited.contains("--step-tokens") ? ", the run's tokens in a step," : "",
            replicas > 1 ? fmt::format(" on each replica, {} x ", replicas) : ", ", batch.value_or(1), seq_len,
            unit, below > 0 ? fmt::format("-d {} or ", below) : "", below + unit);
 }

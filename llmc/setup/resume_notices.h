@@ -91,7 +91,11 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
     const int64_t step = run.progress.step;
     if (step == 0 || step > before.steps || step >= now.steps || now.steps <= before.steps) return;
     const Schedule& old = before.loop.schedule;
-    const auto last = [&](int64_t at) { return old.rate(at - 1, before.steps); };
+    // A run that was extended before has checkpoints of several lengths.
+    const auto last = [&](int64_t at) {
+        const int64_t steps = at == step ? 0 : recorded_number(run.folder, at, "--steps").value_or(0);
+        return old.rate(at - 1, steps >= at ? steps : before.steps);
+    };
     const auto next = [&](int64_t at) { return now.loop.schedule.rate(at, now.steps); };
     const auto jumps = [&](int64_t at) {
         return at > old.warmup_steps && last(at) < static_cast<float>(old.peak) && next(at) > 1.5F * last(at);
@@ -99,13 +103,18 @@ inline void report_rate_jump(const ResumedRun& run, const TrainOptions& before, 
     if (!jumps(step)) return;
     std::vector<int64_t> smooth = marked_steps_in(run.folder);
     std::erase_if(smooth, [&](int64_t at) { return at == 0 || at >= step || jumps(at); });
-    say("note: the learning rate of -l jumps from {:.2e} to {:.2e}, and the loss may rise for a while. {}",
+    const bool deletes = !run.is_branch && (now.loop.saving.keep_last > 0 || now.loop.keep_best);
+    say("note: the learning rate (-l) had fallen for the run's end. With more steps it jumps from {:.2e} to "
+        "{:.2e}, and the loss may rise for a while. {}",
         last(step), next(step),
         smooth.empty()
-            ? "--branch would avoid that, but needs a checkpoint from before the rate fell, which -n saves."
-            : fmt::format("To avoid that, go on from before the rate fell, with these flags alone: "
-                          "--branch {} --step {} -x {} -o NEW_FOLDER.",
-                          folder_argument(run.folder), smooth.back(), now.steps));
+            ? "To avoid that next time, add -n 100, say, which saves every 100 steps: --branch can then go "
+              "on from before the fall."
+            : fmt::format(
+                  "To avoid that, go on from before the fall with --branch {} --step {} -x {} -o NEW_FOLDER, "
+                  "and any setting that you have changed since that step.{}",
+                  folder_argument(run.folder), smooth.back(), now.steps,
+                  deletes ? " Stop this run first, since it deletes old checkpoints." : ""));
 }
 
 inline void note_epochs_of_other_data(const ResumedRun& run, const TrainOptions& options,

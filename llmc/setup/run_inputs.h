@@ -49,7 +49,7 @@ inline std::string inherited_reading_flags(const TrainOptions& options, const Re
     std::ranges::copy(changed_chat_flags(options.chat), std::back_inserter(changed));
     std::string flags;
     for (const char* flag :
-         {"--input-format", "--encoding", "--field", "--prompt-field", "--completion-field"}) {
+         {"--input-format", "--encoding", "--field", "--prompt-field", "--completion-field", "--loss-on"}) {
         if (options.inherited.contains(flag) && run.settings.contains(flag) &&
             std::ranges::count(changed, flag) > 0)
             flags += fmt::format(" {} {}", flag, run.settings.at(flag));

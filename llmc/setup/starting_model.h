@@ -66,11 +66,18 @@ inline OpenedModel open_without_weights(const std::string& repository, const Tra
 // What the flags and a model's small files already show.
 inline void check_flags_for(const OpenedModel& model, const std::string& name, const TrainOptions& options) {
     refuse_reshaping(name, model.spec.base(), options.shape);
-    if (options.seq_len) require_within_context(*options.seq_len, model.spec);
+    require_within_context(options.seq_len, model.spec);
     chosen_lora(options, model.spec);
     check_tokenizer_flag(model, options.tokenizer, hub_options(options.offline));
     for (const std::string& pattern : options.all_data()) {
         if (find_shards(pattern).empty()) require_readable_tokenizer(model, options.tokenizer);
+    }
+    if (model.tokenizer && !options.overfit) {
+        for (const std::string& pattern : options.train_sources()) {
+            if (const std::vector<fs::path> shards = find_shards(pattern, DataRole::training);
+                !shards.empty())
+                TokenizerChoice(model, hub_options(options.offline)).agree_with(TokenData(pattern, shards));
+        }
     }
     // A pipe can be read only once.
     if (std::error_code ignored; fs::is_other(options.chat.chat_template, ignored)) return;

@@ -62,10 +62,9 @@ public:
         const Tokenizer named = fitted(loaded);
         if (tokenizer_ && named.id() != tokenizer_->id()) {
             refuse(
-                "--tokenizer {} is {} of {} tokens, but the model has {} of {}. Leave the flag out, or start "
-                "a new model with -e d12.",
-                name, named.id().describe(), named.vocab_size(), tokenizer_->id().describe(),
-                tokenizer_->vocab_size());
+                "--tokenizer {} has {} tokens, but the model has another: {}, of {}. To use yours, start a "
+                "new model with -e d6, say. To use the model's, leave the flag out.",
+                name, named.vocab_size(), tokenizer_->id().name, tokenizer_->vocab_size());
         }
         if (tokenizer_ && adds_to(*tokenizer_, named)) {
             warn(

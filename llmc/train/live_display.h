@@ -23,11 +23,14 @@ inline std::string loss_text(double loss) {
     return loss >= 0.01 && loss < 1e4 ? fmt::format("{:.3f}", loss) : fmt::format("{:.2g}", loss);
 }
 
-constexpr ptrdiff_t kRecentSteps = 10;
+// At most half of them, since the first ones would hide what a short run has learned.
+inline ptrdiff_t recent_steps(const Curve& losses) {
+    return std::min<ptrdiff_t>((std::ssize(losses) + 1) / 2, 10);
+}
 
 // The mean of the last few steps, since one step's loss depends much on its batch. `losses` is not empty.
 inline double recent_loss(const Curve& losses) {
-    const auto count = std::min(std::ssize(losses), kRecentSteps);
+    const auto count = recent_steps(losses);
     double sum = 0;
     for (auto point = std::prev(losses.end(), count); point != losses.end(); ++point) sum += point->second;
     return sum / static_cast<double>(count);
@@ -40,14 +43,14 @@ struct BarState {
     std::string_view activity;  // what goes on between two steps
 };
 
-// "[#####     ]  25%  step 10/40  loss 4.123  177 tokens/s  1:30 left". Where that does not fit, the bar
+// "[#####     ]  25%  step 10/40  mean loss 4.123  177 tokens/s  1:30 left". Where that does not fit, the bar
 // goes first, then the speed, then the step.
 inline std::string training_bar_text(const BarState& state, int columns) {
     constexpr int kFewestCells = 5, kMostCells = 30;
     const int64_t total = std::max<int64_t>(state.steps, 1);
     const std::string percent = fmt::format("{:3}%", 100 * state.step / total);
     const std::string step = fmt::format("  step {}/{}", state.step, state.steps);
-    const std::string loss = state.loss ? "  loss " + loss_text(*state.loss) : "";
+    const std::string loss = state.loss ? "  mean loss " + loss_text(*state.loss) : "";
     const std::string speed =
         state.tokens_per_s ? fmt::format("  {} tokens/s", rounded_count(*state.tokens_per_s)) : "";
     const std::string end = !state.activity.empty() ? fmt::format("  {}", state.activity)
@@ -56,13 +59,14 @@ inline std::string training_bar_text(const BarState& state, int columns) {
     const std::string all = percent + step + loss + speed + end;
     // The bar's length follows the longest text, so that it does not change from step to step.
     const auto longest = static_cast<int>(
-        fmt::format("[] 100%  step {0}/{0}  loss 0.00012  12.3k tokens/s  validating", state.steps).size());
+        fmt::format("[] 100%  step {0}/{0}  mean loss 0.00012  12.3k tokens/s  validating", state.steps)
+            .size());
     if (const int cells = std::min(columns - longest, kMostCells); cells >= kFewestCells)
         return fmt::format("[{:<{}}] {}", std::string(cells * state.step / total, '#'), cells, all);
     for (const std::string& text : {all, percent + step + loss + end}) {
         if (std::ssize(text) <= columns) return text;
     }
-    return percent + loss + end;
+    return percent + (state.loss ? "  loss " + loss_text(*state.loss) : "") + end;
 }
 
 class LiveDisplay final : public RunDisplay {
@@ -106,7 +110,7 @@ public:
         std::string text = fmt::format("{}validation loss {}", final_if_last(step), loss_text(score.loss));
         if (!losses_.empty())
             text += fmt::format(", training loss {} (mean of last {})", loss_text(recent_loss(losses_)),
-                                counted(std::min(std::ssize(losses_), kRecentSteps), "step"));
+                                counted(recent_steps(losses_), "step"));
         print_event(step, text);
         // Before the first step the model is its own reference, so all pairs tie.
         if (!work_.has_pairs || step == 0) return;
