@@ -273,6 +273,23 @@ TEST_F(ChatTraining, AnInheritedLossOnIsCalledTheRuns) {
     expect_refusal("-y 1 -o chat -i pairs.jsonl -x 2", {"reads its data with --loss-on all"});
 }
 
+TEST_F(ChatTraining, TheAdviceOnAConstantRateHolds) {
+    const std::string train = kChats + "-x 6 -l 1e-3 -s 0 ";
+    EXPECT_FALSE(succeed(train + "-k constant").says("no effect"));
+    EXPECT_TRUE(succeed(train + "-k constant -u 2").says("give -k cosine -q 1"));
+    const Outcome advised = succeed(train + "-k cosine -q 1 -u 2");
+    EXPECT_FALSE(advised.says("no effect")) << advised;
+    EXPECT_EQ(advised.numbers_after("| lr "), (std::vector{5e-4, 1e-3, 1e-3, 1e-3, 1e-3, 1e-3}));
+}
+
+TEST_F(ChatTraining, KeepBestSaysWhatItLacks) {
+    put("one.jsonl", R"({"prompt": "a", "completion": "b"})");
+    expect_refusal("-e base -i one.jsonl --keep-best -o run", {"too little data"});
+    expect_refusal(kChats + "--keep-best", {"run folder"});
+    expect_refusal(kChats + "--keep-best -o run -m 0", {"-m or --val-tokens is 0"});
+    expect_refusal(kChats + "--keep-best -o run --holdout 0", {"--holdout is 0"});
+}
+
 TEST_F(ChatTraining, ARefusalOfNewDataNamesTheFieldsThatTheRunStillReads) {
     put("qa.jsonl", R"({"q": "q1", "a": "yes"})");
     succeed("-e base -i qa.jsonl --prompt-field q --completion-field a --holdout 0 -x 1 -s 0 -o run");

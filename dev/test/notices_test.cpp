@@ -356,6 +356,19 @@ TEST_F(Notices, AFileOfQuestionsPastItsLimitIsRefusedUnread) {
     expect_refusal("eval -e run --choices q.jsonl", {"q.jsonl", "over 256 MiB"});
 }
 
+TEST_F(Notices, ShardsOfTwoTokenizersAreBothNamed) {
+    put("a.txt", std::string(2000, 'a') + std::string(2000, 'b'));
+    succeed("tokenize a.txt --tokenizer byte -o bytes");
+    succeed("tokenize a.txt --tokenizer char -o chars");
+    const std::string train =
+        "--offline --layers 1 --channels 8 --heads 1 --context 16 -x 1 -s 0 -i chars_train.bin ";
+    expect_refusal(train + "-j bytes_val.bin", {"chars_train.bin was made", "but bytes_val.bin by"});
+    for (const char* name : {"chars_train.bin.meta", "bytes_val.bin.meta"}) fs::remove(at(name));
+    EXPECT_TRUE(succeed(train).warns("chars_tokenizer.json"));
+    const Outcome named = succeed(train + "--tokenizer bytes_tokenizer.json -j bytes_val.bin");
+    EXPECT_TRUE(named.warns("chars_tokenizer.json") && !named.warns("bytes_tokenizer.json")) << named;
+}
+
 TEST_F(Notices, TheLostTokenizerOfShardsIsNamed) {
     put("a.txt", std::string(2000, 'a'));
     succeed("tokenize a.txt --tokenizer byte -o d/x");

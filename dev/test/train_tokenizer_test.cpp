@@ -155,6 +155,7 @@ TEST_F(TrainTokenizer, RefusesBadInputAndOverwritesOnlyItsOwnFile) {
     expect_refusal("train-tokenizer a.txt", {"-o", ".json"});
     expect_refusal("train-tokenizer a.txt -o t.json --vocab-size 258", {"--vocab-size", "259"});
     expect_refusal("train-tokenizer a.txt -o t.json --special-token PAD", {"--special-token", "brackets"});
+    expect_refusal("train-tokenizer a.txt -o t.json --special-token <é>", {"ASCII letter"});
     expect_refusal("train-tokenizer empty.txt -o t.json", {"no text"});
     expect_refusal("train-tokenizer bad -o t.json --threads 4", {"1.jsonl", "line 1"});
     expect_refusal("train-tokenizer a.txt -o a.txt/t.json", {"cannot create", "a.txt"});

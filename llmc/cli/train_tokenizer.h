@@ -83,8 +83,10 @@ private:
         static const Regex form(R"(\A[<\[]\S*[A-Za-z0-9]\S*[>\]]\z)");
         if (text.size() > BpeTrainer::kLongestToken || valid_utf8_length(text) < text.size() ||
             !form.find(text, 0)) {
-            refuse("{} needs a name in brackets, with no spaces, such as '<|tool|>' or '[PAD]', not '{}'.",
-                   flag, text);
+            refuse(
+                "{} needs a name in brackets, with no spaces and at least one ASCII letter or digit, such as "
+                "'<|tool|>' or '[PAD]', not '{}'.",
+                flag, text);
         }
         std::vector<std::string>& tokens = options_.special_tokens;
         if (std::ranges::count(tokens, text) == 0) return tokens.push_back(text);

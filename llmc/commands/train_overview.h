@@ -132,7 +132,7 @@ inline std::string steps_text(const TrainOptions& options, const Corpus& data) {
         static_cast<double>(options.all_sequences() * seq_len) /
         static_cast<double>(std::max<int64_t>(data.sequences_per_epoch(seq_len), 1) * seq_len);
     if (epochs < 0.995) return fmt::format("{}: {:.2g}% of the data", steps, 100 * epochs);
-    const std::string passes = rounded_count(epochs);
+    const std::string passes = rounded_count(std::max(epochs, 1.0));
     return fmt::format("{}: {} {} over the data", steps, passes, passes == "1" ? "pass" : "passes");
 }
 

@@ -118,10 +118,15 @@ public:
             record->tokenizer.describe());
     }
 
-    // Refuses data that another tokenizer is known to have made.
-    void require_tokenizer(const TokenizerId& expected) const {
+    // Refuses data that another tokenizer is known to have made. `other_data` brought `expected` along, if
+    // set.
+    void require_tokenizer(const TokenizerId& expected, const std::string& other_data = "") const {
         const std::optional<TokenizerId> found = tokenizer_id();
         if (!found || *found == expected) return;
+        if (!other_data.empty()) {
+            refuse("{} was made by the tokenizer {}, but {} by {}. Tokenize both with one --tokenizer.",
+                   name_, found->describe(), other_data, expected.describe());
+        }
         refuse(
             "{} was made by the tokenizer {}, but this run uses {}. Choose a model that fits the data, such "
             "as a new one with -e d6, or tokenize the text again with the run's --tokenizer, which may be a "

@@ -9,8 +9,13 @@
 namespace llmc {
 
 inline void check_keep_best(const TrainOptions& options, bool validates) {
-    if (options.loop.keep_best && (!validates || options.output.empty()))
-        refuse("--keep-best needs a run folder (-o), and validation data to score (-j, -m).");
+    if (!options.loop.keep_best) return;
+    if (options.output.empty()) refuse("--keep-best needs a run folder. Name one with -o.");
+    if (validates) return;
+    refuse("--keep-best needs validation data to score, but {}.",
+           options.val_tokens.value_or(options.val_batches) == 0 ? "-m or --val-tokens is 0. Raise that"
+           : options.holdout == 0 ? "--holdout is 0. Raise that, or name other data with -j"
+                                  : "there is too little data to hold any out. Name other data with -j");
 }
 
 inline Validation open_validation(const TrainOptions& options, const TrainInputs& inputs) {

@@ -21,6 +21,22 @@ inline std::optional<Tokenizer> tokenizer_of(const TokenData& data) {
     return tokenizer;
 }
 
+// For shards that were copied with the tokenizer's file, but without their records. `used` is the run's.
+inline void warn_of_lost_record(const TokenData& data, const std::optional<Tokenizer>& used) {
+    if (data.shards().empty()) return;
+    const fs::path shard = data.shards().front().path();
+    const std::string name = shard.filename().string();
+    const size_t after_prefix = std::max(name.rfind("_train") + 1, name.rfind("_val") + 1);
+    if (after_prefix == 0) return;
+    const fs::path file = shard.parent_path() / (name.substr(0, after_prefix) + "tokenizer.json");
+    if (!is_recognized([&] { return load_tokenizer(file).id() != (used ? used->id() : TokenizerId()); }))
+        return;
+    warn_once(
+        fmt::format("{} has no .meta file that names its tokenizer. If that is {}, which lies beside it, "
+                    "give that to --tokenizer: it is not the one in use.",
+                    shard, file));
+}
+
 // Where `--tokenizer name` may not be what it seems to name.
 inline void warn_of_shadowed_tokenizer(const std::string& name) {
     if (name == "gpt2" || name == "byte" || name == "char")
@@ -78,8 +94,11 @@ public:
 
     // Takes the tokenizer that made `data`, or refuses data that another one made.
     void agree_with(const TokenData& data) {
-        if (const std::optional<Tokenizer> maker = tokenizer_ ? std::nullopt : tokenizer_of(data))
+        if (const std::optional<Tokenizer> maker = tokenizer_ ? std::nullopt : tokenizer_of(data)) {
             offer(fitted(*maker), "the tokenizer of " + data.name());
+            first_data_ = data.name();
+        }
+        if (!data.tokenizer_id()) warn_of_lost_record(data, tokenizer_);
         if (is_default_ && data.tokenizer_id() != tokenizer_->id()) {
             if (const std::string fault = data.tokenizer_fault(); !fault.empty()) refuse("{}", fault);
         }
@@ -87,7 +106,7 @@ public:
         const std::optional<Tokenizer> its_own = data.recorded_tokenizer();
         if (!its_own || (!appends_special_tokens(tokenizer_->vocabulary(), *its_own) &&
                          !appends_special_tokens(tokenizer_->vocabulary(), fitted(*its_own))))
-            data.require_tokenizer(tokenizer_->id());
+            data.require_tokenizer(tokenizer_->id(), first_data_);
     }
 
     const std::optional<Tokenizer>& known() const { return tokenizer_; }
@@ -175,6 +194,7 @@ private:
     }
 
     std::optional<Tokenizer> tokenizer_;
+    std::string first_data_;  // that brought it along, if any did
     bool is_default_ = false;
     std::optional<int> vocab_;
     Json end_ids_;

@@ -61,14 +61,16 @@ inline void note_unused_optimizer_flags(UnusedFlags& unused, const TrainOptions&
     note_if_zero("--embedding-lr", o.optimizer.embedding_rate);
     note_if_zero("--final-norm-lr", o.optimizer.final_norm_rate);
     unused.note_if(is_constant && schedule.warmup_steps > 0, {"-u --warmup"},
-                   "with -k constant. For a warm-up and then a constant rate, leave out -k and -q");
+                   "with -k constant. For a warm-up and then a constant rate, give -k cosine -q 1");
     unused.note_if(is_constant && schedule.final_fraction != 1, {"-q --final-fraction"}, "with -k constant");
-    unused.note_if(!is_constant && schedule.final_fraction == 1, {"-k --schedule"},
-                   "while -q is 1, its default. Give the final rate as a fraction of -l, such as -q 0.1");
+    // With a warm-up, it differs from -k constant, which a resumed run may have had.
+    const bool may_restore_warmup = schedule.warmup_steps > 0 && o.given.contains("--final-fraction");
+    unused.note_if(!is_constant && schedule.final_fraction == 1 && !may_restore_warmup, {"-k --schedule"},
+                   "while -q is 1. Give the final rate as a fraction of -l, such as -q 0.1");
     const bool only_warms_up = !is_constant && knows_steps && schedule.warmup_steps >= o.steps;
     unused.note_if(only_warms_up, {"-k --schedule", "-q --final-fraction"},
                    "because the warm-up of -u takes the whole run");
-    unused.note_if(o.steps > 0 && schedule.final_fraction != 1 && schedule.peak > 0 &&
+    unused.note_if(!is_constant && o.steps > 0 && schedule.final_fraction != 1 && schedule.peak > 0 &&
                        schedule.rate(o.steps - 1, o.steps) == static_cast<float>(schedule.peak),
                    {"-k --schedule", "-q --final-fraction"},
                    fmt::format("in a run of {} steps, which ends before the rate falls", o.steps));
