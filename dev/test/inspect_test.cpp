@@ -261,12 +261,14 @@ TEST_F(Inspect, FilesOfFlagsAndOtherProgramsBinariesAreNotCalledDamaged) {
 TEST_F(Inspect, ACutChatTemplateIsDamage) {
     train("run", "-x 1");
     succeed("export -e run --format hf -o hf");
-    for (const char* source : {"", "{% for m in messages %}{{ 'a"}) {
+    for (const char* source :
+         {"", "{% for m in messages %}{{ 'a", "version https://git-lfs.github.com/spec/v1\n"}) {
         put("hf/chat_template.jinja", source);
         const Outcome outcome = run("inspect hf");
         EXPECT_TRUE(outcome.status == 2 && outcome.warns("its chat template is")) << outcome;
         EXPECT_TRUE(succeed("export -e hf --format hf -o copy --replace").warns("No program can chat"));
     }
+    expect_refusal("chat -e hf", {"git lfs pull"});
     put("hf/chat_template.jinja", "{% include 'other' %}");
     succeed("inspect hf");
     EXPECT_FALSE(succeed("export -e hf --format hf -o copy --replace").warns("No program can chat"));

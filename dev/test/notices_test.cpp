@@ -305,6 +305,12 @@ TEST_F(Notices, OfARepeatedInputTheLastCountsAndTheOtherIsNamed) {
             succeed(command + " a.jsonl --field title --field body").warns("--field title is left out"));
 }
 
+TEST_F(Notices, TwoPipesDoNotOverlap) {
+    const Outcome outcome = shell(
+        R"(echo abc | { exec 3<&0; echo def | "$0" tokenize /dev/fd/3 /dev/fd/0 --tokenizer byte --holdout 0 -o x; })");
+    EXPECT_TRUE(outcome.says("2 document(s)") && !outcome.says("overlap")) << outcome;
+}
+
 TEST_F(Notices, DataThatIsReadTwiceCannotComeFromStandardInput) {
     expect_refusal(kTinyModel + "-i -", {"standard input", "tokenize -"});
 }

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "llmc/chat/template_damage.h"
 #include "llmc/core/error.h"
 #include "llmc/jinja/template.h"
 #include "llmc/tokenizer/tokenizer.h"
@@ -218,8 +219,8 @@ inline std::optional<ChatTemplate> chat_template_of(const Tokenizer& tokenizer, 
     if (!sources.contains(kDefaultTemplate))
         refuse("{} comes in forms such as \"{}\", and none is the default. Give one with --chat-template.",
                origin, sources.begin()->first);
-    if (trimmed(sources.at(kDefaultTemplate)).empty())
-        refuse("{} is empty. Get the model again, or give one with --chat-template.", origin);
+    if (const std::string why = why_no_template(sources.at(kDefaultTemplate)); !why.empty())
+        refuse("{} {}. Get the model again, or give one with --chat-template.", origin, why);
     ChatTemplate chat(sources.at(kDefaultTemplate), origin, special_token_variables(tokenizer));
     if (sources.contains("tool_use")) chat.set_tool_template(sources.at("tool_use"));
     return chat;

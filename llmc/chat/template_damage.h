@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "llmc/core/ascii.h"
 #include "llmc/jinja/template.h"
@@ -9,10 +10,17 @@
 
 namespace llmc {
 
-// What follows "the chat template". Empty if all of the tokenizer's are whole.
+// What follows "the chat template", for a source that is no Jinja at all. Empty for any other.
+inline std::string why_no_template(std::string_view source) {
+    if (trimmed(source).empty()) return "is empty";
+    if (source.find("{{") != source.npos || source.find("{%") != source.npos) return "";
+    return "is plain text, as after a failed download or without `git lfs pull`";
+}
+
+// Likewise. Empty if all of the tokenizer's are whole.
 inline std::string template_damage(const Tokenizer& tokenizer) {
     for (const auto& [name, source] : tokenizer.vocabulary().usage.chat_templates) {
-        if (trimmed(source).empty()) return "is empty";
+        if (std::string why = why_no_template(source); !why.empty()) return why;
         try {
             jinja::Template{source};
         } catch (const jinja::Failure& failure) {

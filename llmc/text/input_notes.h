@@ -80,7 +80,8 @@ inline void note_overlap(const std::vector<ListedFile>& all, const Notice& notic
     std::set<fs::path> seen;
     std::error_code ignored;
     const auto twice = std::ranges::find_if(all, [&](const ListedFile& file) {
-        return !seen.insert(fs::weakly_canonical(file.path, ignored)).second;
+        const fs::path target = fs::weakly_canonical(file.path, ignored);  // empty for a shell's pipe
+        return !seen.insert(target.empty() ? file.path : target).second;
     });
     if (twice != all.end())
         notice(fmt::format("note: the inputs overlap, so {} is read more than once.", twice->path));
