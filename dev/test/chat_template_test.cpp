@@ -167,6 +167,8 @@ TEST(ChatTemplates, WhatPythonWouldRaiseRejectsOnlyTheConversation) {
           "rejected: T cannot render the conversation at its line 1: Jinja has no filter from_json."}});
     for (const OrderedJson& messages : {OrderedJson::array(), OrderedJson("hi"), OrderedJson::array({"hi"})})
         EXPECT_TRUE(failure_of([&] { render("", messages); }).starts_with("rejected")) << messages;
+    const OrderedJson with_id = OrderedJson::array({{{"role", "user"}, {"id", UINT64_MAX}}});
+    EXPECT_TRUE(mentions(failure_of([&] { render("", with_id); }), {"2^63", "in quotes"}));
 }
 
 TEST(ChatTemplates, MistakesAreRefusedWithTheirLine) {

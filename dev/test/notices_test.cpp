@@ -362,6 +362,18 @@ TEST_F(Notices, AFileOfQuestionsPastItsLimitIsRefusedUnread) {
     expect_refusal("eval -e run --choices q.jsonl", {"q.jsonl", "over 256 MiB"});
 }
 
+TEST_F(Notices, ABaseThatChangesIsNamedAtTheSave) {
+    train("first", "-x 1");
+    succeed("export -e first --format hf -o base");
+    const std::string lora = "-e base --lora 2 -i train.bin -t 16 -b 2 -s 0 -o run ";
+    EXPECT_FALSE(succeed(lora + "-x 1").warns("has changed"));
+    Process process = start(lora + "-x 1000000");
+    ASSERT_TRUE(process.wait_for("step    5/"));
+    put("base/model.safetensors", "another");
+    process.send(SIGTERM);
+    EXPECT_TRUE(process.finish().warns("model.safetensors\" has changed"));
+}
+
 TEST_F(Notices, ShardsOfTwoTokenizersAreBothNamed) {
     put("a.txt", std::string(2000, 'a') + std::string(2000, 'b'));
     succeed("tokenize a.txt --tokenizer byte -o bytes");

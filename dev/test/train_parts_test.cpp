@@ -234,6 +234,7 @@ TEST_F(ModelFiles, ClaimsAreCheckedBeforeAllocating) {
         return is_refused([&] { open_model(path); }, {"bad.safetensors", word});
     };
     EXPECT_TRUE(refuses("{}", UINT64_MAX - 3, "cut short"));
+    EXPECT_TRUE(refuses("{}", 0, "not a safetensors file"));
     for (const auto& [header, word] : std::map<std::string, std::string>{
              {std::string(1000, '['), "deep"},
              {"[]", "an object"},

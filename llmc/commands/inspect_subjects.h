@@ -38,13 +38,6 @@ inline bool has_entry(const fs::path& folder, const char* name) {
     return fs::exists(fs::symlink_status(folder / name, ignored));
 }
 
-inline bool is_weights_name(const std::string& name) {
-    const bool is_part = (name.starts_with("model-") || name.starts_with("pytorch_model-")) &&
-                         name.find("-of-") != std::string::npos;
-    return is_part || std::ranges::count(kHfWeightsNames, name) > 0 || name == kPeftWeightsName ||
-           name == kPeftPickleName;
-}
-
 // It is intact, and neither its name nor its metadata says that it is a model.
 inline bool is_foreign_safetensors(const fs::path& path) {
     return path.extension() == ".safetensors" && !is_weights_name(path.filename()) && is_recognized([&] {

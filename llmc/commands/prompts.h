@@ -95,7 +95,9 @@ public:
             for (const std::string& note : checks_->take_notes()) notes_.of_rendering.add(note, place);
             return format_->encode_prompt(rendered);
         } catch (const TemplateRejection& rejection) {
-            throw BadRecord("{}", rejection.what());
+            std::string_view cause = rejection.what();
+            if (cause.ends_with('.')) cause.remove_suffix(1);  // more follows it
+            throw BadRecord("{}", cause);
         }
     }
 

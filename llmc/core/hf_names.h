@@ -1,7 +1,9 @@
 // The names of the files in a Hugging Face model's folder.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <string>
 
 #include "llmc/core/run_files.h"
 
@@ -33,5 +35,12 @@ constexpr const char* kSpecialTokensName = "special_tokens_map.json";
 constexpr const char* kAddedTokensName = "added_tokens.json";
 inline constexpr std::array kHfBesideVocabularyNames = {"merges.txt", kSpecialTokensName, kAddedTokensName,
                                                         kChatTemplateName};
+
+inline bool is_weights_name(const std::string& name) {
+    const bool is_part = (name.starts_with("model-") || name.starts_with("pytorch_model-")) &&
+                         name.find("-of-") != std::string::npos;
+    return is_part || std::ranges::count(kHfWeightsNames, name) > 0 || name == kPeftWeightsName ||
+           name == kPeftPickleName;
+}
 
 }  // namespace llmc

@@ -28,7 +28,9 @@ constexpr const char* kPeftWrappedLayer = ".token_adapter.base_layer";  // a mod
 // In the metadata of the weights, since PEFT's config has no place for it.
 constexpr const char* kBasePrecisionKey = "llmcpp.base_precision";
 
-constexpr const char* kMergeWithPeft = "Merge it with PEFT's merge_and_unload, and name the result";
+constexpr const char* kMergeWithPeft =
+    "If PEFT's merge_and_unload can merge it, name the result of that. It cannot merge prompt tuning, prefix "
+    "tuning or aLoRA";
 
 // As hf_name, for the module around that tensor.
 inline std::string hf_module(Param param, int layer, const ModelSpec& spec) {

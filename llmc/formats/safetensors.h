@@ -36,7 +36,7 @@ public:
         const MappedFile start = file_.start();
         uint64_t length = std::numeric_limits<uint64_t>::max();
         if (start.bytes().size() >= sizeof length) std::memcpy(&length, start.bytes().data(), sizeof length);
-        if (length > kMaxSafetensorsHeader || length > file_.size() - sizeof length) {
+        if (length == 0 || length > kMaxSafetensorsHeader || length > file_.size() - sizeof length) {
             refuse("{} ({} bytes) is cut short or is not a safetensors file{}. Get it again.", path,
                    file_.size(), but_known_content(start.bytes()));
         }

@@ -18,7 +18,7 @@ inline Value from_json(Context& context, const nlohmann::ordered_json& json, boo
     if (json.is_boolean()) return make_boolean(json.get<bool>());
     if (json.is_number_float()) return make_real(json.get<double>());
     if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX)
-        bad_value("the integer {} is too large", json.get<uint64_t>());
+        bad_value("the integer {} is 2^63 or more; put it in quotes in the data", json.get<uint64_t>());
     if (json.is_number()) return make_integer(json.get<int64_t>());
     if (json.is_array()) {
         Values items(&context);

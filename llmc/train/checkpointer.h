@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "llmc/checkpoint/checkpoint.h"
+#include "llmc/checkpoint/needed_models.h"
 #include "llmc/checkpoint/rotation.h"
 #include "llmc/checkpoint/run_description.h"
 #include "llmc/checkpoint/run_identity.h"
@@ -111,6 +112,7 @@ public:
         assert(!writer_.valid());
         writing_ = progress;
         if (folder_ != nullptr) {
+            needed_models_.warn_if_changed();
             if (!rotation_) rotation_.emplace(*folder_, retention_, model_ending(spec()));
             // The start cleared the way, but an export, say, may have taken the name since.
             if (const fs::path model = model_path(writing_.step); fs::is_regular_file(model))
@@ -314,6 +316,7 @@ private:
     fs::path path_;
     RunFolder* folder_;
     RunIdentity identity_;
+    NeededModels needed_models_{identity_};
     Retention retention_;
     std::optional<Progress> saved_;  // of the latest whole checkpoint
     Progress writing_;
