@@ -108,6 +108,12 @@ TEST_F(HubCache, AGatedModelInTheirCacheNeedsNoToken) {
     EXPECT_TRUE(mentions(notice, {"only the cached files", "401", kCommit}));
 }
 
+TEST_F(HubCache, AnEmptyJsonFileIsNotCached) {
+    const std::string fields = "X-Repo-Commit: " + kCommit + "\r\n" + etag("v1");
+    serve({http_answer(200, "", fields), http_answer(200, "{}", fields)});
+    EXPECT_EQ(read_file(hub_file("me/model", "a.json")), "{}");
+}
+
 TEST_F(HubCache, ABrokenDownloadPointsToTheirCache) {
     serve({http_answer(200, "<!DOCTYPE html><p>Log in")});
     put("hf/hub/models--me--model/refs/main", kCommit);

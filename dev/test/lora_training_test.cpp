@@ -63,6 +63,18 @@ TEST_F(LoraTraining, ABaseThatMovedOrChangedIsRefusedUntilItIsNamed) {
     EXPECT_EQ(succeed("-y 1 -o run -x 5").losses().size(), 1);
 }
 
+TEST_F(LoraTraining, ARefusalSaysWhereAMovedBaseIsAndWhichSettingChanged) {
+    succeed("export -e base --format hf -o first/base");
+    succeed("-e first/base -i train.bin -t 16 --lora 2 -x 1 -s 0 -o first/run");
+    fs::copy(at("first"), at("copy"), fs::copy_options::recursive);
+    Json config = Json::parse(contents("first/base/config.json"));
+    config["rms_norm_eps"] = 0.5;
+    put("first/base/config.json", config.dump());
+    expect_refusal("generate -e copy/run -g 1", {"is now 0.5", "give --base", "copy/base"});
+    succeed("generate -e copy/run -g 1 --base copy/base");
+    expect_refusal("generate -e copy/run -g 1 --base first/base", {"Put it back as it was"});
+}
+
 TEST_F(LoraTraining, NoCommandReplacesOrMovesAModelBeneathAnAdapter) {
     const std::string flags = "-i train.bin -j val.bin -t 16 -x 1 -s 0 ";
     succeed("export -e base --format hf -o hf");

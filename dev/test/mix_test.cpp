@@ -49,6 +49,13 @@ protected:
     const std::string chats_ = "-e base -t 48 --mix chats.jsonl=2,more.jsonl=1 ";
 };
 
+TEST_F(Mix, APathThatSeemsToHoldAWeightIsReadBackWhole) {
+    put("least=100,unique/a.txt", "a");
+    const std::vector<MixedSource> mix = parse_mix(mix_text({{at("least=100,unique"), 2}, {at("b.txt"), 1}}));
+    ASSERT_EQ(mix.size(), 2U);
+    EXPECT_EQ(mix[0].path, at("least=100,unique"));
+}
+
 TEST_F(Mix, OneSourceTrainsAsDashIDoes) {
     for (const std::string data : {"train.bin", "chats.jsonl"}) {
         const std::string flags = "-e base -t 32 -x 3 -s 0 ";

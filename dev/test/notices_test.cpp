@@ -438,6 +438,28 @@ TEST_F(RunNotices, AReportNamesTheRunsWhoseSettingsItLacks) {
     EXPECT_EQ(succeed("report other --json").err, "");
 }
 
+TEST_F(RunNotices, AResumeKeepsWhatAUserAddedToTheLogs) {
+    train("run", "-x 4 -n 2");
+    fs::remove(at("run/DONE_00000004"));
+    const std::string log = contents("run/main.log"), score = "{\"step\":1,\"bleu\":0.3}\n",
+                      remark = "# crashed\n";
+    put("run/metrics.jsonl", contents("run/metrics.jsonl") + score);
+    put("run/main.log", log + remark);
+    succeed("-y 1 -o run");
+    EXPECT_TRUE(mentions(contents("run/metrics.jsonl"), {score}));
+    std::string after = contents("run/main.log");
+    EXPECT_EQ(after.erase(after.find(remark), remark.size()), log);
+}
+
+TEST_F(RunNotices, AReportMarksARunThatDivergedBeforeItsFirstSave) {
+    std::string log;
+    for (int step = 1; step <= UpdateGuard::kMaxNotFinite; ++step) {
+        log += Json{{"step", step}, {"loss", 3}, {"grad_norm", nullptr}}.dump() + "\n";
+        put("a.jsonl", log);
+        EXPECT_EQ(succeed("report a.jsonl --json").warns("has diverged"), step == UpdateGuard::kMaxNotFinite);
+    }
+}
+
 TEST_F(RunNotices, AReportSaysThatALogHoldsSeveralRuns) {
     train("run", "-x 2");
     EXPECT_FALSE(succeed("report run --json").warns("holds"));

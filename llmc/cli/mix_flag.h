@@ -13,6 +13,15 @@
 
 namespace llmc {
 
+// Whether a file or a folder is named by more than the first `length` bytes of `text`.
+inline bool path_goes_on(std::string_view text, size_t length) {
+    std::error_code ignored;
+    for (size_t end = length; (end = text.find_first_of("/=", end)) != std::string_view::npos; ++end) {
+        if (fs::exists(text.substr(0, end), ignored)) return true;
+    }
+    return false;
+}
+
 // A path may hold commas and equals signs, so a source ends only after a weight.
 inline std::vector<MixedSource> parse_mix(std::string_view text) {
     std::vector<MixedSource> sources;
@@ -25,10 +34,7 @@ inline std::vector<MixedSource> parse_mix(std::string_view text) {
         const bool is_last = text.find('=', equals + 1) == std::string_view::npos;
         if (!is_last && weight.find_first_not_of("0123456789.e+-") != std::string_view::npos) continue;
         // As in a sweep's folder "lr=1e-3,seed=2".
-        if (std::error_code ignored;
-            !is_last && (fs::is_directory(text.substr(0, text.find('/', end)), ignored) ||
-                         fs::exists(text.substr(0, text.rfind('=')), ignored)))
-            continue;
+        if (!is_last && path_goes_on(text, end)) continue;
         sources.push_back({std::string(text.substr(0, equals)),
                            parse_number<double>("the weight of --mix",
                                                 is_last ? text.substr(equals + 1) : weight, {0, 1e15})});

@@ -1,6 +1,8 @@
 // The report command: the logs of runs as one page, or as JSON.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -40,11 +42,20 @@ inline bool ends_diverged(const fs::path& path) {
     return !steps.empty() && had_diverged(folder, steps.back());
 }
 
+// Such a run stops without a checkpoint of its last steps.
+inline bool ends_not_finite(const RunHistory& run) {
+    const Curve* norms = run.find("grad_norm");
+    constexpr int kSteps = UpdateGuard::kMaxNotFinite;
+    return norms != nullptr && std::ssize(*norms) >= kSteps &&
+           std::all_of(std::prev(norms->end(), kSteps), norms->end(),
+                       [](const auto& point) { return std::isnan(point.second); });
+}
+
 inline void run_report(const ReportOptions& options) {
     if (!options.output.empty()) check_report_output(options);
     std::vector<RunHistory> runs = read_runs(options.runs);
     for (RunHistory& run : runs) {
-        run.has_diverged = ends_diverged(run.path);
+        run.has_diverged = ends_diverged(run.path) || ends_not_finite(run);
         if (run.has_diverged) warn("the run {} has diverged, whatever its losses show.", fs::path(run.path));
         if (run.validation_change)
             warn("the validation of {} changed at step {}, so its best loss counts from there.",

@@ -269,8 +269,9 @@ private:
     std::optional<TransientFailure> check_length(Transfer& transfer, const HttpResponse& response) const {
         if (transfer.failure || (!transfer.progress && !begin(transfer, response))) return transfer.failure;
         const int64_t size = transfer.size, total = transfer.total;
-        // A proxy's empty answer has no ETag.
-        const bool may_be_empty = response.header("content-length") == "0" && !version_of(response).empty();
+        // A proxy's empty answer has no ETag, and no JSON is empty.
+        const bool may_be_empty = response.header("content-length") == "0" && !version_of(response).empty() &&
+                                  path_.extension() != ".json";
         if (response.error.empty() && (size > 0 || may_be_empty) && (total == 0 || size == total))
             return std::nullopt;
         if (version_of(response).empty() || size == 0) discard_part();

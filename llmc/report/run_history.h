@@ -38,7 +38,7 @@ struct RunHistory {
     Curve tokens, seconds;                     // of training so far; empty if the logs do not tell
     std::optional<int64_t> validation_change;  // the first step that was scored on the present data
     int64_t first_steps = 0;                   // in all its logs
-    bool has_diverged = false;                 // by its newest checkpoint
+    bool has_diverged = false;                 // at its end
 
     const Curve* find(const std::string& key) const {
         return curves.contains(key) ? &curves.at(key) : nullptr;

@@ -5,6 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "llmc/core/shell.h"
+#include "llmc/formats/hf_config.h"
 #include "llmc/setup/adapter.h"
 #include "llmc/setup/open_hf_model.h"
 
@@ -40,12 +42,33 @@ inline OpenedModel opening(const char* role, bool is_nearest, const std::functio
 }
 
 // Where it was, or else where it would be if it had moved with the run.
-inline std::string place_of(const ModelRecord& record, const char* role, const char* remedy) {
+inline std::string place_of(const ModelRecord& record, const char* role, const std::string& remedy) {
     std::error_code ignored;
     if (!record.is_path() || fs::exists(record.name, ignored)) return record.name;
     if (fs::exists(record.moved_along, ignored)) return record.moved_along;
     throw MissingModel(kExitBadInput,
                        fmt::format("{}, {}, is no longer there. {}", role, record.describe(), remedy));
+}
+
+// After a move, another model may have taken the old place.
+inline std::string remedy_for(const ModelRecord& record, bool can_be_named) {
+    if (!can_be_named) return "Put it back as it was.";
+    std::error_code ignored;
+    if (!fs::exists(record.moved_along, ignored) || !fs::exists(record.name, ignored) ||
+        fs::equivalent(record.moved_along, record.name, ignored))
+        return "Put it back, or name it with --base.";
+    return fmt::format("If it was moved or copied together with the run, give --base {}.",
+                       shell_quoted(record.moved_along.native()));
+}
+
+// The shape does not show everything, such as the norms' epsilon.
+inline std::string describe_difference(const ModelSpec& now, const ModelSpec& then) {
+    if (describe_shape(now) != describe_shape(then))
+        return fmt::format("now {}, and then {}", describe_shape(now), describe_shape(then));
+    const Json changes = Json::diff(hf_config(then), hf_config(now));
+    if (changes.empty()) return "those of its adapter";
+    return fmt::format("{} is now {}", changes[0]["path"].get<std::string>().substr(1),
+                       json_text(changes[0].value("value", Json())));
 }
 
 // The part of `model` that a record for `spec` means, with the vocabulary of `spec`.
@@ -86,8 +109,7 @@ using OpenNamedModel = std::function<OpenedModel(const std::string&, const std::
 // The user may have `chosen` another model, whose weights may then differ. Messages call it by its `role`.
 inline ReopenedModel reopen_model(const ModelRecord& record, const ModelSpec& spec, const char* role,
                                   bool is_nearest, const std::string& chosen, const OpenNamedModel& open) {
-    const char* const remedy =
-        spec.lora || !is_nearest ? "Put it back as it was." : "Put it back, or name it with --base.";
+    const std::string remedy = remedy_for(record, !spec.lora && is_nearest && chosen.empty());
     OpenedModel model;
     if (const std::optional<ModelSeed>& seed = record.seed; seed && chosen.empty()) {
         model = new_model(with_vocabulary(spec.base(), seed->vocab), seed->seed, seed->scheme);
@@ -99,8 +121,8 @@ inline ReopenedModel reopen_model(const ModelRecord& record, const ModelSpec& sp
     model = recorded_part(std::move(model), record.means_its_base, spec);
     const std::string subject = fmt::format("{}, {},", role, model.origin.describe());
     if (!has_same_tensors(model.spec, spec)) {
-        refuse("{} has other settings than in training: now {}, and then {}. {}", subject,
-               describe_shape(model.spec.base()), describe_shape(spec.base()), remedy);
+        refuse("{} has other settings than in training: {}. {}", subject,
+               describe_difference(model.spec.base(), spec.base()), remedy);
     }
     ModelRecord now = model.origin;
     now.checksums = record.checksums;

@@ -73,16 +73,26 @@ inline void rewind_logs(const fs::path& folder, const Progress& progress) {
         if (!fs::exists(folder / name)) return;
         const MappedFile file(folder / name);
         size_t kept = 0;
-        for (size_t end = 0; (end = file.bytes().find('\n', kept)) != std::string_view::npos;
-             kept = end + 1) {
-            const std::string_view line = file.bytes().substr(kept, end - kept);
-            if (!line.starts_with(step_key)) continue;
-            int64_t step = 0;
-            std::from_chars(line.data() + step_key.size(), line.data() + line.size(), step);
-            if (is_later(step, line)) break;
+        std::string others;  // what a user has added after the first line that goes
+        for (size_t at = 0, end = 0; (end = file.bytes().find('\n', at)) != std::string_view::npos;
+             at = end + 1) {
+            const std::string_view line = file.bytes().substr(at, end + 1 - at);
+            int64_t step = -1;
+            if (line.starts_with(step_key))
+                std::from_chars(line.data() + step_key.size(), line.data() + line.size(), step);
+            if (is_later(step, line)) continue;
+            if (kept == at) {
+                kept = end + 1;
+            } else if (line.find('\0') == std::string_view::npos) {  // a power loss leaves zeros
+                others += line;
+            }
         }
-        if (!is_shared_with_other_run(folder / name)) return fs::resize_file(folder / name, kept);
-        write_file(folder / name, file.bytes().substr(0, kept));
+        if (is_shared_with_other_run(folder / name)) {
+            write_file(folder / name, file.bytes().substr(0, kept));
+        } else {
+            fs::resize_file(folder / name, kept);
+        }
+        if (!others.empty()) LogFile(folder / name).append_record(others);
     };
     // main.log numbers a training step by the steps done before it, and metrics.jsonl by those done after it.
     rewind(kMainLogName, "s:", [&](int64_t step, std::string_view line) {
