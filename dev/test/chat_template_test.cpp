@@ -141,6 +141,19 @@ TEST(ChatTemplates, AModelGivesItsTemplatesAndSpecialTokens) {
     EXPECT_FALSE(chat_template_of(Tokenizer(vocabulary), "T"));
 }
 
+TEST(ChatTemplates, ATokenizersClassGivesItsDefaultTokens) {
+    Vocabulary vocabulary = byte_tokenizer().vocabulary();
+    vocabulary.usage.chat_templates = {{kDefaultTemplate, "{{ unk_token }},{{ pad_token }}"}};
+    const auto rendered = [&] {
+        return chat_template_of(Tokenizer(vocabulary), "T").value().render(said("hi"), nullptr, false);
+    };
+    EXPECT_EQ(rendered(), ",");
+    vocabulary.usage.hf_settings = {{"tokenizer_class", R"("Qwen2Tokenizer")"}};
+    EXPECT_EQ(rendered(), "<|endoftext|>,<|endoftext|>");
+    vocabulary.usage.hf_settings["unk_token"] = "null";
+    EXPECT_EQ(rendered(), ",<|endoftext|>");
+}
+
 TEST(ChatTemplates, ThreadsShareOne) {
     const ChatTemplate chat("{% set start = 'a' + 'b' %}{{ start + messages[0].content + 'c' }}", "T");
     const auto renders_its_own = [&](const std::string& word) {

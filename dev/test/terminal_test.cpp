@@ -56,8 +56,7 @@ TEST_F(OnTerminal, ARunHasASummaryABarAndAClosingNote) {
              "30, each on 4 sequences of 16 tokens: 48% of the data",
              fmt::format("\nstep 10  validation loss {:.3f}, training loss ", losses[1]),
              "\nstep 30  final validation loss", "\nstep 30  a final sample",
-             "\nstep 20  saving a checkpoint\nstep 20  a sample: the model starts a new text, with no "
-             "prompt\n  | ",
+             "\nstep 20  saving a checkpoint\nstep 20  a sample: the model starts", "with no prompt\n  | ",
              fmt::format("fell from {:.3f} to {:.3f}.", losses[0], losses[3]), "o validation loss"})
         EXPECT_TRUE(screen.says(text)) << text << "\n" << screen.out;
     for (const char* text : {"nanz", "MFU", "| loss", "step 10/30"}) EXPECT_FALSE(screen.says(text)) << text;

@@ -14,6 +14,7 @@
 #include "llmc/chat/template_damage.h"
 #include "llmc/core/error.h"
 #include "llmc/jinja/template.h"
+#include "llmc/model/families/tokenizer_class.h"
 #include "llmc/tokenizer/tokenizer.h"
 
 namespace llmc {
@@ -209,6 +210,16 @@ inline OrderedJson special_token_variables(const Tokenizer& tokenizer) {
     OrderedJson variables = OrderedJson::object();
     for (const auto& [role, id] : tokenizer.named_tokens())
         variables[role] = special_token_text(tokenizer, id);
+    // Its class fills the roles that its settings neither name nor set to null.
+    const Vocabulary& vocabulary = tokenizer.vocabulary();
+    const auto& settings = vocabulary.usage.hf_settings;
+    const Json name = Json::parse(settings.contains("tokenizer_class") ? settings.at("tokenizer_class") : "",
+                                  nullptr, false);
+    if (!name.is_string()) return variables;
+    for (const auto& [role, text] : tokenizer_class_defaults(name, "", !vocabulary.characters).tokens) {
+        if (!settings.contains(role) && std::ranges::count(vocabulary.added, text, &AddedToken::text) > 0)
+            variables.emplace(role, text);
+    }
     return variables;
 }
 
