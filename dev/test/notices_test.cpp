@@ -131,6 +131,15 @@ TEST_F(Notices, OutputThatIsLostIsAFailure) {
     EXPECT_EQ(marked_steps("saved"), std::vector{2});
 }
 
+TEST_F(Notices, CtrlCIsAnsweredThoughTheOutputIsLost) {
+    LLMC_NEEDS_LINUX("/dev/full");
+    const Outcome outcome =
+        shell("\"$0\" " + kTinyRun +
+              "-x 10000000 -o run > /dev/full & "
+              "while kill -0 $! && [ ! -s run/main.log ]; do sleep 0.1; done; kill -INT $!; wait $!");
+    EXPECT_TRUE(outcome.warns("Stopped by signal 2") && outcome.warns("-y 1 -o run")) << outcome;
+}
+
 TEST_F(Notices, LinesForAClosedStreamReachNoFile) {
     EXPECT_EQ(shell("exec \"$0\" " + kTinyRun + "-x 2 -o run <&- >&- 2>&-").status, 1);
     EXPECT_EQ(marked_steps("run"), std::vector{2});

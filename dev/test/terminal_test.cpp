@@ -169,14 +169,14 @@ TEST_F(OnTerminal, TokenizeSaysWhichModelsSuitItsShards) {
     EXPECT_FALSE(succeed(command).says("-e d6"));
 }
 
-TEST_F(OnTerminal, ChatSaysThatItHasNoCommands) {
+TEST_F(OnTerminal, ExitIsChatsOnlyCommand) {
     succeed("-e base -i chats.jsonl -x 0 -s 0 -o chat");
-    for (const std::string line : {"exit", "/help"}) {
-        PseudoTerminal terminal = open("chat -e chat -g 1");
-        ASSERT_TRUE(terminal.wait_for("> "));
-        terminal.type(line + "\n");
-        EXPECT_TRUE(terminal.wait_for("chat has no commands")) << line;
-    }
+    PseudoTerminal terminal = open("chat -e chat -g 1");
+    ASSERT_TRUE(terminal.wait_for("> "));
+    terminal.type("/help\n");
+    EXPECT_TRUE(terminal.wait_for("chat has no commands"));
+    terminal.type("exit\n");
+    EXPECT_EQ(terminal.finish().status, 0);
 }
 
 TEST_F(OnTerminal, RecordsThatAreLeftOutAreNoted) {

@@ -50,14 +50,15 @@ public:
 
         if (lines_.is_terminal())
             print_aside(
-                "The model is ready. Type a message and press Enter. Ctrl-C ends an answer, and Ctrl-D the "
-                "chat.");
+                "The model is ready. Type a message and press Enter. Ctrl-C ends an answer, and Ctrl-D or "
+                "exit the chat.");
         int unanswered = 0;
         for (std::optional<std::string> line = options_.prompt; line; line = lines_.read()) {
             if (line->find_first_not_of(" \t") == std::string::npos) continue;
-            if (lines_.is_terminal() && (*line == "exit" || *line == "quit" || line->starts_with('/')))
-                print_aside(
-                    "note: chat has no commands, so this line goes to the model too. Ctrl-D ends the chat.");
+            const std::string_view word = without_prefix(*line, "/");
+            if (lines_.is_terminal() && (word == "exit" || word == "quit")) break;
+            if (lines_.is_terminal() && line->starts_with('/'))
+                print_aside("note: chat has no commands but exit, so this line goes to the model too.");
             const std::optional<std::vector<int32_t>> prompt = add_message(*line);
             prompt ? answer(generator, *prompt) : void(++unanswered);
         }

@@ -54,7 +54,7 @@ inline void report_dataset(const Dataset& dataset, const Tokenizer& tokenizer, d
     if (!dataset.validation.empty()) flags += " -j " + report_written_shards(dataset.validation);
     say("to train on it:{}", flags);
     if (is_terminal(stdout) && tokenizer.id().name != "gpt2")
-        say("and add -e d6 for a small new model, or -e with a model that has this tokenizer");
+        say("and add -e d6 for a small new model (or -e with one that has this tokenizer), and -o FOLDER");
     if (dataset.validation.size() == 1 && dataset.validation.front().tokens == 1)
         warn(
             "one token is too few to validate on. --holdout is a fraction below 1, or else a count of "

@@ -137,7 +137,7 @@ inline void print(const Program& program, const TrainOptions& options, const Tra
     if (inputs.has_conversations() && options.loop.sample_every > 0 && is_finished) {
         text += paragraph(
             "The samples always take the likeliest token, so a small model may repeat itself in them. The "
-            "chat command varies its answers, unless you add --temperature 0.",
+            "chat command also takes less likely ones, and --seed N gives it other answers.",
             columns);
     }
     if (options.output.empty())

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fmt/ranges.h>
+#include <csignal>
 
 #include <string>
 #include <vector>
@@ -76,9 +77,13 @@ inline void print_mixture(const TrainOptions& options, const Corpus& data) {
 inline void print_ending(const Program& program, const fs::path& folder, const Progress& progress,
                          const ModelSpec& spec, int signal, const Backend& backend) {
     if (signal != 0) {
-        say("Stopped by signal {} at step {}.{}", signal, progress.step,
+        const std::string line = fmt::format(
+            "Stopped by signal {} at step {}.{}\n", signal, progress.step,
             folder.empty() ? ""
                            : fmt::format(" To go on: {} -y 1 -o {}", program.name, folder_argument(folder)));
+        print_to(stdout, line);
+        // Ctrl-C also ends the `tee` that reads it.
+        if (signal == SIGINT && std::ferror(stdout) != 0) print_to(stderr, line);
     }
     const auto model_path = [&](int64_t step) {
         return (folder / model_name(step, model_ending(spec))).string();
