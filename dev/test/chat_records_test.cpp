@@ -225,6 +225,7 @@ TEST_F(ChatRecords, FaultsNameFileAndLine) {
     EXPECT_TRUE(is_refused([&] { read("[\n" + good + "]\n" + good); }, {"line 4", "more follows", "jq -c"}));
     EXPECT_TRUE(is_refused([&] { read("[\n{\"prompt\": \"a,\n\"completion\": \"b\"}]"); },
                            {"line 2", "closing quote"}));
+    EXPECT_TRUE(is_refused([&] { read("[" + good + "]\n[" + good + "]\n"); }, {"jq -c '.[]'"}));
     EXPECT_TRUE(is_refused([&] { read("[]"); }, {"no conversations"}));
 }
 

@@ -114,6 +114,17 @@ TEST_F(HubCache, AnEmptyJsonFileIsNotCached) {
     EXPECT_EQ(read_file(hub_file("me/model", "a.json")), "{}");
 }
 
+TEST_F(HubCache, AStorageHostThatRefusesIsNamed) {
+    const LoopbackServer storage([](const std::string&, size_t) { return http_answer(403); });
+    serve({http_answer(302, "", "Location: " + storage.url() + "/w\r\n")});
+    try {
+        hub_file("me/model", "w.bin");
+        ADD_FAILURE();
+    } catch (const Unavailable& error) {
+        EXPECT_TRUE(mentions(error.what(), {storage.url(), "403", "firewall"}));
+    }
+}
+
 TEST_F(HubCache, ABrokenDownloadPointsToTheirCache) {
     serve({http_answer(200, "<!DOCTYPE html><p>Log in")});
     put("hf/hub/models--me--model/refs/main", kCommit);

@@ -266,12 +266,14 @@ TEST_F(Inspect, ACutChatTemplateIsDamage) {
         put("hf/chat_template.jinja", source);
         const Outcome outcome = run("inspect hf");
         EXPECT_TRUE(outcome.status == 2 && outcome.warns("its chat template is")) << outcome;
-        EXPECT_TRUE(succeed("export -e hf --format hf -o copy --replace").warns("No program can chat"));
+        EXPECT_TRUE(succeed("export -e hf --format hf -o copy --replace").warns("No program can use"));
     }
     expect_refusal("chat -e hf", {"git lfs pull"});
     put("hf/chat_template.jinja", "{% include 'other' %}");
     succeed("inspect hf");
-    EXPECT_FALSE(succeed("export -e hf --format hf -o copy --replace").warns("No program can chat"));
+    EXPECT_FALSE(succeed("export -e hf --format hf -o copy --replace").warns("No program can use"));
+    put("hf/additional_chat_templates/tool_use.jinja", "{% for");
+    EXPECT_TRUE(run("inspect hf").warns("template \"tool_use\" is broken"));
 }
 
 TEST_F(Inspect, ASaveOfALiveRunIsNotCalledDamaged) {

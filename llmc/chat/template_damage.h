@@ -20,12 +20,13 @@ inline std::string why_no_template(std::string_view source) {
 // Likewise. Empty if all of the tokenizer's are whole.
 inline std::string template_damage(const Tokenizer& tokenizer) {
     for (const auto& [name, source] : tokenizer.vocabulary().usage.chat_templates) {
-        if (std::string why = why_no_template(source); !why.empty()) return why;
+        const std::string which = name == kDefaultTemplate ? "" : fmt::format("\"{}\" ", name);
+        if (const std::string why = why_no_template(source); !why.empty()) return which + why;
         try {
             jinja::Template{source};
         } catch (const jinja::Failure& failure) {
             if (failure.cause == jinja::Failure::Cause::syntax)
-                return fmt::format("is broken at line {}: {}", failure.line, failure.what());
+                return fmt::format("{}is broken at line {}: {}", which, failure.line, failure.what());
         }
     }
     return "";

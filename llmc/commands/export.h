@@ -75,7 +75,8 @@ inline void warn_of_lone_model_file(const OpenedModel& model) {
 
 inline void warn_of_damaged_template(const std::optional<Tokenizer>& tokenizer) {
     if (const std::string damage = tokenizer ? template_damage(*tokenizer) : ""; !damage.empty())
-        warn("the chat template {}. No program can chat with this export until you mend that.", damage);
+        warn("the chat template {}. No program can use that template of the export until you mend it.",
+             damage);
 }
 
 // It needs no weights.

@@ -149,7 +149,7 @@ private:
                     return failure;
                 return verify(sha256.empty() ? hash_in(response.header("etag")) : sha256);
             }
-            if (response.redirect_url.empty()) return explain_status(response);
+            if (response.redirect_url.empty()) return explain_status(response, url);
             if (url.starts_with("https:") && !response.redirect_url.starts_with("https:"))
                 give_up(Reason::broken, "the server redirects from HTTPS to plain HTTP. Check the address");
             url = response.redirect_url;
@@ -198,7 +198,7 @@ private:
         return number_in(response.header("retry-after"));
     }
 
-    TransientFailure explain_status(const HttpResponse& response) const {
+    TransientFailure explain_status(const HttpResponse& response, const std::string& url) const {
         constexpr int64_t kLongestWait = 600;  // the Hub's rate limits last five minutes
         const int status = response.status;
         std::string message = response.header("x-error-message").substr(0, 500);
@@ -211,6 +211,13 @@ private:
             if (wait > kLongestWait)
                 give_up(Reason::broken, fmt::format("{}. Try again in {} s", cause, wait));
             return {cause, std::chrono::seconds(wait)};
+        }
+        // A mirror may redirect to the Hub itself, whose refusals have a code.
+        if (status == 403 && origin_of(url) != origin_of(remote_.url) &&
+            !response.headers.contains("x-error-code")) {
+            give_up(Reason::broken, fmt::format("it redirects to {}, where {}. Check whether a firewall "
+                                                "blocks that host, or try again later",
+                                                origin_of(url), cause));
         }
         if (status == 401 || status == 403) {
             give_up(Reason::denied, cause +

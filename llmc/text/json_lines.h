@@ -29,7 +29,7 @@ void for_each_json_line(std::string_view text, int64_t first_line, const Take& t
 template <class Parse>
 std::string parse_object_line(std::string_view line, const Parse& parse) {
     if (line.starts_with('['))
-        return R"(a JSON array, not an object such as {"text": "..."} or {"messages": [...]})";
+        return R"(a JSON array, not an object such as {"text": "..."} or {"messages": [...]} (`jq -c '.[]'` converts arrays of those))";
     if (line == "{") return "an object that spans several lines (`jq -c .` converts it)";
     if (!line.starts_with('{')) return "not a JSON object";
     if (const std::optional<size_t> nul = nul_before_text(line))
