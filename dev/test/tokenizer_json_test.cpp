@@ -74,6 +74,10 @@ TEST_F(TokenizerJson, AModelMayNameRolesOfItsOwn) {
         vocabulary.usage.named_tokens,
         (std::map<std::string, int32_t>{{"boi_token", kBegin}, {"eoi_token", kEnd}, {"image_token", kTurn}}));
     EXPECT_EQ(vocabulary.size(), chat_vocabulary().size());
+    testing::internal::CaptureStderr();
+    with_config(R"({"sot_token": "<|sot|>", "use_auth_token": "secret"})");
+    const std::string warnings = testing::internal::GetCapturedStderr();
+    EXPECT_TRUE(mentions(warnings, {"sot_token", "left out"}) && !mentions(warnings, {"auth"})) << warnings;
 }
 
 TEST_F(TokenizerJson, ASettingOfTheWrongKindIsRefusedInPlainWords) {

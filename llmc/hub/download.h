@@ -215,7 +215,7 @@ private:
         // A mirror may redirect to the Hub itself, whose refusals have a code.
         if (status == 403 && origin_of(url) != origin_of(remote_.url) &&
             !response.headers.contains("x-error-code")) {
-            give_up(Reason::broken, fmt::format("it redirects to {}, where {}. Check whether a firewall "
+            give_up(Reason::denied, fmt::format("it redirects to {}, where {}. Check whether a firewall "
                                                 "blocks that host, or try again later",
                                                 origin_of(url), cause));
         }

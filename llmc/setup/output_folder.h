@@ -205,7 +205,8 @@ inline void prepare_run_folder(RunFolder& folder, const TrainOptions& options, c
                  fmt::join(names_in(aside), " and "), aside);
         say("The earlier run in {} is now in {}", options.output, aside.string());
         if (!marked_steps_in(aside).empty())
-            say("note: this run starts {}. To go on with the earlier one, use -y 1 -o {}.",
+            say("note: this run starts {}. To go on with the earlier one, use -y 1 -o {}. If it had "
+                "finished, add a larger -x.",
                 resumed ? "from its --branch" : "anew", folder_argument(aside));
         warn_of_moved_bases(aside);
     }

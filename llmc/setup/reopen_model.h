@@ -66,7 +66,7 @@ inline std::string describe_difference(const ModelSpec& now, const ModelSpec& th
     if (describe_shape(now) != describe_shape(then))
         return fmt::format("now {}, and then {}", describe_shape(now), describe_shape(then));
     const Json changes = Json::diff(hf_config(then), hf_config(now));
-    if (changes.empty()) return "those of its adapter";
+    if (changes.empty()) return "its adapter's differ";
     return fmt::format("{} is now {}", changes[0]["path"].get<std::string>().substr(1),
                        json_text(changes[0].value("value", Json())));
 }

@@ -322,8 +322,15 @@ private:
             if (!entry.key().ends_with("_token") || std::ranges::count(kRoles, entry.key()) > 0) continue;
             const Json text =
                 entry.value().is_object() ? entry.value().value("content", Json()) : entry.value();
-            if (text.is_string() && added_ids_.contains(text.get<std::string>()))
+            if (!text.is_string()) continue;
+            if (added_ids_.contains(text.get<std::string>())) {
                 other_roles_.emplace(entry.key(), special_token(text));
+            } else if (!entry.key().ends_with("auth_token") && !other_roles_.contains(entry.key())) {
+                warn_once(
+                    fmt::format("the {} in {} is left out, because it is no added token. To add it, name it "
+                                "under extra_special_tokens.",
+                                entry.key(), path_));
+            }
         }
     }
 
