@@ -14,7 +14,7 @@
 #include "llmc/chat/template_damage.h"
 #include "llmc/core/error.h"
 #include "llmc/jinja/template.h"
-#include "llmc/model/families/tokenizer_class.h"
+#include "llmc/tokenizer/class_defaults.h"
 #include "llmc/tokenizer/tokenizer.h"
 
 namespace llmc {
@@ -216,7 +216,7 @@ inline OrderedJson special_token_variables(const Tokenizer& tokenizer) {
     const Json name = Json::parse(settings.contains("tokenizer_class") ? settings.at("tokenizer_class") : "",
                                   nullptr, false);
     if (!name.is_string()) return variables;
-    for (const auto& [role, text] : tokenizer_class_defaults(name, "", !vocabulary.characters).tokens) {
+    for (const auto& [role, text] : defaults_of_class(name, !vocabulary.characters).tokens) {
         if (!settings.contains(role) && std::ranges::count(vocabulary.added, text, &AddedToken::text) > 0)
             variables.emplace(role, text);
     }
